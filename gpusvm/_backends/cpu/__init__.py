@@ -1,0 +1,185 @@
+"""The CPU backend: NumPy arrays and vectorised Numba loops on a pool of threads."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from ..types import (
+    Array,
+    Csr,
+    Features,
+    Matrix,
+    Report,
+    Source,
+    Stored,
+    Tuning,
+    Variables,
+    WorkingSets,
+)
+from . import computed, conversion, memory, selection, stored, subproblem, threads
+from .simd import PACK_BYTES
+from .work import Work, item_ends
+
+TILE_SPAN = 8 * computed.STRIP
+"""Sources in an item of `tiles`. An item of `products` takes all, so that it owns its sums."""
+
+NO_WEIGHTS, NO_SUMS = np.empty((0, 0)), np.empty(0)
+
+
+def _frozen(array: np.ndarray) -> np.ndarray:
+    """A flat read-only view. Numba would compile again for each mix of writable inputs."""
+    view = np.ascontiguousarray(array).reshape(-1)
+    view.flags.writeable = False
+    return view
+
+
+NO_INDICES, NO_INDPTR = _frozen(np.empty(0, np.int32)), _frozen(np.empty(0, np.int64))
+
+
+def _rows(features: Features) -> computed.Rows:
+    matrix, shift = features
+    if isinstance(matrix, Csr):
+        values, indices, indptr = map(_frozen, matrix[:3])
+        return computed.Rows(values, indices, indptr, shift, matrix.shape[1])
+    return computed.Rows(_frozen(matrix), NO_INDICES, NO_INDPTR, shift, matrix.shape[1])
+
+
+def _aligned_zeros(size: int, dtype: np.dtype) -> np.ndarray:
+    """Zeros on a cache-line boundary, so that no vector load straddles two lines."""
+    buffer = np.zeros(size + PACK_BYTES, dtype)
+    start = -buffer.__array_interface__["data"][0] % PACK_BYTES // dtype.itemsize
+    return buffer[start : start + size]
+
+
+class CpuBackend:
+    """See `Backend` for the contract of each method."""
+
+    name = "cpu"
+    xp = np
+    tuning = Tuning(
+        tile_bytes=1 << 20, wave_bytes=24 << 20, sparse_below=0.2, cache_above=120, step_cost=3e7
+    )
+
+    def active(self, *, release: bool = False) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def free_bytes(self) -> int:
+        # A worker that was given a share of the cores has siblings who want the rest.
+        return memory.available_bytes() * threads.thread_limit() // threads.cores()
+
+    def asarray(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def download(self, *arrays: Array) -> list[np.ndarray]:
+        return list(arrays)
+
+    def scatter(self, into: Array, index: Array, values: Array) -> None:
+        into[..., index] = values
+
+    def convert(self, matrix: Matrix, centre: Array | None, dtype: Any) -> tuple[Matrix, Array]:
+        (height, width), sparse = matrix.shape, isinstance(matrix, Csr)
+        values = _frozen(matrix.values if sparse else matrix)
+        indptr = _frozen(matrix.indptr) if sparse else NO_INDPTR
+        changes = centre is not None or values.dtype != dtype
+        out, norms = np.empty(len(values) if changes else 0, dtype), np.empty(height)
+        origin = NO_SUMS if centre is None else centre
+
+        def loop(queue: np.ndarray) -> None:
+            conversion.convert(queue, values, indptr, width, origin, out, norms)
+
+        threads.run(loop, -(-height // conversion.ROWS), 30 * len(values))
+        result = out if changes else values
+        return matrix._replace(values=result) if sparse else result.reshape(height, width), norms
+
+    def tiles(
+        self, source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array
+    ) -> None:
+        work = Work(targets, sources, NO_WEIGHTS, NO_SUMS, jobs, NO_INDPTR, TILE_SPAN)
+        self._evaluate(source, work, out)
+
+    def products(
+        self,
+        source: Source,
+        targets: Array,
+        sources: Array,
+        weights: Array,
+        jobs: np.ndarray,
+        out: Array,
+    ) -> None:
+        work = Work(targets, sources, np.ascontiguousarray(weights), out, jobs, NO_INDPTR, 1 << 62)
+        self._evaluate(source, work, None)
+
+    def _evaluate(self, source: Source, work: Work, values: np.ndarray | None) -> None:
+        dtype = np.dtype(float) if isinstance(source, Stored) else source.left.shift.dtype
+        out = np.empty(0, dtype) if values is None else values
+
+        if isinstance(source, Stored):
+            width, frozen = stored.WIDTH, source._replace(values=_frozen(source.values))
+
+            def loop(queue: np.ndarray) -> None:
+                stored.read(queue, work, out, frozen, (np.empty(width, np.int64), np.empty(width)))
+
+        else:
+            width = computed.PACKS * PACK_BYTES // dtype.itemsize
+            left, right = _rows(source.left), _rows(source.right)
+            formula = (int(source.link), float(source.scale), int(source.degree))
+            lines = min(left.width, len(left.values)) + 1
+            if isinstance(source.left.matrix, Csr) and lines > 1 << 16:
+                lines = min(lines, width * int(np.diff(left.indptr).max()) + 1)
+            strip = (computed.STRIP + 1) * width
+
+            def loop(queue: np.ndarray) -> None:
+                floats = _aligned_zeros(strip + width + lines * width, dtype)
+                scratch = computed.Scratch(
+                    panel=floats[strip + width :],
+                    lines=np.zeros(left.width, np.int32),
+                    shift=floats[strip : strip + width],
+                    strip=floats[:strip],
+                )
+                computed.evaluate(queue, work, out, left, right, formula, scratch)
+
+        if len(jobs := work.jobs):
+            work = work._replace(ends=item_ends(jobs, width, work.span))
+            entries = int(jobs["target_count"] @ jobs["source_count"])
+            threads.run(loop, int(work.ends[-1]), entries * (source.cost + len(work.weights)))
+
+    def select(
+        self, variables: Variables, sets: WorkingSets, orders: np.ndarray, groups: int
+    ) -> None:
+        slots = sets.members.shape[1] // groups
+
+        def loop(queue: np.ndarray) -> None:
+            scratch = (np.empty(slots), np.empty(slots // 2))
+            selection.select(queue, variables, sets, orders, groups, scratch)
+
+        threads.run(loop, len(orders), 60 * int(orders["count"].sum()))
+
+    def solve_subproblems(
+        self,
+        variables: Variables,
+        sets: WorkingSets,
+        orders: np.ndarray,
+        groups: int,
+        reduction: float,
+    ) -> Array:
+        report, size = np.zeros((len(orders), Report.WIDTH)), sets.members.shape[1]
+
+        def loop(queue: np.ndarray) -> None:
+            vectors = _aligned_zeros(4 * size, sets.blocks.dtype).reshape(4, size)
+            local = subproblem.Local(*np.empty((3, size)), *vectors)
+            subproblem.solve(queue, variables, sets, orders, groups, reduction, report, local)
+
+        threads.run(loop, len(orders), 20 * size * size * len(orders))
+        return report
+
+    def screen(
+        self, variables: Variables, orders: np.ndarray, windows: np.ndarray, active: Array
+    ) -> Array:
+        counts, windows = np.empty(len(orders), np.int64), np.ascontiguousarray(windows)
+
+        def loop(queue: np.ndarray) -> None:
+            selection.screen(queue, variables, orders, windows, active, counts)
+
+        threads.run(loop, len(orders), 100 * int(orders["count"].sum()))
+        return counts

@@ -1,0 +1,229 @@
+"""Kernel tiles computed from dense or CSR rows.
+
+An item of work is a *panel* of up to four packs of targets, transposed so that each feature is
+a vector across them. Sources stream past it in strips. A strip's dot products, its kernel values
+and their weighted sum all stay in the L1 cache, and sums run down the lanes, never across them.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..types import Link
+from .jit import compiled, inlined
+from .simd import exp2, fma, full, item, lanes, load, load_four, load_two, maximum, store, where
+from .threads import claim
+from .work import locate
+
+PACKS = 4
+"""Packs across a panel."""
+
+STRIP = 48
+"""Sources in a strip: a multiple of six, and the longest sum that is taken in float32."""
+
+POWER, EXP2, TANH = int(Link.POWER), int(Link.EXP2), int(Link.TANH)
+LOG2_E = float(np.log2(np.e))
+
+
+class Rows(NamedTuple):
+    """`Features` in one shape for both layouts: dense rows have an empty `indptr`."""
+
+    values: np.ndarray
+    indices: np.ndarray
+    indptr: np.ndarray
+    shift: np.ndarray
+    width: int
+
+
+class Scratch(NamedTuple):
+    """One thread's memory. `panel` and `lines` start as zeros; CSR panels leave them so."""
+
+    panel: np.ndarray
+    lines: np.ndarray  # for CSR, each feature's line of the panel; line 0 stays zero
+    shift: np.ndarray  # of the panel's targets
+    strip: np.ndarray  # (STRIP + 1) panel widths; the last holds a weighted sum
+
+
+@inlined
+def pack_dense(rows: Rows, targets: Any, first: int, count: int, panel: Any) -> None:
+    """Lay targets out as panel[pack, feature, lane]."""
+    n = lanes(panel)
+    for t in range(count):
+        row, at = targets[first + t] * rows.width, (t // n) * n * rows.width + t % n
+        for feature in range(rows.width):
+            panel[np.uintp(at + feature * n)] = item(rows.values, row + feature)
+
+
+@inlined
+def pack_sparse(rows: Rows, targets: Any, first: int, count: int, scratch: Scratch) -> int:
+    """Lay targets out as panel[line, target], a line for each feature in use. Count the lines."""
+    width, used = PACKS * lanes(scratch.panel), 1
+    for t in range(count):
+        row = targets[first + t]
+        for k in range(rows.indptr[row], rows.indptr[row + 1]):
+            feature = np.uintp(item(rows.indices, k))
+            line = np.intp(scratch.lines[feature])
+            fresh = line == 0
+            line = used if fresh else line
+            used += fresh
+            scratch.lines[feature] = line
+            scratch.panel[np.uintp(line * width + t)] = item(rows.values, k)
+    return used
+
+
+@inlined
+def clear_sparse(rows: Rows, targets: Any, first: int, count: int, used: int, scratch: Any) -> None:
+    """Undo `pack_sparse`."""
+    n = lanes(scratch.panel)
+    for t in range(count):
+        row = targets[first + t]
+        for k in range(rows.indptr[row], rows.indptr[row + 1]):
+            scratch.lines[np.uintp(item(rows.indices, k))] = 0
+    for pack in range(used * PACKS):
+        store(scratch.panel, pack * n, full(scratch.panel, 0))
+
+
+@inlined
+def dots_dense(rows: Rows, sources: Any, first: int, count: int, packs: int, scratch: Any) -> None:
+    """Six sources against one pack at a time: twelve AVX2 accumulators."""
+    x, d, panel, strip = rows.values, rows.width, scratch.panel, scratch.strip
+    n, last = lanes(panel), first + count - 1
+    for six in range((count + 5) // 6):
+        s = first + 6 * six
+        r0, r1 = item(sources, s) * d, item(sources, min(s + 1, last)) * d
+        r2, r3 = item(sources, min(s + 2, last)) * d, item(sources, min(s + 3, last)) * d
+        r4, r5 = item(sources, min(s + 4, last)) * d, item(sources, min(s + 5, last)) * d
+        for pack in range(packs):
+            a0 = a1 = a2 = a3 = a4 = a5 = full(panel, 0)
+            for k in range(d):
+                across = load(panel, (pack * d + k) * n)
+                a0 = fma(across, item(x, r0 + k), a0)
+                a1 = fma(across, item(x, r1 + k), a1)
+                a2 = fma(across, item(x, r2 + k), a2)
+                a3 = fma(across, item(x, r3 + k), a3)
+                a4 = fma(across, item(x, r4 + k), a4)
+                a5 = fma(across, item(x, r5 + k), a5)
+            at, down = (6 * six * PACKS + pack) * n, PACKS * n
+            store(strip, at, a0)
+            store(strip, at + down, a1)
+            store(strip, at + 2 * down, a2)
+            store(strip, at + 3 * down, a3)
+            store(strip, at + 4 * down, a4)
+            store(strip, at + 5 * down, a5)
+
+
+@inlined
+def dots_sparse(rows: Rows, sources: Any, first: int, count: int, scratch: Scratch) -> None:
+    """One source's non-zeros against the whole panel."""
+    width, zero = PACKS * lanes(scratch.panel), full(load_four(scratch.panel, 0), 0)
+    for s in range(count):
+        row, dots = item(sources, first + s), zero
+        for k in range(item(rows.indptr, row), item(rows.indptr, row + 1)):
+            line = item(scratch.lines, item(rows.indices, k))
+            dots = fma(load_four(scratch.panel, line * width), item(rows.values, k), dots)
+        store(scratch.strip, s * width, dots)
+
+
+@inlined
+def tanh(x: Any) -> Any:
+    """The hyperbolic tangent of a vector."""
+    decay = exp2(maximum(x, 0 - x) * (-2 * LOG2_E))
+    size = (1 - decay) / (1 + decay)
+    return where(x < 0, 0 - size, size)
+
+
+@inlined
+def power(base: Any, exponent: int) -> Any:
+    """A vector to a whole power, by squaring."""
+    result = full(base, 1)
+    while exponent:
+        result = result * base if exponent & 1 else result
+        base, exponent = base * base, exponent >> 1
+    return result
+
+
+@inlined
+def apply_link(
+    formula: Any, shift: Any, sources: Any, first: int, count: int, packs: int, scratch: Any
+) -> None:
+    """Turn the strip's dot products into kernel values, in place."""
+    link, scale, degree = formula
+    strip, n = scratch.strip, lanes(scratch.strip)
+    for pack in range(0, packs, 2):
+        own = load_two(scratch.shift, pack * n)
+        for s in range(count):
+            at = (s * PACKS + pack) * n
+            x = fma(load_two(strip, at), scale, own + item(shift, item(sources, first + s)))
+            if link == EXP2:
+                x = exp2(x)
+            elif link == TANH:
+                x = tanh(x)
+            elif link == POWER:
+                x = power(x, degree)
+            store(strip, at, x)
+
+
+@inlined
+def write_strip(strip: Any, height: int, count: int, job: Any, at: int, out: Any) -> None:
+    """Copy `height` sources by `count` targets to their place in the job's result."""
+    n = lanes(strip)
+    whole = count // n if job.row_stride == 1 else 0
+    for s in range(height):
+        column = at + s * job.column_stride
+        for pack in range(whole):
+            store(out, column + pack * n, load(strip, (s * PACKS + pack) * n))
+        for t in range(whole * n, count):
+            out[np.uintp(column + t * job.row_stride)] = item(strip, s * PACKS * n + t)
+
+
+@inlined
+def weigh_strip(strip: Any, height: int, weights: Any, first: int) -> int:
+    """Sum the strip's rows with weights into its spare row, and return where that starts."""
+    width, sums = PACKS * lanes(strip), full(load_four(strip, 0), 0)
+    for s in range(height):
+        sums = fma(load_four(strip, s * width), item(weights, first + s), sums)
+    store(strip, STRIP * width, sums)
+    return int(STRIP * width)
+
+
+@compiled
+def evaluate(
+    queue: Any, work: Any, values: Any, left: Rows, right: Rows, formula: Any, scratch: Scratch
+) -> None:
+    """Write kernel values into `values` or, given weights, add weighted sums to `work.sums`."""
+    n, sparse = lanes(values), len(left.indptr) > 0
+    targets, sources, weights = work.targets, work.sources, work.weights
+    j = used = np.intp(0)
+    while True:
+        number = claim(queue)
+        if number >= queue[1]:
+            return
+        j, target, count, source, end = locate(work, number, j, PACKS * n)
+        job, packs = work.jobs[j], (count + n - 1) // n
+        first_target, at = job.target_start + target, job.out_start + target * job.row_stride
+        for t in range(count):
+            scratch.shift[t] = left.shift[targets[first_target + t]]
+        if sparse:
+            used = pack_sparse(left, targets, first_target, count, scratch)
+        else:
+            pack_dense(left, targets, first_target, count, scratch.panel)
+
+        while source < end:
+            first, height = job.source_start + source, min(STRIP, end - source)
+            if sparse:
+                dots_sparse(right, sources, first, height, scratch)
+            else:
+                dots_dense(right, sources, first, height, packs, scratch)
+            apply_link(formula, right.shift, sources, first, height, packs, scratch)
+            if len(weights) == 0:
+                corner = at + source * job.column_stride
+                write_strip(scratch.strip, height, count, job, corner, values)
+            for column in range(len(weights)):
+                sums = weigh_strip(scratch.strip, height, weights, column * len(sources) + first)
+                for t in range(count):
+                    place = np.uintp(at + column * job.column_stride + t * job.row_stride)
+                    work.sums[place] += item(scratch.strip, sums + t)
+            source += STRIP
+
+        if sparse:
+            clear_sparse(left, targets, first_target, count, used, scratch)

@@ -1,0 +1,118 @@
+"""Choosing working sets, and finding the rows that still matter. `Backend` states the rules."""
+
+from typing import Any
+
+import numpy as np
+
+from ..types import Variables, WorkingSets
+from .jit import compiled, inlined
+from .simd import full, iota, item, lanes, load, load_before, store, where
+from .threads import claim
+
+
+@inlined
+def priority(variables: Variables, member: int) -> int:
+    """How much an earlier member deserves to stay: free, at a bound, or vacant."""
+    if member < 0:
+        return 0
+    b = item(variables.coefficients, member)
+    return 2 if item(variables.lower, member) < b < item(variables.upper, member) else 1
+
+
+@inlined
+def keep(variables: Variables, members: Any, first: int, buckets: int, slots: Any) -> None:
+    """Copy each bucket's two best members to its first two slots."""
+    for bucket in range(buckets):
+        best = second = np.int64(-1)
+        for slot in range(3, -1, -1):
+            member = item(members, first + slot * buckets + bucket)
+            rank = priority(variables, member)
+            if rank > priority(variables, best):
+                best, second = member, best
+            elif rank > priority(variables, second):
+                second = member
+        slots[bucket], slots[buckets + bucket] = second, best
+
+
+@inlined
+def scan(variables: Variables, order: Any, group: int, groups: int, scratch: Any) -> None:
+    """Fill each bucket's last two slots with its extreme gradients, in one pass."""
+    slots, extremes = scratch
+    n, buckets, end = lanes(slots), len(slots) // 4, order.start + order.count
+    for bucket in range(buckets):
+        slots[2 * buckets + bucket] = slots[3 * buckets + bucket] = -1
+        extremes[bucket], extremes[buckets + bucket] = np.inf, -np.inf
+
+    for side in range(len(variables.linear)):
+        offset, bucket = side * len(variables.rows), 0
+        for position in range(order.start, end, n):
+            v, stop = offset + position, offset + end
+            b = load_before(variables.coefficients, v, stop)
+            lower = load_before(variables.lower, v, stop)
+            upper = load_before(variables.upper, v, stop)
+            gradient = load_before(variables.scores, position, end)
+            gradient = gradient + load_before(variables.linear, v, stop)
+            names = iota(slots) + v
+            open_ = (names != load(slots, bucket)) & (names != load(slots, buckets + bucket))
+            if groups == 2:
+                open_ = open_ & (where(lower < 0, full(slots, 1), 0) == group)
+
+            low, high = load(extremes, bucket), load(extremes, buckets + bucket)
+            rises = open_ & (b < upper) & (gradient < low)
+            falls = open_ & (b > lower) & (gradient > high)
+            store(extremes, bucket, where(rises, gradient, low))
+            store(extremes, buckets + bucket, where(falls, gradient, high))
+            riser, faller = 2 * buckets + bucket, 3 * buckets + bucket
+            store(slots, riser, where(rises, names, load(slots, riser)))
+            store(slots, faller, where(falls, names, load(slots, faller)))
+            bucket = bucket + n if bucket + n < buckets else 0
+
+    for bucket in range(buckets):
+        if slots[2 * buckets + bucket] == slots[3 * buckets + bucket]:
+            slots[3 * buckets + bucket] = -1
+
+
+@compiled
+def select(
+    queue: Any, variables: Variables, sets: WorkingSets, orders: Any, groups: int, scratch: Any
+) -> None:
+    """Renew working sets. Scratch slots hold variables as floats, to share the gradients' lanes."""
+    slots, size, positions = scratch[0], sets.members.shape[1], len(variables.rows)
+    while True:
+        number = claim(queue)
+        if number >= queue[1]:
+            return
+        order = orders[number]
+        for group in range(groups):
+            first = group * len(slots)
+            keep(variables, sets.members, order.problem * size + first, len(slots) // 4, slots)
+            scan(variables, order, group, groups, scratch)
+            for slot in range(len(slots)):
+                member = np.int64(slots[slot])
+                position = member - positions if member >= positions else max(member, order.start)
+                sets.members[order.problem, first + slot] = member
+                sets.rows[order.problem, first + slot] = variables.rows[position]
+
+
+@compiled
+def screen(
+    queue: Any, variables: Variables, orders: Any, windows: Any, active: Any, counts: Any
+) -> None:
+    """Flag and count the positions that matter."""
+    while True:
+        number = claim(queue)
+        if number >= queue[1]:
+            return
+        order, count = orders[number], 0
+        for position in range(order.start, order.start + order.count):
+            matters = False
+            for side in range(len(variables.linear)):
+                v = side * len(variables.rows) + position
+                b, lower = item(variables.coefficients, v), item(variables.lower, v)
+                gradient = item(variables.scores, position) + item(variables.linear, v)
+                window = 2 * (number * windows.shape[1] + (windows.shape[1] - 1) * (lower < 0))
+                matters |= (b < item(variables.upper, v)) & (gradient <= item(windows, window + 1))
+                matters |= (b > lower) & (gradient >= item(windows, window))
+            active[np.uintp(position)] = matters
+            count += matters
+        counts[number] = count

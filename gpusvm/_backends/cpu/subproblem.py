@@ -1,0 +1,186 @@
+"""SMO inside one working set, with second-order pair selection (Fan, Chen and Lin, 2005).
+
+A step raises b[i] and lowers b[j] by the same amount. i has the lowest gradient that can rise;
+j, among those that can fall, maximises the gain (g[j] - g[i])² / (K[i,i] + K[j,j] - 2 K[i,j]).
+
+The local gradient has the block's type. It is measured from the middle of the violating window,
+so float32 resolves it however small the window has become. Coefficients stay float64.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..types import Report, Variables, WorkingSets
+from .jit import compiled, inlined
+from .simd import fma, full, highest, iota, item, lanes, load, lowest, maximum, store, where
+from .threads import claim
+
+FLATTEST = 1e-12
+"""The curvature assumed where the true one is not positive."""
+
+STEPS, MOVED, NEW_SUPPORT = int(Report.STEPS), int(Report.MOVED), int(Report.NEW_SUPPORT)
+
+
+class Local(NamedTuple):
+    """One thread's copy of a working set."""
+
+    b: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    gradient: np.ndarray
+    diagonal: np.ndarray
+    no_rise: np.ndarray  # 0 where the variable can rise, else infinite
+    no_fall: np.ndarray
+
+
+@inlined
+def assign(local: Local, slot: int, b: float) -> None:
+    """Set a coefficient and which ways it can move."""
+    local.b[slot] = b
+    local.no_rise[slot] = 0.0 if b < local.upper[slot] else np.inf
+    local.no_fall[slot] = 0.0 if b > local.lower[slot] else np.inf
+
+
+@inlined
+def gradient_of(variables: Variables, member: int) -> float:
+    """The float64 gradient of a variable."""
+    positions = len(variables.rows)
+    position = member - positions if member >= positions else member
+    return float(item(variables.scores, position) + item(variables.linear, member))
+
+
+@inlined
+def gather(
+    variables: Variables, sets: Any, problem: int, first: int, end: int, local: Local
+) -> tuple[float, float]:
+    """Copy one group's slots in, and return its window."""
+    low, high = np.inf, -np.inf
+    for slot in range(first, end):
+        member, b = sets.members[problem, slot], 0.0
+        local.lower[slot] = local.upper[slot] = 0.0
+        if member >= 0:
+            b, gradient = item(variables.coefficients, member), gradient_of(variables, member)
+            local.lower[slot] = item(variables.lower, member)
+            local.upper[slot] = item(variables.upper, member)
+            low = gradient if b < local.upper[slot] and gradient < low else low
+            high = gradient if b > local.lower[slot] and gradient > high else high
+        local.diagonal[slot] = sets.blocks[problem, slot, slot]
+        assign(local, slot, b)
+    middle = (low + high) / 2 if np.isfinite(low + high) else 0.0
+    for slot in range(first, end):
+        member = sets.members[problem, slot]
+        local.gradient[slot] = gradient_of(variables, member) - middle if member >= 0 else 0.0
+    return low, high
+
+
+@inlined
+def advance(
+    local: Local, blocks: Any, rising: int, falling: int, step: float, first: int, end: int
+) -> tuple[int, float]:
+    """Apply a step to one group's gradient. Return its next riser and its violation."""
+    n = lanes(blocks)
+    low, high = full(blocks, np.inf), full(blocks, -np.inf)
+    names = best = iota(blocks) + first
+    for pack in range(first // n, end // n):
+        at = pack * n
+        change = load(blocks, rising + at) - load(blocks, falling + at)
+        gradient = fma(change, step, load(local.gradient, at))
+        store(local.gradient, at, gradient)
+        candidate = gradient + load(local.no_rise, at)
+        best = where(candidate < low, names, best)
+        low = where(candidate < low, candidate, low)
+        high = maximum(gradient - load(local.no_fall, at), high)
+        names = names + n
+    least = lowest(low)
+    return np.intp(lowest(where(low == least, best, end))), np.float64(highest(high) - least)
+
+
+@inlined
+def partner(local: Local, blocks: Any, row: int, i: int, first: int, end: int) -> int:
+    """The slot whose fall gains most against i's rise, or -1 if none gains."""
+    n = lanes(blocks)
+    most, best, names = full(blocks, 0), full(blocks, -1), iota(blocks) + first
+    own_gradient, own_diagonal = local.gradient[i], local.diagonal[i]
+    for pack in range(first // n, end // n):
+        at = pack * n
+        slope = maximum(load(local.gradient, at) - own_gradient - load(local.no_fall, at), 0)
+        curvature = fma(load(blocks, row + at), -2, load(local.diagonal, at) + own_diagonal)
+        gain = slope * slope / maximum(curvature, FLATTEST)
+        best = where(gain > most, names, best)
+        most = maximum(gain, most)
+        names = names + n
+    return np.intp(lowest(where(most == highest(most), best, end)))  # type: ignore[return-value]
+
+
+@inlined
+def descend(local: Local, blocks: Any, problem: int, groups: int, tol: float, limit: int) -> int:
+    """Take SMO steps, each in the group that violates most. Return how many."""
+    size = len(local.b)
+    corner, share = problem * size * size, size // groups
+    steps, step = 0, 0.0
+    i = j = first = np.intp(0)
+    while True:
+        rising, falling, worst = corner + i * size, corner + j * size, -np.inf
+        for group in range(groups):
+            start = group * share
+            riser, violation = advance(local, blocks, rising, falling, step, start, start + share)
+            if violation > worst:
+                i, first, worst = riser, start, violation
+        if steps >= limit or not worst > tol:
+            return steps
+        j = partner(local, blocks, corner + i * size, i, first, first + share)
+        if j < 0:
+            return steps
+
+        between = np.float64(item(blocks, corner + i * size + j))
+        curvature = max(np.float64(local.diagonal[i]) + local.diagonal[j] - 2 * between, FLATTEST)
+        headroom, legroom = local.upper[i] - local.b[i], local.b[j] - local.lower[j]
+        step = min((local.gradient[j] - local.gradient[i]) / curvature, headroom, legroom)
+        assign(local, i, local.upper[i] if step == headroom else local.b[i] + step)
+        assign(local, j, local.lower[j] if step == legroom else local.b[j] - step)
+        steps += 1
+
+
+@compiled
+def solve(
+    queue: Any,
+    variables: Variables,
+    sets: WorkingSets,
+    orders: Any,
+    groups: int,
+    reduction: float,
+    report: Any,
+    local: Local,
+) -> None:
+    """See `Backend.solve_subproblems`."""
+    size, positions = len(local.b), len(variables.rows)
+    share = size // groups
+    while True:
+        number = claim(queue)
+        if number >= queue[1]:
+            return
+        order, violation = orders[number], -np.inf
+        problem = order.problem
+        for group in range(groups):
+            low, high = gather(variables, sets, problem, group * share, (group + 1) * share, local)
+            report[number, 2 * group], report[number, 2 * group + 1] = low, high
+            violation = max(violation, high - low)
+        if not violation > order.tol:
+            continue
+
+        target = max(reduction * violation, order.tol / 2)
+        report[number, STEPS] = descend(local, sets.blocks, problem, groups, target, order.steps)
+
+        moved = 0
+        for slot in range(size):
+            member, b = sets.members[problem, slot], local.b[slot]
+            before = item(variables.coefficients, member) if member >= 0 else b
+            if b != before:
+                side = np.intp(member >= positions)
+                variables.coefficients[side, member - side * positions] = b
+                sets.moved_rows[problem, moved] = sets.rows[problem, slot]
+                sets.moved_by[problem, moved] = b - before
+                report[number, NEW_SUPPORT] += (before == 0) - (b == 0)
+                moved += 1
+        report[number, MOVED] = moved

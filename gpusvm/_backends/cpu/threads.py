@@ -1,0 +1,79 @@
+"""One pool of threads for the compiled loops.
+
+Numba's own `parallel=True` aborts under concurrent calls or after a fork, so loops run here
+instead. A loop claims numbered items from a shared queue until none is left. Each item has one
+owner and a fixed order of summation, so results do not depend on the number of threads.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import joblib
+import numpy as np
+from numba.core import types
+from numba.extending import intrinsic
+from threadpoolctl import ThreadpoolController
+
+THREAD_COST = 3e6
+"""The least work that repays waking a thread, in multiply-adds: about 80 microseconds."""
+
+SLICE_COST = 1e10
+"""A thread's work between chances to see Ctrl-C: about a quarter of a second."""
+
+
+@intrinsic
+def claim(_: Any, queue: Any) -> Any:
+    """Take the next item of a queue [next, stop]. The work is done once that reaches stop."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(queue)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", data, context.get_constant(types.int64, 1), "monotonic")
+
+    return types.int64(queue), generate
+
+
+@cache
+def cores() -> int:
+    """The cores that this process may use, within its affinity and container limits."""
+    return int(joblib.cpu_count())
+
+
+@cache
+def _libraries() -> list[Any]:
+    return list(ThreadpoolController().lib_controllers)
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(cores() - 1, 1), thread_name_prefix="gpusvm")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def thread_limit() -> int:
+    """The threads allowed now by the usual variables, joblib and `threadpool_limits`."""
+    settings = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
+    limits = [int(setting) for setting in settings if setting.isdigit()]
+    limits += [library.num_threads for library in _libraries() if library.user_api == "blas"]
+    return max(min([cores(), *limits]), 1)
+
+
+def run(loop: Callable[[np.ndarray], None], items: int, cost: float) -> None:
+    """Call `loop(queue)` on as many threads as `cost` repays, until all items are done."""
+    threads = min(items, int(cost / THREAD_COST))
+    threads = min(threads, thread_limit()) if threads > 1 else 1
+    stride = threads * max(int(items * SLICE_COST / max(cost, SLICE_COST)), 1)
+    for start in range(0, items, stride):
+        queue = np.array([start, min(start + stride, items)], np.int64)
+        helpers = [_pool().submit(loop, queue) for _ in range(threads - 1)]
+        try:
+            loop(queue)
+        finally:
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()

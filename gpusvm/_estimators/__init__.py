@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: input, labels, fitted attributes and prediction."""

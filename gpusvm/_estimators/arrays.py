@@ -1,0 +1,58 @@
+"""Taking arrays from other libraries and devices, and answering in kind."""
+
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device, to_device
+from scipy import sparse
+
+from .._backends import Backend, cpu_backend, cuda_backend, gpu_of
+from .._kernels.layout import is_sparse
+
+
+def is_tensor(X: Any) -> bool:
+    """Whether X is another library's array, to be read through DLPack."""
+    return not isinstance(X, np.ndarray) and hasattr(type(X), "__dlpack__")
+
+
+def home_of(X: Any) -> Backend:
+    """The backend of the device that holds X."""
+    return cpu_backend() if (index := gpu_of(X)) is None else cuda_backend(index)
+
+
+def unwrap(X: Any) -> Any:
+    """A tensor as a NumPy or CuPy array over the same memory. Anything else is left as it is."""
+    if not is_tensor(X):
+        return X
+    home = home_of(X)
+    with home.active():
+        return home.xp.from_dlpack(X.detach() if hasattr(X, "detach") else X)
+
+
+def to_host(X: Any) -> Any:
+    """X in host memory, as NumPy or SciPy if it was a tensor or on a GPU."""
+    X = unwrap(X)
+    if gpu_of(X) is None:
+        return X
+    home = home_of(X)
+    with home.active():
+        if is_sparse(X):
+            return sparse.csr_matrix(tuple(home.download(X.data, X.indices, X.indptr)), X.shape)
+        return home.download(X)[0]
+
+
+def reachable(backend: Backend, X: Any) -> Any:
+    """X where the backend can take it from: on its own device, or else on the host."""
+    return X if gpu_of(X) is None or home_of(X).name == backend.name else to_host(X)
+
+
+def like(X: Any, result: Any) -> Any:
+    """A NumPy or CuPy result in X's library and on X's device. Text stays NumPy."""
+    if not is_tensor(X) and gpu_of(X) is None:
+        return to_host(result)
+    if result.dtype.kind not in "biuf":
+        return result
+    home, model = home_of(X), X.data if is_sparse(X) else X
+    with home.active():
+        answer = array_namespace(model).from_dlpack(home.asarray(reachable(home, result)))
+        return answer if device(answer) == device(model) else to_device(answer, device(model))

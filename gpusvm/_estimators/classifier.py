@@ -1,0 +1,211 @@
+"""What SVC and NuSVC share: labels, multiclass layout, voting and probabilities."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
+from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils._param_validation import Hidden, StrOptions
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import assert_all_finite, check_is_fitted
+
+from .._backends.types import Array
+from .._solvers.engine import Engine
+from .._solvers.feasible import restart
+from .._solvers.problem import Problems, offsets_of, ranges
+from .._solvers.solution import Anchor, Solution
+from .._solvers.tasks import Tasks, class_pairs, one_vs_one, one_vs_rest
+from . import probability
+from .arrays import home_of, like, to_host
+from .base import BaseSVM
+from .decisions import Predictor
+from .fitted import dense
+from .reporting import warn_unless_converged
+
+NEVER = -1e30
+"""The one-vs-rest discriminant of a class that has no weight."""
+
+
+class BaseSVC(ClassifierMixin, BaseSVM):
+    """A support vector classifier."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **BaseSVM._parameter_constraints,
+        "probability": ["boolean", Hidden(StrOptions({"deprecated"}))],
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "decision_function_shape": [StrOptions({"ovr", "ovo"})],
+        "break_ties": ["boolean"],
+        "random_state": ["random_state"],
+        "multi_class": [StrOptions({"ovo", "ovr"})],
+    }
+
+    probability: bool | str
+    class_weight: Any
+    decision_function_shape: str
+    break_ties: bool
+    random_state: Any
+    multi_class: str
+
+    @property
+    def _wants_probability(self) -> bool:
+        return self.probability != "deprecated" and bool(self.probability)
+
+    def _refuse_pair_output(self) -> None:
+        if self.decision_function_shape == "ovo":
+            raise ValueError(
+                "decision_function_shape='ovo' needs class pairs, but multi_class='ovr' trains "
+                "none. Set decision_function_shape='ovr' or multi_class='ovo'."
+            )
+
+    def _refuse_lone_class(self) -> None:
+        raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
+
+    def _tasks(self, y: Any, weights: np.ndarray) -> Tasks:
+        if self.multi_class == "ovr":
+            self._refuse_pair_output()
+        y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
+        check_consistent_length(weights, y)
+        if y.dtype.kind not in "biu":
+            check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        if (classes := len(self.classes_)) < 2:
+            raise ValueError("The number of classes has to be greater than one; got 1 class")
+
+        self.class_weight_ = np.ones(classes)
+        if self.class_weight is not None:
+            self.class_weight_ = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+            assert_all_finite(self.class_weight_, input_name="class_weight")
+        weights = weights * np.maximum(self.class_weight_, 0)[labels]
+        if np.count_nonzero(np.bincount(labels, weights)) < 2:
+            self._refuse_lone_class()
+        split = one_vs_rest if self.multi_class == "ovr" and classes > 2 else one_vs_one
+        return split(labels, classes, weights)
+
+    def _adopt(self, rows: Any, tasks: Tasks, solution: Solution, engine: Engine) -> None:
+        super()._adopt(rows, tasks, solution, engine)
+        self.n_iter_ = solution.steps
+        with np.errstate(divide="ignore"):
+            self.margin_ = self._scale(solution) / np.sqrt(np.maximum(solution.squared_norm, 0))
+        if len(tasks) > 1 and not self._form["pairs"]:
+            self.intercept_[tasks.total(tasks.weights * (tasks.targets > 0)) == 0] = NEVER
+        self.probA_, self.probB_ = np.empty(0), np.empty(0)
+
+    def _formulate_folds(self, tasks: Tasks) -> Problems:
+        return self._formulate(tasks)
+
+    def _after_solving(self, engine: Engine, tasks: Tasks, solution: Solution) -> None:
+        """Fit the sigmoids. All folds are one batch, which starts from the full solution.
+
+        A held-out row stays in its fold's problems at zero weight. Its coefficient is then zero,
+        so its label cannot reach that model, and its score is its decision value.
+        """
+        if not self._wants_probability:
+            return
+        random = check_random_state(0 if self.random_state is None else self.random_state)
+        folds, count = probability.assign_folds(tasks.labels, random), probability.FOLDS
+        copies = tasks.reweighted(folds != np.arange(count)[:, None])
+        anchor = Anchor(np.tile(solution.net, count), np.tile(solution.scores, count))
+        solved = engine.solve(restart(self._formulate_folds(copies), anchor.net), anchor)
+        warn_unless_converged(solved, engine.settings.tol, self.max_iter)
+
+        scale = self._scale(solved)
+        decisions = solved.scores + copies.spread(solved.intercept)
+        decisions /= copies.spread(np.where(scale > 0, scale, 1.0))
+        held_out = decisions.reshape(count, -1)[folds[tasks.rows], np.arange(len(tasks.rows))]
+        class_weights = np.where(self.class_weight_ > 0, self.class_weight_, 1.0)
+        weights = tasks.weights / class_weights[tasks.labels[tasks.rows]]
+        self.probA_, self.probB_ = probability.fit_sigmoids(tasks, held_out, weights)
+        if len(self.classes_) == 2:
+            self.probB_ *= -1  # LIBSVM's sigmoid is the first class's, of the negated decision.
+
+    def _coefficient_rows(self) -> Any:
+        if not self._form["pairs"]:
+            return self.dual_coef_
+        pairs = class_pairs(len(self.classes_))
+        counts = self.n_support_[pairs.ravel()]
+        columns = ranges(offsets_of(self.n_support_)[pairs.ravel()], counts)
+        values = dense(self.dual_coef_)[np.repeat((pairs[:, ::-1] - [1, 0]).ravel(), counts), columns]
+        shape = (len(pairs), len(self.support_))
+        return sparse.csr_array((values, columns, offsets_of(counts)[::2]), shape)
+
+    def _rank(self, predictor: Predictor, decisions: Array) -> Array:
+        """`decision_function` of a tile."""
+        if predictor.pairs is not None and self.decision_function_shape == "ovr":
+            return predictor.pairs.ranking(decisions)
+        if decisions.shape[0] == 1:
+            return decisions[0, :]
+        if predictor.pairs is None:
+            self._refuse_pair_output()
+        return decisions
+
+    def _choose(self, predictor: Predictor, decisions: Array) -> Array:
+        """The index of each row's class."""
+        xp, pairs = predictor.backend.xp, predictor.pairs
+        if decisions.shape[0] == 1:
+            return xp.astype(decisions[0, :] >= 0, xp.int64)
+        if pairs is not None:
+            decisions = pairs.ranking(decisions) if self.break_ties else pairs.votes(decisions > 0)
+        return xp.argmax(decisions, axis=0)
+
+    def _probabilities(self, predictor: Predictor, decisions: Array) -> Array:
+        """`predict_proba` of a tile."""
+        xp, lone = predictor.backend.xp, decisions.shape[0] == 1
+        line = predictor.backend.asarray(np.stack([self.probA_, self.probB_])[..., None])
+        wins = probability.sigmoid(xp, line[0, ...] * (-decisions if lone else decisions) + line[1, ...])
+        if lone:
+            return xp.concat([wins, 1 - wins])
+        if predictor.pairs is None:
+            return wins / xp.sum(wins, axis=0)
+        return probability.couple(predictor.pairs, wins)
+
+    def decision_function(self, X: Any) -> Any:
+        """Decision values: (n_samples,) for two classes, else a column per class or per pair."""
+        return like(X, self._evaluate(X, self._rank))
+
+    def predict(self, X: Any) -> Any:
+        """The class of each row."""
+        check_is_fitted(self)
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        if self.classes_.dtype.kind not in "biuf":
+            return self.classes_[to_host(self._evaluate(X, self._choose))]
+
+        def label(predictor: Predictor, decisions: Array) -> Array:
+            classes = predictor.backend.asarray(self.classes_)
+            return predictor.backend.xp.take(classes, self._choose(predictor, decisions))
+
+        return like(X, self._evaluate(X, label))
+
+    def _check_probability(self) -> bool:
+        if not self._wants_probability:
+            raise AttributeError("predict_proba is not available when probability=False")
+        return True
+
+    def _predict_proba(self, X: Any) -> Array:
+        check_is_fitted(self)
+        if not self.probA_.size:
+            raise NotFittedError("predict_proba is not available when fitted with probability=False")
+        return self._evaluate(X, self._probabilities)
+
+    @available_if(_check_probability)
+    def predict_proba(self, X: Any) -> Any:
+        """(n_samples, n_classes): each class's probability. Needs `probability=True`."""
+        return like(X, self._predict_proba(X))
+
+    @available_if(_check_probability)
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`."""
+        home = home_of(chances := self._predict_proba(X))
+        with home.active():
+            return like(X, home.xp.log(chances))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`. Each argument may be on any device."""
+        y, predicted, sample_weight = map(to_host, (y, self.predict(X), sample_weight))
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))

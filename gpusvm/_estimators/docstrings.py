@@ -1,0 +1,57 @@
+"""The description of each parameter, written once for all the estimators that take it."""
+
+import inspect
+import textwrap
+from typing import TypeVar
+
+PARAMETERS = {
+    "C": "The cost of an error. numpy.inf asks for a hard margin or tube.",
+    "nu": "In (0, 1]: at least this share of rows are support vectors, and at most this are errors.",
+    "epsilon": "The half-width of the tube inside which errors cost nothing.",
+    "kernel": "'linear', 'poly', 'rbf', 'sigmoid', 'precomputed', or a function of two containers "
+    "of rows that returns their kernel matrix.",
+    "degree": "The degree of the polynomial kernel.",
+    "gamma": "The scale of the kernel. 'scale' is 1 / (n_features * X.var()), and 'auto' is "
+    "1 / n_features.",
+    "coef0": "The constant in the polynomial and sigmoid kernels.",
+    "shrinking": "Set settled rows aside while solving. Convergence is still checked on all rows.",
+    "tol": "The largest violation of the optimality conditions that counts as converged.",
+    "cache_size": "The most memory for stored kernel values, in MB. None takes up to half of what "
+    "is free.",
+    "verbose": "Show a progress bar.",
+    "max_iter": "The most pair updates (for 'pg', gradient steps) in each problem; -1 for no limit.",
+    "probability": "Also fit what predict_proba needs, by five-fold cross-validation.",
+    "class_weight": "A factor on each class's weights, or 'balanced' for inverse frequencies.",
+    "decision_function_shape": "'ovr' for a column per class, 'ovo' for a column per pair.",
+    "break_ties": "Settle tied votes by the decision values, instead of by class order.",
+    "random_state": "Seeds the folds of `probability`. None is a fixed seed.",
+    "multi_class": "'ovo' trains each pair of classes, and 'ovr' each class against the rest.",
+    "device": "'cpu', 'cuda', 'cuda:N', or 'auto', which leaves device input where it is and sends "
+    "large host input to a GPU if there is one.",
+    "solver": "'smo', 'pg' (projected gradient), or 'auto' for the fastest.",
+    "precision": "The type of kernel values: 'float32', 'float64', or 'auto' for float32 where its "
+    "error is measured to be harmless.",
+    "warm_start": "Start from the last fit's solution.",
+    "Cs": "The values of C, or how many to spread from 0.1 to 1,000 on a log scale.",
+    "gammas": "The values of gamma, or how many to spread in factors of four around 'scale'.",
+    "epsilons": "The values of epsilon, or how many to spread in factors of three around a tenth "
+    "of the targets' standard deviation.",
+    "cv": "The folds: a count, a splitter or a list of splits, as in GridSearchCV.",
+    "scoring": "A name, a scorer, or a list or dict of them, as in GridSearchCV.",
+    "refit": "Fit the best parameters on all rows. It may name a scorer or be a function of "
+    "cv_results_, as in GridSearchCV.",
+    "n_jobs": "How many pieces of the search joblib runs at once.",
+}
+
+Estimator = TypeVar("Estimator", bound=type)
+
+
+def documented(cls: Estimator) -> Estimator:
+    """Publish a class as `gpusvm.Name`, and add its parameters to its docstring."""
+    lines = [inspect.cleandoc(cls.__doc__ or ""), "", "Parameters", "----------"]
+    for name, parameter in inspect.signature(cls).parameters.items():
+        lines.append(f"{name} : default={parameter.default!r}")
+        lines.append(textwrap.indent(textwrap.fill(PARAMETERS[name], 84), "    "))
+    cls.__doc__ = "\n".join(lines)
+    cls.__module__ = "gpusvm"  # Pickles name the public path, so private modules are free to move.
+    return cls

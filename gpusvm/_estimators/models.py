@@ -1,0 +1,268 @@
+"""The five public estimators. Each is a formulation and a list of parameters."""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+from sklearn.utils._param_validation import Interval
+
+from .._backends.types import Array
+from .._solvers import formulations
+from .._solvers.engine import Engine
+from .._solvers.problem import Problems
+from .._solvers.solution import Solution
+from .._solvers.tasks import Tasks, columns
+from .arrays import like
+from .base import FRACTION, PENALTY, BaseSVM
+from .classifier import BaseSVC
+from .decisions import Predictor
+from .docstrings import documented
+from .regressor import BaseSVR
+
+
+@documented
+class SVC(BaseSVC):
+    """C-support vector classification."""
+
+    _parameter_constraints: ClassVar = {**BaseSVC._parameter_constraints, "C": PENALTY}
+    C: float
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: str | Callable[..., Any] = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        probability: bool | str = False,
+        class_weight: dict[Any, float] | str | None = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        multi_class: str = "ovo",
+        device: str = "auto",
+        solver: str = "auto",
+        precision: str = "auto",
+        warm_start: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _formulate(self, tasks: Tasks) -> Problems:
+        return formulations.c_svc(tasks, self.C)
+
+
+@documented
+class NuSVC(BaseSVC):
+    """ν-support vector classification."""
+
+    _parameter_constraints: ClassVar = {**BaseSVC._parameter_constraints, "nu": FRACTION}
+    nu: float
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: str | Callable[..., Any] = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        probability: bool | str = False,
+        class_weight: dict[Any, float] | str | None = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        multi_class: str = "ovo",
+        device: str = "auto",
+        solver: str = "auto",
+        precision: str = "auto",
+        warm_start: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _refuse_lone_class(self) -> None:
+        raise ValueError("specified nu is infeasible: only one class has positive weights.")
+
+    def _formulate(self, tasks: Tasks) -> Problems:
+        largest = formulations.largest_nu(tasks)
+        worst = int(np.argmin(np.where(largest > 0, largest, np.inf)))
+        if self.nu > largest[worst] * (1 + 1e-12):
+            names = self.classes_.tolist()
+            pair = tasks.blocks.of_problem[worst]
+            sides = [names[k] for k in pair] if len(pair) == 2 else [names[worst], "the rest"]
+            raise ValueError(
+                f"specified nu is infeasible: for {sides[0]!r} against {sides[1]!r}, nu can be at "
+                f"most {np.floor(largest[worst] * 1e6 + 1e-6) / 1e6:g}, but it is {self.nu:g}."
+            )
+        return self._formulate_folds(tasks)
+
+    def _formulate_folds(self, tasks: Tasks) -> Problems:
+        # A fold can be a little less balanced than the whole.
+        return formulations.nu_svc(tasks, np.minimum(self.nu, formulations.largest_nu(tasks)))
+
+    def _scale(self, solution: Solution) -> np.ndarray:
+        return formulations.nu_svc_scale(solution)
+
+    def _adopt(self, rows: Any, tasks: Tasks, solution: Solution, engine: Engine) -> None:
+        if not self._scale(solution).all():
+            raise ValueError(
+                "The dual coefficients or intercepts are not finite, because the classes overlap "
+                f"so much that nu={self.nu:g} leaves no margin. Raise nu or change the kernel."
+            )
+        super()._adopt(rows, tasks, solution, engine)
+
+    def _guess(self, draft: Self, tasks: Tasks, problems: Problems) -> np.ndarray | None:
+        if (guess := super()._guess(draft, tasks, problems)) is None:
+            return None
+        held, wanted = tasks.total(np.abs(guess)), tasks.total(np.abs(problems.start[0]))
+        return guess * tasks.spread(wanted / np.where(held > 0, held, 1.0))
+
+
+@documented
+class SVR(BaseSVR):
+    """ε-support vector regression."""
+
+    _parameter_constraints: ClassVar = {
+        **BaseSVR._parameter_constraints,
+        "C": PENALTY,
+        "epsilon": [Interval(Real, 0.0, None, closed="left")],
+    }
+    C: float
+    epsilon: float
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        kernel: str | Callable[..., Any] = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        device: str = "auto",
+        solver: str = "auto",
+        precision: str = "auto",
+        warm_start: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _formulate(self, tasks: Tasks) -> Problems:
+        return formulations.epsilon_svr(tasks, self.C, self.epsilon)
+
+
+@documented
+class NuSVR(BaseSVR):
+    """ν-support vector regression, which finds the width of its own tube. C must be finite."""
+
+    _parameter_constraints: ClassVar = {
+        **BaseSVR._parameter_constraints,
+        "C": [Interval(Real, 0.0, None, closed="neither")],
+        "nu": FRACTION,
+    }
+    C: float
+    nu: float
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        C: float = 1.0,
+        kernel: str | Callable[..., Any] = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        device: str = "auto",
+        solver: str = "auto",
+        precision: str = "auto",
+        warm_start: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _formulate(self, tasks: Tasks) -> Problems:
+        return formulations.nu_svr(tasks, self.C, self.nu)
+
+
+@documented
+class OneClassSVM(OutlierMixin, BaseSVM):
+    """Novelty detection: a region that holds most of the training rows."""
+
+    _parameter_constraints: ClassVar = {**BaseSVM._parameter_constraints, "nu": FRACTION}
+    nu: float
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: str | Callable[..., Any] = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        device: str = "auto",
+        solver: str = "auto",
+        precision: str = "auto",
+        warm_start: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _tasks(self, y: Any, weights: np.ndarray) -> Tasks:
+        return columns(np.ones((1, len(weights))), weights)
+
+    def _formulate(self, tasks: Tasks) -> Problems:
+        return formulations.one_class(tasks, self.nu)
+
+    def _tolerance(self, tasks: Tasks) -> float:
+        # The coefficients sum to ν·n, so below one the whole problem shrinks with it.
+        return float(self.tol * min(1.0, self.nu * tasks.weights.sum()))
+
+    @property
+    def offset_(self) -> np.ndarray:
+        """`score_samples` minus `decision_function`."""
+        return -self.intercept_
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the region to X. `y` is ignored, and the rest is as in `SVC.fit`."""
+        return self._fit(X, None, sample_weight)
+
+    def decision_function(self, X: Any) -> Any:
+        """Positive inside the region and negative outside."""
+        return self._decisions(X)
+
+    def score_samples(self, X: Any) -> Any:
+        """The decision values without their intercept."""
+        return self._decisions(X) + float(self.offset_[0])
+
+    def predict(self, X: Any) -> Any:
+        """+1 for each row inside the region, and -1 for an outlier."""
+
+        def side(predictor: Predictor, decisions: Array) -> Array:
+            xp = predictor.backend.xp
+            return 2 * xp.astype(decisions[0, :] > 0, xp.int64) - 1
+
+        return like(X, self._evaluate(X, side))

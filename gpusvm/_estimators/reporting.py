@@ -1,0 +1,50 @@
+"""Telling the user how a fit is going, and how it ended."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._solvers.progress import Observer, Snapshot
+from .._solvers.solution import Solution
+
+
+@contextmanager
+def progress_bar(name: str, tol: float) -> Iterator[Observer]:
+    """A bar that fills as the violation falls from its first value to `tol`, on a log scale."""
+    from tqdm.auto import tqdm
+
+    with tqdm(total=100, desc=name, bar_format="{l_bar}{bar}| {elapsed}{postfix}") as bar:
+        highest = 2 * tol
+
+        def show(now: Snapshot) -> None:
+            nonlocal highest
+            highest = max(highest, now.violation)
+            done = math.log(highest / max(now.violation, tol)) / math.log(highest / tol)
+            text = f"violation {now.violation:.1e}, {now.support} support vectors"
+            bar.set_postfix_str(text, refresh=False)
+            bar.update(max(int(100 * done) - bar.n, 0) if math.isfinite(done) else 0)
+
+        yield show
+
+
+def warn_unless_converged(solution: Solution, tol: float, max_iter: int) -> bool:
+    """Warn if any problem's violation is over `tol`. Return whether none is."""
+    late = ~(solution.violation <= tol)
+    if not late.any():
+        return True
+    reached = f"The largest KKT violation is {solution.violation.max():.3g}, against tol={tol:.3g}."
+    if max_iter >= 0 and (solution.steps[late] >= max_iter).any():
+        message = (
+            f"Solver terminated early (max_iter={max_iter}).  Consider pre-processing your data "
+            f"with StandardScaler or MinMaxScaler. {reached}"
+        )
+    elif np.isinf(solution.problems.reach):
+        message = f"The solver stalled, and no hard solution may exist. {reached} Use a finite C."
+    else:
+        message = f"The solver stalled. {reached} Scale the features, lower C or raise tol."
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    return False

@@ -1,0 +1,1 @@
+"""Kernel values: their formulas, the layout of the rows, caching and precision."""

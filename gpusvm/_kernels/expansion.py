@@ -1,0 +1,89 @@
+"""Evaluating a fitted model: weighted sums of kernel values against its support vectors."""
+
+from typing import Any
+
+import numpy as np
+
+from .._backends import Backend
+from .._backends.types import JOB, Array, Source, table
+from .formulas import Kernel
+from .gram import stored
+from .layout import to_device
+from .space import Space
+
+
+class Expansion:
+    """Support vectors in consecutive groups, each vector with a column of weights.
+
+    Every kernel value is computed once, weighted by the whole column, and discarded.
+    """
+
+    def __init__(self, backend: Backend, weights: np.ndarray, counts: np.ndarray) -> None:
+        self.backend, self.counts = backend, counts
+        self.weights = backend.asarray(np.ascontiguousarray(weights, float))
+        self.sources = backend.xp.arange(weights.shape[1], dtype=backend.xp.int64)
+        self.outputs = len(counts) * len(weights)
+
+    def row_bytes(self, X: Any) -> float:
+        """The memory that `sums` needs for each row of X."""
+        return 8.0 * (self.outputs + X.shape[1])
+
+    def source(self, X: Any) -> Source:
+        """The kernel between X and the support vectors. Here X holds the values themselves."""
+        return stored(self.backend, X)
+
+    def sums(self, X: Any) -> Array:
+        """(groups × weight columns, rows of X): each group's weighted sums."""
+        xp, height, columns = self.backend.xp, X.shape[0], self.weights.shape[0]
+        out = xp.zeros(self.outputs * height, dtype=xp.float64)
+        if self.sources.shape[0]:
+            jobs = table(
+                JOB,
+                len(self.counts),
+                target_count=height,
+                source_start=self.counts.cumsum() - self.counts,
+                source_count=self.counts,
+                out_start=np.arange(len(self.counts)) * (columns * height),
+                row_stride=1,
+                column_stride=height,
+            )
+            targets = xp.arange(height, dtype=xp.int64)
+            self.backend.products(self.source(X), targets, self.sources, self.weights, jobs, out)
+        return xp.reshape(out, (self.outputs, height))
+
+
+class PrecomputedExpansion(Expansion):
+    """X holds kernel values against all training rows, of which `support` are read."""
+
+    def __init__(
+        self, backend: Backend, weights: np.ndarray, counts: np.ndarray, support: np.ndarray
+    ) -> None:
+        super().__init__(backend, weights, counts)
+        self.sources = backend.asarray(support.astype(np.int64))
+
+
+class FeatureExpansion(Expansion):
+    """X holds rows, dense or sparse, for a built-in kernel."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        weights: np.ndarray,
+        counts: np.ndarray,
+        kernel: Kernel,
+        vectors: Any,
+        dtype: str,
+    ) -> None:
+        super().__init__(backend, weights, counts)
+        matrix = to_device(backend, vectors)
+        self.space, self.dtype = Space(backend, kernel, matrix), getattr(backend.xp, dtype)
+        self.vectors, _ = self.space.embed(matrix, self.dtype)
+
+    def row_bytes(self, X: Any) -> float:
+        if self.space.sparse and hasattr(X, "nnz"):
+            return float(8 * (self.outputs + 2 * X.nnz / X.shape[0]))
+        return super().row_bytes(X)
+
+    def source(self, X: Any) -> Source:
+        rows, _ = self.space.embed(to_device(self.backend, X), self.dtype)
+        return self.space.source(rows, self.vectors)

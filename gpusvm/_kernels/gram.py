@@ -1,0 +1,102 @@
+"""The kernel matrix of the training rows, as the solvers see it: by the piece."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .._backends import Backend
+from .._backends.types import Array, Source, Stored
+from .jobs import whole_job
+from .layout import spans
+
+
+class Gram:
+    """Blocks and products of a kernel matrix whose values come straight from a source."""
+
+    follows_moves = False
+    """Whether `expect` must hear of rows before they are sources of `add_products`."""
+
+    def __init__(self, backend: Backend, source: Source) -> None:
+        self.backend, self.source = backend, source
+        self.dtype = backend.xp.float64 if isinstance(source, Stored) else source.left.shift.dtype
+        self.cost = source.cost
+
+    def expect(self, rows: np.ndarray, blocks: np.ndarray) -> None:
+        """Hear that each of these rows is about to be a source against its list of blocks."""
+
+    def write_tiles(self, targets: Array, sources: Array, jobs: np.ndarray, out: Array) -> None:
+        """See `Backend.tiles`."""
+        self.backend.tiles(self.source, targets, sources, jobs, out)
+
+    def add_products(
+        self, targets: Array, sources: Array, weights: Array, jobs: np.ndarray, out: Array
+    ) -> None:
+        """See `Backend.products`."""
+        self.backend.products(self.source, targets, sources, weights, jobs, out)
+
+    def matrix(self, targets: Array, sources: Array) -> Array:
+        """The kernel between two lists of rows, with a row for each source."""
+        xp, shape = self.backend.xp, (sources.shape[0], targets.shape[0])
+        out = xp.empty(shape[0] * shape[1], dtype=self.dtype)
+        self.write_tiles(targets, sources, whole_job(shape[1], shape[0]), out)
+        return xp.reshape(out, shape)
+
+
+def stored(backend: Backend, matrix: Array, *, symmetric: bool = False) -> Stored:
+    """K(t, s) = matrix[t, s]. A host matrix is read where it lies, whatever its strides."""
+    xp, (height, width) = backend.xp, matrix.shape
+    steps = (width, 1)
+    if isinstance(matrix, np.ndarray) and matrix.size and min(matrix.strides) >= 0:
+        steps = (matrix.strides[0] // matrix.itemsize, matrix.strides[1] // matrix.itemsize)
+        extent = (height - 1) * steps[0] + (width - 1) * steps[1] + 1
+        values = np.lib.stride_tricks.as_strided(matrix, (extent,), (matrix.itemsize,))
+        values = backend.asarray(values)
+    else:
+        values = xp.reshape(backend.asarray(matrix), (-1,))
+    # One source's values are read together, so they should be the adjacent ones.
+    target_step, source_step = sorted(steps) if symmetric else steps
+    return Stored(
+        values,
+        starts=xp.reshape(xp.arange(width, dtype=xp.int64) * source_step, (width, 1)),
+        block=xp.zeros(height, dtype=xp.int64),
+        column=xp.arange(height, dtype=xp.int64) * target_step,
+    )
+
+
+class PiecewiseGram(Gram):
+    """A kernel matrix too large to hold, whose pieces a Python function computes on demand."""
+
+    def __init__(
+        self, backend: Backend, piece: Callable[[np.ndarray, np.ndarray], Array], budget: int
+    ) -> None:
+        self.backend, self.piece, self.budget = backend, piece, budget
+        self.dtype, self.cost = backend.xp.float64, 1000.0
+
+    def _pieces(
+        self, targets: Array, sources: Array, jobs: np.ndarray
+    ) -> Iterator[tuple[Stored, Array, Array, slice, np.ndarray]]:
+        """Each piece's values, its own numbering of targets and sources, and its job."""
+        xp = self.backend.xp
+        target_rows, source_rows = self.backend.download(targets, sources)
+        for job in jobs[jobs["source_count"] > 0]:
+            columns = slice(job["source_start"], job["source_start"] + job["source_count"])
+            rows = target_rows[job["target_start"] :]
+            for span in spans(job["target_count"], 8 * job["source_count"], self.budget):
+                values = self.piece(rows[span], source_rows[columns])
+                part: Any = np.array([job])
+                part["target_start"] = part["source_start"] = 0
+                part["target_count"] = span.stop - span.start
+                part["out_start"] += span.start * job["row_stride"]
+                down, across = (xp.arange(size, dtype=xp.int64) for size in values.shape)
+                yield stored(self.backend, values), down, across, columns, part
+
+    def write_tiles(self, targets: Array, sources: Array, jobs: np.ndarray, out: Array) -> None:
+        for source, down, across, _, job in self._pieces(targets, sources, jobs):
+            self.backend.tiles(source, down, across, job, out)
+
+    def add_products(
+        self, targets: Array, sources: Array, weights: Array, jobs: np.ndarray, out: Array
+    ) -> None:
+        for source, down, across, columns, job in self._pieces(targets, sources, jobs):
+            self.backend.products(source, down, across, weights[:, columns], job, out)

@@ -1,0 +1,50 @@
+"""Tables of the rectangles in which kernel values are asked for."""
+
+from typing import Any
+
+import numpy as np
+
+from .._backends.types import JOB, table
+
+
+def product_jobs(
+    target_start: Any, target_count: Any, source_start: Any, source_count: np.ndarray
+) -> np.ndarray:
+    """Products with one column of weights, whose results lie parallel to the target list."""
+    return table(
+        JOB,
+        len(source_count),
+        target_start=target_start,
+        target_count=target_count,
+        source_start=source_start,
+        source_count=source_count,
+        out_start=target_start,
+        row_stride=1,
+    )
+
+
+def ragged_jobs(targets: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """`product_jobs` between the matching runs of two lists, given the runs' offsets."""
+    return product_jobs(targets[:-1], np.diff(targets), sources[:-1], np.diff(sources))
+
+
+def block_jobs(numbers: np.ndarray, size: int) -> np.ndarray:
+    """Square blocks, each of one run of `size` rows against itself."""
+    return table(
+        JOB,
+        len(numbers),
+        target_start=numbers * size,
+        target_count=size,
+        source_start=numbers * size,
+        source_count=size,
+        out_start=numbers * size * size,
+        row_stride=1,
+        column_stride=size,
+    )
+
+
+def whole_job(targets: int, sources: int) -> np.ndarray:
+    """One list against another. The result is stored transposed: a row for each source."""
+    return table(
+        JOB, 1, target_count=targets, source_count=sources, row_stride=1, column_stride=targets
+    )

@@ -1,0 +1,98 @@
+"""Dense and CSR matrices on a device: moving, slicing, converting and measuring them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._backends import Backend
+from .._backends.types import Array, Csr, Matrix
+
+
+def is_sparse(X: Any) -> bool:
+    """Whether X is a SciPy or CuPy sparse matrix."""
+    return hasattr(X, "tocsr")
+
+
+def to_device(backend: Backend, X: Any) -> Matrix:
+    """A dense array or a canonical CSR matrix, from anywhere, on the backend's device."""
+    if not is_sparse(X):
+        return backend.asarray(X)
+    xp = backend.xp
+    return Csr(
+        backend.asarray(X.data),
+        xp.astype(backend.asarray(X.indices), xp.int32, copy=False),
+        xp.astype(backend.asarray(X.indptr), xp.int64, copy=False),
+        X.shape,
+    )
+
+
+def spans(count: int, item_bytes: float, budget: float) -> Iterator[slice]:
+    """Consecutive slices of `count` items, each within the budget or a single item."""
+    step = max(int(budget / max(item_bytes, 1)), 1)
+    for start in range(0, count, step):
+        yield slice(start, min(start + step, count))
+
+
+def _owners(xp: Any, indptr: Array, entries: int) -> Array:
+    """The row of each stored entry."""
+    first = xp.arange(entries, dtype=xp.int64)
+    return xp.searchsorted(indptr, first, side="right") - 1
+
+
+def take_rows(backend: Backend, matrix: Matrix, rows: np.ndarray) -> Matrix:
+    """The listed rows, in the same layout."""
+    xp, index = backend.xp, backend.asarray(rows)
+    if not isinstance(matrix, Csr):
+        return xp.take(matrix, index, axis=0)
+    starts = xp.take(matrix.indptr, index)
+    indptr = xp.cumulative_sum(xp.take(matrix.indptr, index + 1) - starts, include_initial=True)
+    count = int(indptr[-1])
+    jumps = xp.take(starts - indptr[:-1], _owners(xp, indptr, count))
+    entries = xp.arange(count, dtype=xp.int64) + jumps
+    values, indices = xp.take(matrix.values, entries), xp.take(matrix.indices, entries)
+    return Csr(values, indices, indptr, (len(rows), matrix.shape[1]))
+
+
+def densify(backend: Backend, matrix: Matrix) -> Array:
+    """The matrix as a dense array."""
+    if not isinstance(matrix, Csr):
+        return matrix
+    xp, (height, width) = backend.xp, matrix.shape
+    dense = xp.zeros(height * width, dtype=matrix.values.dtype)
+    places = _owners(xp, matrix.indptr, matrix.values.shape[0]) * width + matrix.indices
+    backend.scatter(dense, places, matrix.values)
+    return xp.reshape(dense, matrix.shape)
+
+
+def sparsify(backend: Backend, matrix: Matrix) -> Csr:
+    """The matrix as CSR."""
+    if isinstance(matrix, Csr):
+        return matrix
+    xp, (height, width) = backend.xp, matrix.shape
+    flat = xp.reshape(matrix, (-1,))
+    (places,) = xp.nonzero(flat != 0)
+    indptr = xp.searchsorted(places, xp.arange(height + 1, dtype=xp.int64) * width)
+    return Csr(xp.take(flat, places), xp.astype(places % width, xp.int32), indptr, matrix.shape)
+
+
+def density(xp: Any, matrix: Matrix) -> float:
+    """The share of entries that are stored, or for a dense array non-zero."""
+    stored = matrix.values.shape[0] if isinstance(matrix, Csr) else int(xp.count_nonzero(matrix))
+    return float(stored / max(matrix.shape[0] * matrix.shape[1], 1))
+
+
+def variance(backend: Backend, matrix: Matrix) -> float:
+    """The variance of all entries, in float64. Constant data gives exactly zero."""
+    xp, size = backend.xp, matrix.shape[0] * matrix.shape[1]
+    values = matrix.values[:, None] if isinstance(matrix, Csr) else matrix
+    # Measuring from one of the entries avoids cancellation far from the origin.
+    origin = float(values[0, 0]) if values.shape[0] * values.shape[1] == size else 0.0
+    total = squares = 0.0
+    for span in spans(values.shape[0], 8 * values.shape[1], backend.tuning.tile_bytes):
+        offsets = xp.reshape(xp.astype(values[span], xp.float64, copy=False) - origin, (-1,))
+        total += xp.sum(offsets)
+        offsets *= offsets
+        squares += xp.sum(offsets)
+    mean = float(total) / size
+    return max(float(squares) / size - mean * mean, 0.0)

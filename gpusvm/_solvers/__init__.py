@@ -1,0 +1,1 @@
+"""The dual problem, the formulations that reduce to it, and its solvers."""

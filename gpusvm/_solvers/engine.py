@@ -1,0 +1,119 @@
+"""From problems to solutions: choosing precision and method, and running in waves."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._kernels.gram import Gram
+from .._kernels.training import OVERFLOW, Demand, FeatureSet, TrainingSet
+from . import precision
+from .batch import Batch
+from .problem import Problems
+from .progress import Observer, Progress
+from .smo import Smo
+from .solution import Anchor, Solution
+from .unbounded import refuse_if_unbounded
+from .working_set import set_size
+
+BYTES_PER_VARIABLE = 400
+"""Solver state, with its shrunk copies and temporaries."""
+
+FIRST_ROUND = 1 << 16
+"""Pair updates before the first look at whether an unbounded problem has any solution."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to solve. The names are the estimators'."""
+
+    tol: float
+    max_iter: int = -1
+    solver: str = "auto"
+    precision: str = "auto"
+    shrinking: bool = True
+    observer: Observer | None = None
+
+
+class Engine:
+    """Solves batches over one training set, and keeps kernel values from one to the next."""
+
+    def __init__(self, data: TrainingSet, settings: Settings) -> None:
+        self.data, self.settings, self.backend = data, settings, data.backend
+        self._grams: dict[Any, Gram] = {}
+
+    def solve(self, problems: Problems, anchor: Anchor | None = None) -> Solution:
+        """Solve from the problems' start. An anchor near it saves computing its scores afresh."""
+        s = self.settings
+        support = int(np.count_nonzero(problems.start))
+        progress = Progress(len(problems), s.max_iter, support, s.observer)
+        anchor = anchor or Anchor(*np.zeros((2, len(problems.rows))))
+        solution = self._by_smo(problems, anchor, progress)
+        if not np.isfinite(solution.scores).all():
+            raise ValueError(OVERFLOW)
+        return solution
+
+    def _set_size(self, problems: Problems, gram: Gram) -> int:
+        sides, tuning = len(problems.linear), self.backend.tuning
+        return set_size(problems.counts, sides, problems.groups, gram.cost, tuning)
+
+    def _gram(self, problems: Problems, dtype: Any) -> Gram:
+        if dtype not in self._grams:
+            self._grams.clear()
+            size = self._set_size(problems, self.data.gram(dtype))
+            revisits = size < problems.counts.max() * len(problems.linear)
+            demand = Demand(problems.blocks, len(problems) * size**2, revisits)
+            self._grams[dtype] = self.data.gram(dtype, demand)
+        return self._grams[dtype]
+
+    def _waves(self, problems: Problems, gram: Gram) -> Iterator[tuple[int, int]]:
+        """Runs of problems whose blocks and state fit at once."""
+        blocks = self._set_size(problems, gram) ** 2 * gram.dtype.itemsize
+        each = blocks + BYTES_PER_VARIABLE * len(problems.linear) * int(problems.counts.max())
+        count = max(min(self.backend.tuning.wave_bytes // blocks, len(problems)), 1)
+        if count > 1 and count * each > self.backend.tuning.tile_bytes:
+            count = max(min(count, self.backend.free_bytes() // (4 * each)), 1)
+        for first in range(0, len(problems), count):
+            yield first, min(first + count, len(problems))
+
+    def _by_smo(self, problems: Problems, anchor: Anchor, progress: Progress) -> Solution:
+        s = self.settings
+        dtype = precision.choose_dtype(self.data, problems, s.precision, s.tol)
+        gram = self._gram(problems, dtype)
+        coefficients, scores = np.empty_like(problems.start), np.empty(len(problems.rows))
+        accurate = dtype == self.backend.xp.float32
+
+        for first, end in self._waves(problems, gram):
+            wave, span = problems.part(first, end), slice(*problems.offsets[[first, end]])
+            batch = Batch.upload(self.backend, wave, anchor.scores[span], first)
+            batch.catch_up(gram, wave.rows, wave.start.sum(axis=0) - anchor.net[span])
+            smo = Smo(gram, progress, s.shrinking)
+            windows = self._descend(smo, batch, wave)
+            if dtype == self.backend.xp.float32 and s.precision == "auto":
+                accurate &= self._finish(smo, batch, wave, windows)
+            coefficients[:, span], scores[span] = batch.download()
+        return Solution(problems, coefficients, scores, progress.steps, bool(accurate))
+
+    def _descend(self, smo: Smo, batch: Batch, wave: Problems) -> np.ndarray:
+        """Run SMO. Without bounds, pause now and then to see whether it can ever end."""
+        tol, progress = np.full(len(batch), self.settings.tol), smo.progress
+        if np.isfinite(wave.reach):
+            return smo.descend(batch, tol)
+        pause = FIRST_ROUND
+        while True:
+            windows = replace(smo, progress=progress.until(pause)).descend(batch, tol)
+            steps = progress.steps[batch.numbers]
+            refuse_if_unbounded(smo.gram, Solution(wave, *batch.download(), steps))
+            if steps.max() < pause:
+                return windows
+            pause *= 2
+
+    def _finish(self, smo: Smo, batch: Batch, wave: Problems, windows: np.ndarray) -> bool:
+        """Apply the precision rule to a float32 solution. Return whether it was good as it was."""
+        assert isinstance(self.data, FeatureSet)
+        tol = self.settings.tol
+        error = precision.measure_error(self.data, batch, wave.rows)
+        exact = replace(smo, gram=self.data.gram(self.backend.xp.float64))
+        precision.finish(exact, batch, windows, error, tol)
+        return bool(error.max() <= precision.HARMLESS * tol)

@@ -1,0 +1,74 @@
+"""The precision rule: float32 kernel values wherever their error is measured to be harmless.
+
+A worst-case bound would forbid float32 everywhere, and a full float64 pass costs as much as
+the fit. So the error is measured twice: on sampled kernel values before the fit, and on sampled
+scores after it. If that is too large, only the rows near the margin are redone in float64.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .._kernels.training import OVERFLOW, FeatureSet, TrainingSet
+from .batch import Batch, Subset
+from .problem import Problems, ranges
+from .smo import Smo
+
+SMALL = 2048
+"""Up to this many rows, float32 would gain less than measuring it costs."""
+
+HOPELESS = 30.0
+"""The expected error of the scores, in tolerances, over which float32 is no use even as a start."""
+
+HARMLESS = 0.25
+"""The sampled error, in tolerances, under which the true violation is within two tolerances."""
+
+SAMPLE_ONE_IN, FEWEST_SAMPLES = 200, 16
+
+
+def choose_dtype(data: TrainingSet, problems: Problems, precision: str, tol: float) -> Any:
+    """The type of the kernel values to train with."""
+    xp = data.backend.xp
+    if not isinstance(data, FeatureSet) or precision == "float64":
+        return xp.float64
+    if precision == "float32":
+        if data.rounding is None:
+            raise ValueError(OVERFLOW + ' They would fit with precision="float64".')
+        return xp.float32
+    if data.size <= SMALL or data.rounding is None:
+        return xp.float64
+    # Errors of many terms add like a random walk; one extreme row may do worse alone.
+    error = max(data.rounding.typical * problems.counts.max() ** 0.5, data.rounding.worst)
+    return xp.float32 if error * problems.reach < HOPELESS * tol else xp.float64
+
+
+def measure_error(data: FeatureSet, batch: Batch, rows: np.ndarray) -> np.ndarray:
+    """Each problem's largest score error, on evenly spaced positions and the longest rows."""
+    backend, xp = batch.backend, batch.backend.xp
+    counts = np.minimum(batch.counts, np.maximum(batch.counts // SAMPLE_ONE_IN, FEWEST_SAMPLES))
+    steps = np.repeat(batch.counts / counts, counts)
+    even = np.repeat(batch.offsets[:-1], counts) + ranges(0 * counts, counts) * steps
+    extreme = np.zeros(data.size, bool)
+    extreme[data.extremes] = True
+    positions = np.union1d(even.astype(np.int64), np.flatnonzero(extreme[rows]))
+    sample = Subset(backend.asarray(positions), np.searchsorted(positions, batch.offsets))
+
+    exact = batch.products(data.gram(xp.float64), batch.net, sample)
+    (errors,) = backend.download(xp.abs(exact - xp.take(batch.variables.scores, sample.positions)))
+    return np.maximum.reduceat(errors, sample.offsets[:-1])
+
+
+def finish(exact: Smo, batch: Batch, windows: np.ndarray, error: np.ndarray, tol: float) -> None:
+    """Solve again until every row within twice its problem's error of the margin is exact."""
+    xp, doubtful = batch.backend.xp, np.flatnonzero(error > HARMLESS * tol)
+    redone = xp.zeros(batch.variables.rows.shape, dtype=xp.bool)
+    while doubtful.size:
+        wide = windows + 2 * error[:, None, None] * np.array([-1.0, 1.0])
+        near, _ = batch.screen(doubtful, wide[doubtful])
+        fresh = batch.where(near & ~redone)
+        if not fresh.offsets[-1]:
+            return
+        scores = batch.products(exact.gram, batch.net, fresh)
+        batch.backend.scatter(batch.variables.scores, fresh.positions, scores)
+        redone = redone | near
+        windows = exact.descend(batch, np.full(len(batch), tol))

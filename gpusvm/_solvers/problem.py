@@ -1,0 +1,89 @@
+"""The one problem that every model reduces to, in batches, on the host.
+
+    minimise    ½ bᵀKb + linearᵀb
+    subject to  lower ≤ b ≤ upper, and each group's sum stays what it is at the start
+
+With g = Kb + linear, b is optimal when no variable that can rise has a lower g than one of its
+group that can fall. The largest such difference is the *violation*.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from .._kernels.cache import Partition
+
+
+def offsets_of(counts: Sequence[int] | np.ndarray) -> np.ndarray:
+    """The boundaries of consecutive runs of these lengths."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """start, start + 1, ... for each run, end to end."""
+    offsets = offsets_of(counts)
+    return np.asarray(np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts))
+
+
+@dataclass(frozen=True)
+class Problems:
+    """Problems over rows of one data set, end to end. None is empty.
+
+    A position names a data row and has one variable, or two in regression. With two groups,
+    the variables that live above zero are one, and those that live below are the other.
+    """
+
+    rows: np.ndarray  # (positions,)
+    offsets: np.ndarray  # (problems + 1,)
+    linear: np.ndarray  # (sides, positions)
+    lower: np.ndarray  # (sides, positions)
+    upper: np.ndarray  # (sides, positions)
+    start: np.ndarray  # (sides, positions) a feasible point
+    blocks: Partition
+    groups: int = 1
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The positions in each problem."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @cached_property
+    def reach(self) -> float:
+        """The largest size that a coefficient may take."""
+        return float(max(self.upper.max(), -self.lower.min()))
+
+    def in_group(self, group: int) -> np.ndarray | bool:
+        """Which variables belong to a group."""
+        return True if self.groups == 1 else (self.lower < 0) == group
+
+    def reduce(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """Reduce a (sides, positions) array over each problem."""
+        return np.asarray(operation.reduce(operation.reduceat(values, self.offsets[:-1], axis=1)))
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Repeat a value of each problem over its positions."""
+        return np.repeat(values, self.counts)
+
+    def part(self, first: int, end: int) -> Self:
+        """A run of the problems."""
+        if (first, end) == (0, len(self)):
+            return self
+        span = slice(self.offsets[first], self.offsets[end])
+        return replace(
+            self,
+            rows=self.rows[span],
+            offsets=self.offsets[first : end + 1] - span.start,
+            linear=self.linear[:, span],
+            lower=self.lower[:, span],
+            upper=self.upper[:, span],
+            start=self.start[:, span],
+            blocks=self.blocks._replace(of_problem=self.blocks.of_problem[first:end]),
+        )

@@ -1,0 +1,65 @@
+"""Counting steps, noticing stalls, and telling an observer."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+
+class Snapshot(NamedTuple):
+    """A batch after one outer step."""
+
+    steps: int
+    violation: float  # the largest, on the rows in play
+    support: int  # non-zero coefficients, over all problems
+    active: int  # rows in play, over all problems
+
+
+Observer: TypeAlias = Callable[[Snapshot], None]
+
+
+class Progress:
+    """The steps that each problem of a batch has taken, against their limit."""
+
+    def __init__(self, problems: int, limit: int, support: int, observer: Observer | None) -> None:
+        self.steps = np.zeros(problems, np.int64)
+        self.limit = limit if limit >= 0 else np.iinfo(np.int64).max
+        self.support, self.observer = np.array(support), observer
+
+    def until(self, limit: int) -> "Progress":
+        """A view that shares these counts, under a lower limit."""
+        view = copy(self)
+        view.limit = min(self.limit, limit)
+        return view
+
+    def allowance(self, numbers: np.ndarray) -> np.ndarray:
+        """The steps that these problems have left."""
+        return np.maximum(self.limit - self.steps[numbers], 0)
+
+    def record(
+        self, numbers: np.ndarray, steps: np.ndarray, violation: np.ndarray, new: int, active: int
+    ) -> None:
+        """Count an outer step, in which `new` more coefficients became non-zero."""
+        self.steps[numbers] += steps
+        self.support += new
+        if self.observer is not None:
+            total = int(self.steps.sum())
+            self.observer(Snapshot(total, float(violation.max()), int(self.support), active))
+
+
+class StallWatch:
+    """Gives up on a problem whose violation has not halved within its patience."""
+
+    def __init__(self, patience: np.ndarray) -> None:
+        self.patience = patience
+        self.best = np.full(len(patience), np.inf)
+        self.deadline = patience.astype(float)
+
+    def hopeful(self, problems: np.ndarray, violation: np.ndarray, effort: np.ndarray) -> np.ndarray:
+        """Whether to go on with each of these problems, given all the effort spent on it."""
+        halved = violation < self.best[problems] / 2
+        better = problems[halved]
+        self.best[better] = violation[halved]
+        self.deadline[better] = effort[halved] + self.patience[better]
+        return np.asarray(effort < self.deadline[problems])

@@ -1,0 +1,102 @@
+"""What a solver returns, and everything that follows from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .problem import Problems
+
+
+class Anchor(NamedTuple):
+    """Net coefficients, feasible or not, whose scores are already known."""
+
+    net: np.ndarray
+    scores: np.ndarray
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Coefficients for a batch, on the host. Derived arrays have one entry per problem."""
+
+    problems: Problems
+    coefficients: np.ndarray  # (sides, positions)
+    scores: np.ndarray  # (positions,) Kb
+    steps: np.ndarray
+    float32_suffices: bool = False
+
+    @cached_property
+    def gradient(self) -> np.ndarray:
+        return np.asarray(self.scores + self.problems.linear)
+
+    @cached_property
+    def net(self) -> np.ndarray:
+        """Each position's coefficient in the model."""
+        return np.asarray(self.coefficients.sum(axis=0))
+
+    @cached_property
+    def windows(self) -> np.ndarray:
+        """(problems, groups, 2): the lowest gradient that can rise and highest that can fall."""
+        p, b = self.problems, self.coefficients
+        windows = np.empty((len(p), p.groups, 2))
+        for group in range(p.groups):
+            rising = np.where((b < p.upper) & p.in_group(group), self.gradient, np.inf)
+            falling = np.where((b > p.lower) & p.in_group(group), self.gradient, -np.inf)
+            windows[:, group, 0] = p.reduce(np.minimum, rising)
+            windows[:, group, 1] = p.reduce(np.maximum, falling)
+        return windows
+
+    @cached_property
+    def violation(self) -> np.ndarray:
+        return violation_of(self.windows)
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """(problems, groups): the gradient that a group's free variables share at the optimum.
+
+        It is their mean. With none free it is the middle of the interval that the others
+        allow, or that interval's only end.
+        """
+        p, b = self.problems, self.coefficients
+        ends = np.where(np.isfinite(self.windows), self.windows, self.windows[..., ::-1])
+        levels = np.where(np.isfinite(ends), ends, 0.0).sum(axis=2) / 2
+        for group in range(p.groups):
+            free = (p.lower < b) & (b < p.upper) & p.in_group(group)
+            count = p.reduce(np.add, free.astype(float))
+            total = p.reduce(np.add, self.gradient * free)
+            np.divide(total, count, out=levels[:, group], where=count > 0)
+        return np.asarray(levels)
+
+    @property
+    def intercept(self) -> np.ndarray:
+        return np.asarray(-self.levels.sum(axis=1) / self.problems.groups)
+
+    @cached_property
+    def squared_norm(self) -> np.ndarray:
+        """|w|² = bᵀKb."""
+        return self.problems.reduce(np.add, self.coefficients * self.scores)
+
+    @cached_property
+    def objective(self) -> np.ndarray:
+        p = self.problems
+        return self.squared_norm / 2 + p.reduce(np.add, self.coefficients * p.linear)
+
+    @property
+    def dual_gap(self) -> np.ndarray:
+        """Primal minus dual objective: each variable's excess gradient times its room to use it.
+
+        An infinite bound is left out, since the violation already reports what it would add.
+        """
+        p, b = self.problems, self.coefficients
+        level = p.spread(self.levels[:, 0])
+        if p.groups == 2:
+            level = np.where(p.in_group(0), level, p.spread(self.levels[:, 1]))
+        excess = self.gradient - level
+        room = b - np.where(excess > 0, p.lower, p.upper)
+        return p.reduce(np.add, excess * np.where(np.isfinite(room), room, 0.0))
+
+
+def violation_of(windows: np.ndarray) -> np.ndarray:
+    """Each problem's violation, from its groups' windows."""
+    return np.asarray((windows[..., 1] - windows[..., 0]).max(axis=1, initial=0.0))

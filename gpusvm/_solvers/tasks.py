@@ -1,0 +1,99 @@
+"""What is to be learnt: runs of data rows with targets and weights, one run to a problem."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from .._kernels.cache import Partition
+from .problem import offsets_of, ranges
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """Tasks end to end. A row of zero weight takes no part, but still gets its score."""
+
+    rows: np.ndarray
+    offsets: np.ndarray
+    targets: np.ndarray  # +1 and -1, or real values
+    weights: np.ndarray
+    blocks: Partition
+    labels: np.ndarray  # the class of each data row; zero where there are no classes
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def are_pairs(self) -> bool:
+        """Whether these are the class pairs of three or more classes."""
+        return self.blocks.of_problem.shape[1] == 2 and bool(self.blocks.of_problem.max() > 1)
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Sum a value of each position over each task."""
+        return np.add.reduceat(values, self.offsets[:-1])
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Repeat a value of each task over its positions."""
+        return np.repeat(values, np.diff(self.offsets))
+
+    def layout(self) -> tuple[np.ndarray, int]:
+        """Each position's row in LIBSVM's table of coefficients, and the table's height.
+
+        A task has its own row, except that among class pairs a row stands for each rival class.
+        """
+        if not self.are_pairs:
+            return self.spread(np.arange(len(self))), len(self)
+        own = self.labels[self.rows]
+        rival = self.spread(self.blocks.of_problem.sum(axis=1)) - own
+        return rival - (rival > own), int(self.blocks.of_problem.max())
+
+    def reweighted(self, factors: np.ndarray) -> Self:
+        """A copy of all tasks for each row of `factors`, which multiplies data rows' weights."""
+        copies = len(factors)
+        return replace(
+            self,
+            rows=np.tile(self.rows, copies),
+            offsets=offsets_of(np.tile(np.diff(self.offsets), copies)),
+            targets=np.tile(self.targets, copies),
+            weights=(self.weights * factors[:, self.rows]).ravel(),
+            blocks=self.blocks._replace(of_problem=np.tile(self.blocks.of_problem, (copies, 1))),
+        )
+
+
+def columns(targets: np.ndarray, weights: np.ndarray) -> Tasks:
+    """A task for each row of `targets`, which is (tasks, data rows), over the weighted rows."""
+    rows, count, zeros = np.flatnonzero(weights), len(targets), np.zeros(len(weights), np.int64)
+    return Tasks(
+        np.tile(rows, count),
+        np.arange(count + 1) * len(rows),
+        targets[:, rows].ravel(),
+        np.tile(weights[rows], count),
+        Partition(zeros, np.zeros((count, 1), np.int64)),
+        zeros,
+    )
+
+
+def one_vs_rest(labels: np.ndarray, classes: int, weights: np.ndarray) -> Tasks:
+    """Each class against all others."""
+    signs = np.where(labels == np.arange(classes)[:, None], 1.0, -1.0)
+    return replace(columns(signs, weights), labels=labels)
+
+
+def class_pairs(classes: int) -> np.ndarray:
+    """(pairs, 2), in LIBSVM's order: (0, 1), (0, 2), ... (1, 2), ..."""
+    return np.argwhere(np.less.outer(np.arange(classes), np.arange(classes)))
+
+
+def one_vs_one(labels: np.ndarray, classes: int, weights: np.ndarray) -> Tasks:
+    """Each pair of classes. The first is positive, except in a lone pair, as in scikit-learn."""
+    used = weights > 0
+    for absent in np.flatnonzero(np.bincount(labels, used, classes) == 0):
+        used[np.argmax(labels == absent)] = True  # A weightless row keeps its pairs non-empty.
+    members = np.flatnonzero(used)[np.argsort(labels[used], kind="stable")]
+    sizes, pairs = np.bincount(labels[members]), class_pairs(classes)
+    halves = sizes[pairs.ravel()]
+    rows = members[ranges(offsets_of(sizes)[pairs.ravel()], halves)]
+    signs = np.tile([1.0, -1.0] if classes > 2 else [-1.0, 1.0], len(pairs))
+    offsets = offsets_of(halves)[::2].copy()
+    blocks = Partition(labels, pairs)
+    return Tasks(rows, offsets, np.repeat(signs, halves), weights[rows], blocks, labels)

@@ -1,0 +1,80 @@
+"""The subproblems of SMO's outer loop: how large they are, and who is in them."""
+
+import numpy as np
+
+from .._backends.types import Array, Tuning, WorkingSets
+from .._kernels.gram import Gram
+from .._kernels.jobs import block_jobs
+from .batch import Batch
+
+LARGEST = 1024
+"""The most threads in a CUDA block; on a CPU, larger sets gain nothing."""
+
+GRAIN = 32
+"""A group's share of the slots is a multiple of this: four for each of eight buckets."""
+
+
+def set_size(counts: np.ndarray, sides: int, groups: int, cost: float, tuning: Tuning) -> int:
+    """The slots in each working set, for problems of these sizes.
+
+    Larger sets need fewer outer steps and fewer moves, but their blocks cost size² values. So a
+    block may cost what an outer step costs anyway: its share of the fixed cost, and a few rows.
+    """
+    grain, longest = GRAIN * groups, int(counts.max())
+    wanted = (tuning.step_cost / (len(counts) * cost) + 12 * longest) ** 0.5 * groups
+    everything = longest * sides * groups
+    if everything <= 3 * wanted and everything <= LARGEST:
+        wanted = everything
+    return int(min(-(-wanted // grain) * grain, LARGEST))
+
+
+class Subproblems:
+    """Working sets for a batch. Where all variables fit in them, they are filled only once."""
+
+    def __init__(self, batch: Batch, gram: Gram) -> None:
+        self.batch, self.gram = batch, gram
+        xp, sides, counts = batch.backend.xp, batch.variables.linear.shape[0], batch.counts
+        self.size = set_size(counts, sides, batch.groups, gram.cost, batch.backend.tuning)
+        self.complete = counts.max() * sides * batch.groups <= self.size
+        shape = (len(batch), self.size)
+        if self.complete:
+            members, rows = self._everything(sides)
+        else:
+            members, rows = xp.full(shape, -1, dtype=xp.int64), xp.empty(shape, dtype=xp.int64)
+        self.sets = WorkingSets(
+            members,
+            rows,
+            blocks=xp.empty((*shape, self.size), dtype=gram.dtype),
+            moved_rows=xp.empty(shape, dtype=xp.int64),
+            moved_by=xp.empty(shape, dtype=xp.float64),
+        )
+        self._rows, self._blocks = xp.reshape(rows, (-1,)), xp.reshape(self.sets.blocks, (-1,))
+        self.sources = xp.reshape(self.sets.moved_rows, (-1,))
+        self.weights = xp.reshape(self.sets.moved_by, (1, -1))
+        if self.complete:
+            self._compute_blocks(np.arange(len(batch)))
+
+    def _everything(self, sides: int) -> tuple[Array, Array]:
+        """Members and rows of sets that hold every variable, each in its group's share."""
+        batch, backend, xp = self.batch, self.batch.backend, self.batch.backend.xp
+        group, slot = np.divmod(np.arange(self.size), self.size // batch.groups)
+        place, side = np.divmod(slot, sides)
+        taken = place < batch.counts[:, None]
+        positions = batch.offsets[:-1, None] + place * taken
+        members = backend.asarray(np.where(taken, positions + side * batch.offsets[-1], -1))
+        rows = xp.take(batch.variables.rows, backend.asarray(positions.ravel()))
+        if batch.groups == 2:
+            lower = xp.reshape(batch.variables.lower, (-1,))
+            below = xp.take(lower, xp.reshape(xp.clip(members, 0, None), (-1,))) < 0
+            belongs = xp.reshape(below, members.shape) == backend.asarray(group == 1)
+            members = xp.where(belongs, members, -1)
+        return members, xp.reshape(rows, members.shape)
+
+    def _compute_blocks(self, problems: np.ndarray) -> None:
+        self.gram.write_tiles(self._rows, self._rows, block_jobs(problems, self.size), self._blocks)
+
+    def renew(self, orders: np.ndarray) -> None:
+        """Choose the next working set of each ordered problem, and compute its kernel block."""
+        if not self.complete:
+            self.batch.backend.select(self.batch.variables, self.sets, orders, self.batch.groups)
+            self._compute_blocks(orders["problem"])
