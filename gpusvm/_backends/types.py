@@ -89,12 +89,13 @@ JOB = np.dtype(
         ("out_start", "i8"),
         ("row_stride", "i8"),
         ("column_stride", "i8"),
+        ("item_end", "i8"),
     ]
 )
 """One rectangle of kernel values: a run of the target list against a run of the source list.
 
 Its result is a matrix with a row per target, whose element (i, j) is
-out[out_start + i * row_stride + j * column_stride].
+out[out_start + i * row_stride + j * column_stride]. A backend sets `item_end` with `number_items`.
 """
 
 ORDER = np.dtype(
@@ -109,6 +110,13 @@ def table(dtype: np.dtype, size: int, **columns: Any) -> np.ndarray:
     for name, column in columns.items():
         records[name] = column
     return records
+
+
+def number_items(jobs: np.ndarray, targets: int, sources: int) -> int:
+    """Cut jobs into items of work of at most this shape. Record the running total and return it."""
+    items = (jobs["target_count"] // -targets) * (jobs["source_count"] // -sources)
+    jobs["item_end"] = items.cumsum()
+    return int(items.sum())
 
 
 class Variables(NamedTuple):

@@ -16,10 +16,11 @@ from ..types import (
     Tuning,
     Variables,
     WorkingSets,
+    number_items,
 )
 from . import computed, conversion, memory, selection, stored, subproblem, threads
 from .simd import PACK_BYTES
-from .work import Work, item_ends
+from .work import Work
 
 TILE_SPAN = 8 * computed.STRIP
 """Sources in an item of `tiles`. An item of `products` takes all, so that it owns its sums."""
@@ -95,7 +96,7 @@ class CpuBackend:
     def tiles(
         self, source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array
     ) -> None:
-        work = Work(targets, sources, NO_WEIGHTS, NO_SUMS, jobs, NO_INDPTR, TILE_SPAN)
+        work = Work(targets, sources, NO_WEIGHTS, NO_SUMS, jobs, TILE_SPAN)
         self._evaluate(source, work, out)
 
     def products(
@@ -107,7 +108,7 @@ class CpuBackend:
         jobs: np.ndarray,
         out: Array,
     ) -> None:
-        work = Work(targets, sources, np.ascontiguousarray(weights), out, jobs, NO_INDPTR, 1 << 62)
+        work = Work(targets, sources, np.ascontiguousarray(weights), out, jobs, 1 << 62)
         self._evaluate(source, work, None)
 
     def _evaluate(self, source: Source, work: Work, values: np.ndarray | None) -> None:
@@ -139,10 +140,9 @@ class CpuBackend:
                 )
                 computed.evaluate(queue, work, out, left, right, formula, scratch)
 
-        if len(jobs := work.jobs):
-            work = work._replace(ends=item_ends(jobs, width, work.span))
-            entries = int(jobs["target_count"] @ jobs["source_count"])
-            threads.run(loop, int(work.ends[-1]), entries * (source.cost + len(work.weights)))
+        entries = int(work.jobs["target_count"] @ work.jobs["source_count"])
+        items = number_items(work.jobs, width, work.span)
+        threads.run(loop, items, entries * (source.cost + len(work.weights)))
 
     def select(
         self, variables: Variables, sets: WorkingSets, orders: np.ndarray, groups: int

@@ -106,7 +106,9 @@ def _lesser(builder: Any, a: Any, b: Any) -> Any:
 def _address(context: Any, builder: Any, array: Any, pack: Pack, values: Any) -> Any:
     """The pack at a flat index of a contiguous array, which are the first two `values`."""
     data = context.make_array(array)(context, builder, values[0]).data
-    return builder.bitcast(builder.gep(data, [values[1]]), context.get_value_type(pack).as_pointer())
+    return builder.bitcast(
+        builder.gep(data, [values[1]]), context.get_value_type(pack).as_pointer()
+    )
 
 
 @intrinsic

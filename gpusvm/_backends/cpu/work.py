@@ -15,23 +15,17 @@ class Work(NamedTuple):
     weights: np.ndarray
     sums: np.ndarray
     jobs: np.ndarray
-    ends: np.ndarray  # the running total of the jobs' items
     span: int
-
-
-def item_ends(jobs: np.ndarray, width: int, span: int) -> np.ndarray:
-    """`Work.ends` for items of `width` targets by `span` sources."""
-    return np.asarray((jobs["target_count"] // -width) * (jobs["source_count"] // -span)).cumsum()
 
 
 @inlined
 def locate(work: Any, number: int, job: int, width: int) -> tuple[int, int, int, int, int]:
     """An item's job, which is `job` or a later one, and its targets and sources within that."""
-    while work.ends[job] <= number:
+    while work.jobs[job].item_end <= number:
         job += 1
     record = work.jobs[job]
     panels = (record.target_count + width - 1) // width
-    span, panel = divmod(work.ends[job] - 1 - number, panels)
+    span, panel = divmod(record.item_end - 1 - number, panels)
     target, source = panel * width, span * work.span
     targets = min(width, record.target_count - target)
     return job, target, targets, source, min(source + work.span, record.source_count)

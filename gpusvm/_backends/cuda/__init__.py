@@ -1,0 +1,49 @@
+"""Opening a GPU, or saying why that cannot be done."""
+
+from functools import cache
+from typing import Any
+
+from .. import DeviceUnavailableError
+from .backend import CudaBackend
+
+
+def load_cupy() -> tuple[Any, Any]:
+    """CuPy and its array-API namespace."""
+    import array_api_compat.cupy
+    import cupy
+
+    return cupy, array_api_compat.cupy
+
+
+@cache
+def _runtime() -> tuple[Any, Any] | str:
+    """What `load_cupy` returns, or why CUDA is unusable. A failure is slow, so it is kept too."""
+    try:
+        cupy, xp = load_cupy()
+    except ImportError as error:
+        return (
+            f"CuPy cannot be imported ({str(error).strip()}). Install cupy-cuda12x or "
+            "cupy-cuda13x to match your driver; gpusvm's extras cuda12 and cuda13 do that."
+        )
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        return (
+            f"CuPy finds no GPU ({error}). Check the NVIDIA driver with nvidia-smi, and "
+            "CUDA_VISIBLE_DEVICES; a container needs --gpus all."
+        )
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except Exception as error:  # Each CuPy version has its own type for a missing library.
+        return f"CuPy cannot load the NVRTC compiler ({error}). Install the CUDA Toolkit."
+    return cupy, xp
+
+
+def open_device(index: int | None) -> CudaBackend:
+    """The backend of a GPU, by default the current one."""
+    if isinstance(runtime := _runtime(), str):
+        raise DeviceUnavailableError(f"CUDA is unavailable: {runtime}")
+    cupy, xp = runtime
+    if (count := cupy.cuda.runtime.getDeviceCount()) <= (index or 0):
+        raise DeviceUnavailableError(f"There is no cuda:{index or 0}: CuPy finds {count} GPUs.")
+    return CudaBackend(cupy, xp, cupy.cuda.runtime.getDevice() if index is None else index)

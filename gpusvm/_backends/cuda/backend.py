@@ -1,0 +1,172 @@
+"""The CUDA backend: CuPy arrays, and one launch of our own kernels for each primitive."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..types import (
+    Array,
+    Csr,
+    Features,
+    Matrix,
+    Report,
+    Source,
+    Stored,
+    Tuning,
+    Variables,
+    WorkingSets,
+    number_items,
+)
+from .launch import C_NAMES, Launcher
+
+THREADS, WARP = 256, 32
+TILE = 64  # targets and sources in a tile of tiles.cu
+SLOTS_PER_BLOCK = 32  # that a block of select_sets fills
+
+
+def _rows(features: Features) -> tuple[Array, ...]:
+    matrix, shift = features
+    return (*matrix[:3], shift) if isinstance(matrix, Csr) else (matrix, None, None, shift)
+
+
+class CudaBackend:
+    """One GPU. See `Backend` for the contract of each method."""
+
+    # Estimated from data sheets. No GPU has tuned these.
+    tuning = Tuning(
+        tile_bytes=64 << 20, wave_bytes=2 << 30, sparse_below=0.02, cache_above=200, step_cost=1e9
+    )
+
+    def __init__(self, cupy: Any, xp: Any, index: int) -> None:
+        self.cupy, self.xp, self.index = cupy, xp, index
+        self.name, self.launch = f"cuda:{index}", Launcher(cupy, index)
+
+    @contextmanager
+    def active(self, *, release: bool = False) -> Iterator[None]:
+        with self.cupy.cuda.Device(self.index):
+            try:
+                yield
+            except self.cupy.cuda.memory.OutOfMemoryError as error:
+                raise MemoryError(
+                    f"{self.name} has {self.free_bytes():,} bytes free. {error} "
+                    'Use fewer rows or device="cpu".'
+                ) from None
+            finally:
+                if release:
+                    self.cupy.get_default_memory_pool().free_all_blocks()
+
+    def free_bytes(self) -> int:
+        pool = self.cupy.get_default_memory_pool()
+        free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+
+    def asarray(self, array: Array) -> Array:
+        return self.cupy.asarray(array, order="C")
+
+    def download(self, *arrays: Array) -> list[np.ndarray]:
+        if len(arrays) == 1:
+            return [self.cupy.asnumpy(arrays[0])]
+        raw = [self.asarray(array).reshape(-1).view(np.uint8) for array in arrays if array.size]
+        joined = self.cupy.asnumpy(self.cupy.concatenate(raw))
+        parts = np.split(joined, np.cumsum([array.nbytes for array in arrays])[:-1])
+        return [p.copy().view(a.dtype).reshape(a.shape) for p, a in zip(parts, arrays, strict=True)]
+
+    def scatter(self, into: Array, index: Array, values: Array) -> None:
+        into[..., index] = values
+
+    def convert(self, matrix: Matrix, centre: Array | None, dtype: Any) -> tuple[Matrix, Array]:
+        (height, width), sparse = matrix.shape, isinstance(matrix, Csr)
+        values = self.asarray(matrix.values if sparse else matrix)
+        changes = centre is not None or values.dtype != dtype
+        out = self.xp.empty(values.shape, dtype=dtype) if changes else None
+        norms = self.xp.empty(height, dtype=np.float64)
+        self.launch(
+            "conversion.cu",
+            f"convert_rows<{C_NAMES[values.dtype]}, {C_NAMES[np.dtype(dtype)]}>",
+            -(-height * WARP // THREADS),
+            THREADS,
+            *(values, matrix.indptr if sparse else None, height, width, centre, out, norms),
+        )
+        result = values if out is None else out
+        return matrix._replace(values=result) if sparse else result, norms
+
+    def tiles(
+        self, source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array
+    ) -> None:
+        self._evaluate(source, (targets, sources), jobs, TILE, (None, 0, 0, None, out))
+
+    def products(
+        self,
+        source: Source,
+        targets: Array,
+        sources: Array,
+        weights: Array,
+        jobs: np.ndarray,
+        out: Array,
+    ) -> None:
+        outputs = (self.asarray(weights), *weights.shape, out, None)
+        self._evaluate(source, (targets, sources), jobs, 1 << 62, outputs)
+
+    def _evaluate(
+        self, source: Source, lists: tuple[Array, Array], jobs: np.ndarray, span: int, outputs: Any
+    ) -> None:
+        operands: tuple[Any, ...]
+        if isinstance(source, Stored):
+            kernel = f"stored_tiles<{C_NAMES[source.values.dtype]}>"
+            operands = (*source, source.starts.shape[1])
+        else:
+            left, right, link, scale, degree = source
+            sparse = str(isinstance(left.matrix, Csr)).lower()
+            kernel = f"computed_tiles<{C_NAMES[left.shift.dtype]}, {sparse}>"
+            operands = (*_rows(left), *_rows(right), left.matrix.shape[1], link, scale, degree)
+        items = number_items(jobs, TILE, span)
+        arguments = (*operands, *lists, jobs, len(jobs), span, *outputs)
+        self.launch("tiles.cu", kernel, items, THREADS, *arguments)
+
+    def select(
+        self, variables: Variables, sets: WorkingSets, orders: np.ndarray, groups: int
+    ) -> None:
+        (sides, positions), size = variables.linear.shape, sets.members.shape[1]
+        self.launch(
+            "selection.cu",
+            "select_sets",
+            len(orders) * size // SLOTS_PER_BLOCK,
+            THREADS,
+            *(*variables, positions, sides, orders, groups, size, sets.members, sets.rows),
+        )
+
+    def solve_subproblems(
+        self,
+        variables: Variables,
+        sets: WorkingSets,
+        orders: np.ndarray,
+        groups: int,
+        reduction: float,
+    ) -> Array:
+        report = self.xp.empty((len(orders), int(Report.WIDTH)), dtype=np.float64)
+        self.launch(
+            "subproblem.cu",
+            f"solve_subproblems<{C_NAMES[sets.blocks.dtype]}>",
+            len(orders),
+            sets.members.shape[1],
+            *(*variables[1:], variables.rows.size, orders, groups, reduction, *sets, report),
+        )
+        return report
+
+    def screen(
+        self, variables: Variables, orders: np.ndarray, windows: np.ndarray, active: Array
+    ) -> Array:
+        (sides, positions), groups = variables.linear.shape, windows.shape[1]
+        blocks = -(-int(orders["count"].max()) // THREADS)
+        counts = self.xp.zeros(len(orders), dtype=np.int64)
+        self.launch(
+            "selection.cu",
+            "screen_rows",
+            len(orders) * blocks,
+            THREADS,
+            *(*variables[1:], positions, sides, orders, groups, blocks),
+            *(self.asarray(windows), active, counts),
+        )
+        return counts

@@ -1,0 +1,80 @@
+"""Fixtures that run a test on each backend: `cpu`, `emulated` and `cuda`."""
+
+import hashlib
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+# Numba's disk cache misses edits to helpers in other files, so key it by all of them.
+ROOT = Path(__file__).parents[1]
+SOURCES = b"".join(path.read_bytes() for path in sorted(ROOT.glob("gpusvm/_backends/**/*.py")))
+CACHE = ROOT / "build" / "numba" / hashlib.sha256(SOURCES).hexdigest()[:16]
+os.environ["NUMBA_CACHE_DIR"] = str(CACHE)
+os.environ["MPLBACKEND"] = "Agg"
+
+from gpusvm._backends import DeviceUnavailableError, choose_backend, cuda  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail the tests that find no GPU")
+
+
+@contextmanager
+def emulation():
+    from .emulator import fake_cupy
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cuda, "_runtime", lambda: (fake_cupy, fake_cupy.xp))
+        fake_cupy.state.reset()
+        yield fake_cupy
+
+
+@pytest.fixture
+def emulated():
+    """The stand-in for CuPy, installed in the CUDA backend."""
+    with emulation() as cupy:
+        yield cupy
+
+
+def open_device(request):
+    if request.param == "emulated":
+        request.getfixturevalue("emulated")
+        return "cuda:1"  # Not the current one, so that a forgotten switch of device fails.
+    if request.param == "cuda":
+        try:
+            return cuda.open_device(None).name
+        except DeviceUnavailableError as error:
+            stop = pytest.fail if request.config.getoption("--require-gpu") else pytest.skip
+            stop(str(error).partition(" (")[0])
+    return "cpu"
+
+
+CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
+
+
+@pytest.fixture(params=["cpu", "emulated", CUDA])
+def device(request):
+    """The `device` parameter for each backend."""
+    return open_device(request)
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def hardware(request):
+    """Like `device`, for tests that are too large to emulate."""
+    return open_device(request)
+
+
+@pytest.fixture(params=["emulated", CUDA])
+def gpu(request):
+    """Like `device`, without the CPU."""
+    return open_device(request)
+
+
+@pytest.fixture
+def backend(device):
+    """Each backend, made current."""
+    chosen = choose_backend(device, None, 0)
+    with chosen.active():
+        yield chosen

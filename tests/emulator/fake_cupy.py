@@ -1,0 +1,262 @@
+"""A strict stand-in for the part of CuPy that gpusvm uses.
+
+Its arrays do not mix with or turn into NumPy's, belong to a device that must be current, and
+start full of rubbish when made by `empty`. It counts launches, transfers and synchronisations,
+and has a memory limit. Its namespace is the array API standard and nothing more.
+"""
+
+import operator
+import threading
+import weakref
+from collections import Counter
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import array_api_strict
+import numpy as np
+from scipy import sparse
+
+from . import kernels
+
+DEVICES = 2
+FREE = {"reshape", "matrix_transpose", "permute_dims", "broadcast_to", "empty", "empty_like"}
+SYNCHRONISING = {"nonzero", "unique_values", "repeat", "svd", "eigh"}
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class Machine(threading.local):
+    current = 0
+
+
+class State:
+    """The counters and settings that tests read and write."""
+
+    def __init__(self):
+        self.used = 0
+        self.reset()
+
+    def reset(self):
+        self.counts, self.calls = Counter(), {}
+        self.limit, self.peak, self.largest_transfer = 1 << 33, self.used, 0
+        self.schedule, self.edit = 1, lambda code: code
+
+    def transfer(self, direction, size):
+        self.counts.update({direction: 1, f"{direction} bytes": size})
+        self.counts["syncs"] += direction == "downloads"
+        self.largest_transfer = max(self.largest_transfer, size)
+
+    def allocate(self, data):
+        if self.used + data.nbytes > self.limit:
+            raise OutOfMemoryError(f"Out of memory allocating {data.nbytes:,} bytes.")
+        self.used += data.nbytes
+        self.peak = max(self.peak, self.used)
+        weakref.finalize(data, self.release, data.nbytes)
+
+    def release(self, size):
+        self.used -= size
+
+
+state, machine = State(), Machine()
+
+
+@contextmanager
+def Device(index):
+    before, machine.current = machine.current, index
+    try:
+        yield
+    finally:
+        machine.current = before
+
+
+def unwrap(value):
+    if isinstance(value, ndarray):
+        if value.device.id != machine.current:
+            raise ValueError(f"an array on device {value.device.id} was used on {machine.current}")
+        return value.hidden
+    if isinstance(value, np.ndarray):
+        raise TypeError("a NumPy array was mixed with device arrays")
+    return type(value)(map(unwrap, value)) if type(value) in (tuple, list) else value
+
+
+def wrap(result, inputs=()):
+    """A result as device arrays. One that is a view of an input takes no memory."""
+    if isinstance(result, tuple):
+        return tuple(wrap(part, inputs) for part in result)
+    result = np.asarray(result)
+    if not any(isinstance(a, np.ndarray) and np.may_share_memory(result, a) for a in inputs):
+        result = result if result.base is None else result.copy(order="K")
+        state.allocate(result)
+    return ndarray(result, machine.current)
+
+
+def operation(name, function):
+    def call(*args, **kwargs):
+        state.calls[name, len(args), tuple(kwargs)] = True
+        state.counts["launches"] += name not in FREE
+        state.counts["syncs"] += name in SYNCHRONISING
+        inputs, options = unwrap(args), {key: unwrap(value) for key, value in kwargs.items()}
+        if "device" in options:
+            assert options.pop("device").id == machine.current
+        with np.errstate(all="ignore"):
+            result = function(*inputs, **options)
+        if name.startswith("empty"):
+            result.reshape(-1).view(np.uint8)[: 1 << 24] = (
+                0x7F if result.dtype.kind == "i" else 0xFF
+            )
+        return wrap(result, inputs)
+
+    return call
+
+
+class ndarray:
+    __array_ufunc__ = None
+
+    def __init__(self, hidden, device):
+        self.hidden, self.device = hidden, SimpleNamespace(id=device)
+
+    def __getattr__(self, name):
+        if name in ("shape", "dtype", "ndim", "size", "nbytes", "flags"):
+            return getattr(self.hidden, name)
+        if name in ("reshape", "view", "astype", "copy", "min", "max"):
+            label = "reshape" if name == "view" else name
+            return lambda *args: operation(label, getattr(np.ndarray, name))(self, *args)
+        raise AttributeError(name)
+
+    @property
+    def T(self):
+        return ndarray(self.hidden.T, self.device.id)
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __array_namespace__(self, api_version=None):
+        return xp
+
+    def __dlpack__(self, **kwargs):
+        raise BufferError("the stand-in's arrays are shared only through its own from_dlpack")
+
+    def __dlpack_device__(self):
+        return 2, self.device.id
+
+    def __len__(self):
+        return len(self.hidden)
+
+    def __getitem__(self, key):
+        parts = key if isinstance(key, tuple) else (key,)
+        if not any(isinstance(part, ndarray | list | np.ndarray) for part in parts):
+            whole = parts if any(part is ... for part in parts) else (*parts, ...)
+            return ndarray(self.hidden[whole], self.device.id)
+        state.counts["syncs"] += any(getattr(part, "dtype", None) == np.bool_ for part in parts)
+        return operation("getitem", operator.getitem)(self, key)
+
+    def __setitem__(self, key, value):
+        state.counts["launches"] += 1
+        unwrap(self)[unwrap(key)] = unwrap(value)
+
+
+def _define_operators():
+    arithmetic = "add sub mul truediv floordiv mod pow matmul and or"
+    names = [f"{side}{name}" for name in arithmetic.split() for side in ("", "r", "i")]
+    for name in [*names, "lt", "le", "gt", "ge", "eq", "ne", "neg", "invert"]:
+        method = f"__{name}__"
+        setattr(ndarray, method, operation(method, getattr(np.ndarray, method)))
+    for kind in (bool, int, float):
+        setattr(ndarray, f"__{kind.__name__}__", lambda self, kind=kind: kind(asnumpy(self)))
+
+
+_define_operators()
+
+
+def asarray(a, dtype=None, order=None, device=None):
+    if isinstance(a, ndarray):
+        ready = (order is None or a.flags.c_contiguous) and dtype in (None, a.dtype)
+        return a if ready else operation("copy", np.array)(a, dtype, order="C")
+    host = np.array(a, dtype, order=order or "K")
+    if host.dtype.kind not in "biufc" or not host.dtype.isnative:
+        raise ValueError(f"Unsupported dtype {host.dtype}")
+    state.transfer("uploads", host.nbytes)
+    return wrap(host)
+
+
+def asnumpy(a):
+    state.transfer("downloads", a.nbytes)
+    return a.hidden.copy()
+
+
+class Namespace:
+    """The standard's names, with NumPy's behaviour on the stand-in's arrays."""
+
+    def __init__(self, standard, numpy):
+        self._standard, self._numpy = standard, numpy
+
+    def __getattr__(self, name):
+        getattr(self._standard, name)
+        member = getattr(self._numpy, name)
+        constant = isinstance(member, type | float) or name in ("finfo", "isdtype", "result_type")
+        return member if constant else operation(name, member)
+
+
+xp = Namespace(array_api_strict, np)
+xp.linalg = Namespace(array_api_strict.linalg, np.linalg)
+xp.asarray, xp.from_dlpack = asarray, lambda x: getattr(x, "exported", x)
+concatenate = operation("concat", np.concatenate)
+
+
+class RawModule:
+    def __init__(self, *, code, options, name_expressions):
+        self.code, self.names = code, name_expressions
+
+    def get_function(self, name):
+        assert name in self.names
+
+        def kernel(grid, block, args):
+            state.counts.update(["launches", name.partition("<")[0]])
+            function = kernels.build(state.edit(self.code), name)
+            kernels.run(function, *grid, *block, state.schedule, unwrap(args))
+
+        return kernel
+
+
+class csr_matrix:
+    """What gpusvm reads of a `cupyx.scipy.sparse.csr_matrix`."""
+
+    has_canonical_format = True
+
+    def __init__(self, host):
+        self.hidden = sparse.csr_matrix(host)
+        self.shape, self.dtype, self.nnz = host.shape, host.dtype, self.hidden.nnz
+        self.size = self.nnz
+        for name in ("data", "indices", "indptr"):
+            setattr(self, name, wrap(getattr(self.hidden, name).copy()))
+
+    def tocsr(self):
+        return self
+
+    def __getitem__(self, rows):
+        return csr_matrix(self.hidden[unwrap(rows)])
+
+
+pool = SimpleNamespace(
+    free_bytes=lambda: 0,
+    used_bytes=lambda: state.used,
+    get_limit=lambda: 0,
+    free_all_blocks=lambda: state.counts.update({"held at release": state.used}),
+)
+cuda = SimpleNamespace(
+    Device=Device,
+    memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+    nvrtc=SimpleNamespace(getVersion=lambda: (12, 0)),
+    runtime=SimpleNamespace(
+        getDeviceCount=lambda: DEVICES,
+        getDevice=lambda: machine.current,
+        getDeviceProperties=lambda index: {"name": b"emulated GPU"},
+        memGetInfo=lambda: (state.limit - state.used, state.limit),
+    ),
+)
+
+
+def get_default_memory_pool():
+    return pool

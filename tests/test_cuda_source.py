@@ -1,0 +1,202 @@
+"""The CUDA backend's source and launcher, checked without a GPU."""
+
+import ctypes
+import inspect
+import re
+from functools import reduce
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpusvm import SVC, NuSVR
+from gpusvm._backends import cuda_backend
+from gpusvm._backends.cuda import launch
+from gpusvm._backends.types import JOB, ORDER, Link, Report
+
+from . import test_primitives as primitives
+from .oracle import blobs, thinned
+
+FLOATS = ["float", "double"]
+INSTANTIATIONS = {
+    "tiles.cu": [
+        *(f"computed_tiles<{T}, {sparse}>" for T in FLOATS for sparse in ("false", "true")),
+        *(f"stored_tiles<{T}>" for T in FLOATS),
+    ],
+    "selection.cu": ["select_sets", "screen_rows"],
+    "subproblem.cu": [f"solve_subproblems<{T}>" for T in FLOATS],
+    "conversion.cu": [f"convert_rows<{a}, {b}>" for a in FLOATS for b in FLOATS],
+}
+FOLDER = Path(launch.__file__).parent
+
+
+@pytest.fixture(scope="module")
+def nvrtc():
+    package = pytest.importorskip(
+        "nvidia.cuda_nvrtc", reason="NVRTC comes with the test-cuda extra"
+    )
+    folder = Path(package.__path__[0]) / "lib"
+    ctypes.CDLL(str(max(folder.glob("libnvrtc-builtins.so*"))), ctypes.RTLD_GLOBAL)
+    return ctypes.CDLL(str(max(folder.glob("libnvrtc.so*"))))
+
+
+def compile_for(nvrtc, file, architecture):
+    """NVRTC's status and log, with CuPy's options and ptxas's report."""
+    program, size = ctypes.c_void_p(), ctypes.c_size_t()
+    code = launch.source(file).encode()
+    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), code, file.encode(), 0, None, None) == 0
+    for name in INSTANTIATIONS[file]:
+        assert nvrtc.nvrtcAddNameExpression(program, name.encode()) == 0
+    options = [*launch.OPTIONS, "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v"]
+    encoded = (ctypes.c_char_p * len(options))(*map(str.encode, options))
+    status = nvrtc.nvrtcCompileProgram(program, len(options), encoded)
+    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+    log = ctypes.create_string_buffer(size.value)
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    return status, log.value.decode()
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("file", INSTANTIATIONS)
+def test_compiles_without_warnings_or_spills(nvrtc, file, architecture):
+    status, log = compile_for(nvrtc, file, architecture)
+    assert status == 0, log
+    assert "warning" not in log, log
+    spills = re.findall(r"(\d+) bytes spill stores", log)
+    assert len(spills) >= len(INSTANTIATIONS[file]), log
+    assert architecture != "sm_90" or set(spills) == {"0"}, log
+
+
+def test_every_kernel_is_listed():
+    declared = {
+        (path.name, name)
+        for path in FOLDER.glob("*.cu")
+        for _, name, _ in launch.KERNEL.findall(path.read_text())
+    }
+    listed = {(file, n.partition("<")[0]) for file, names in INSTANTIATIONS.items() for n in names}
+    assert declared == listed
+    assert sum(path.read_text().count("__global__") for path in FOLDER.glob("*.cu")) == len(listed)
+
+
+def test_structs_and_enums_mirror_python():
+    code = launch.source("tiles.cu")
+    for name, dtype in [("Job", JOB), ("Order", ORDER)]:
+        lines = re.findall(r"(\w+) (.*);", re.search(rf"struct {name} {{(.*?)}}", code, re.S)[1])
+        fields = [(f, launch.C_TYPES[kind]) for kind, names in lines for f in names.split(", ")]
+        assert np.dtype(fields) == dtype
+    for enum in (Link, Report):
+        body = re.search(rf"enum {enum.__name__} {{(.*?)}}", code)[1]
+        assert {k: int(v) for k, v in re.findall(r"(\w+) = (\d+)", body)} == dict(enum.__members__)
+
+
+def run_all_kernels(emulated, schedule):
+    emulated.state.schedule = schedule
+    backend = cuda_backend()
+    primitives.check_tiles_and_products(backend)
+    primitives.check_selection(backend)
+    return primitives.check_subproblems(backend, "nu")
+
+
+def test_warp_order_changes_nothing(emulated):
+    in_turn, *skewed = (run_all_kernels(emulated, schedule) for schedule in range(3))
+    for result in skewed:
+        assert_array_equal(result, in_turn)
+
+
+BARRIERS = [
+    (path.name, line.strip())
+    for path in sorted(FOLDER.glob("*.cu"))
+    for line in path.read_text().splitlines()
+    if "__syncthreads" in line
+]
+
+
+@pytest.mark.parametrize(
+    "barrier", ["The tile is full.", "The features are staged.", "All candidates are in"]
+)
+def test_a_missing_barrier_is_caught(emulated, barrier):
+    assert sum(barrier in line for _, line in BARRIERS) == 1
+    emulated.state.edit = lambda code: code.replace(f"__syncthreads();  // {barrier}", "//")
+    with pytest.raises(AssertionError):
+        run_all_kernels(emulated, schedule=1)
+
+
+def test_a_wrong_scalar_type_is_caught(emulated, monkeypatch):
+    """Without the launcher's conversion, a Python int reaches an `int` parameter as 64 bits."""
+    checked = launch.Launcher._argument
+    monkeypatch.setattr(
+        launch.Launcher, "_argument", lambda s, p, v: checked(s, p, v) if p.is_pointer else v
+    )
+    with pytest.raises(RuntimeError, match="wrong argument type"):
+        primitives.check_selection(cuda_backend())
+
+
+def test_launcher_refuses_bad_arguments(emulated):
+    backend = cuda_backend(0)
+    values, norms = backend.asarray(np.ones((4, 2))), backend.asarray(np.zeros(4))
+    with emulated.Device(1):
+        elsewhere = emulated.asarray(np.ones((4, 2)))
+
+    def convert(*arguments):
+        backend.launch("conversion.cu", "convert_rows<double, double>", 1, 128, *arguments)
+
+    convert(values, None, 4, 2, None, None, norms)
+    assert_array_equal(backend.download(norms)[0], 2)
+    for first, height, message in [
+        (values.astype(np.float32), 4, "values must be a float64 array"),
+        (np.ones((4, 2)), 4, "values must be on cuda:0"),
+        (elsewhere, 4, "values must be on cuda:0"),
+        (values.T, 4, "values must be contiguous"),
+        (values, 4.0, "height must be a int64 scalar"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            convert(first, None, height, 2, None, None, norms)
+    with pytest.raises(TypeError, match="takes 7 arguments, not 1"):
+        convert(values)
+
+
+def test_stand_in_is_strict(emulated):
+    array = emulated.asarray(np.ones(3))
+    for misuse in (
+        lambda: array + np.ones(3),
+        lambda: np.ones(3) * array,
+        lambda: np.asarray(array),
+    ):
+        with pytest.raises(TypeError):
+            misuse()
+    with emulated.Device(1), pytest.raises(ValueError, match="on device 0"):
+        array + 1
+
+
+@pytest.mark.skipif(not find_spec("cupy"), reason="CuPy comes with the test-cuda extra")
+def test_stand_in_matches_real_cupy(emulated):
+    """Each name that the stand-in offers exists, and each call made of it fits the real one."""
+    import array_api_compat.cupy as real_xp
+    import cupy
+
+    def names(namespace, path):
+        for name, member in vars(namespace).items():
+            yield (*path, name)
+            if type(member) is type(namespace):
+                yield from names(member, (*path, name))
+
+    used = ["asarray", "asnumpy", "concatenate", "ndarray", "RawModule", "get_default_memory_pool"]
+    for path in [*names(emulated.cuda, ("cuda",)), *((name,) for name in used)]:
+        assert callable(reduce(getattr, path, cupy)) or path[-1] in ("memory", "nvrtc", "runtime")
+    assert all(hasattr(cupy.cuda.MemoryPool, name) for name in vars(emulated.pool))
+    cupy.RawModule(code="", options=launch.OPTIONS, name_expressions=["f"])
+
+    X, y = blobs(45)
+    SVC(device="cuda", probability=True).fit(thinned(X), y).predict_proba(thinned(X).toarray())
+    SVC(device="cuda", precision="float32").fit(X, y).decision_function(X)
+    NuSVR(device="cuda", solver="pg", tol=0.1).fit(X, y).predict(X)
+    assert len(emulated.state.calls) > 40
+    for name, positional, keywords in emulated.state.calls:
+        owners = (real_xp, real_xp.linalg, cupy.ndarray)
+        real = next((getattr(o, name) for o in owners if hasattr(o, name)), None)
+        assert real is not None or name == "getitem", name
+        if inspect.isfunction(real):
+            inspect.signature(real).bind(*range(positional), **dict.fromkeys(keywords))

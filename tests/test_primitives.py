@@ -1,0 +1,212 @@
+"""Each backend primitive against a plain array expression."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from gpusvm._backends.types import JOB, Csr, Report, table
+from gpusvm._kernels.formulas import Kernel
+from gpusvm._kernels.gram import Gram, stored
+from gpusvm._kernels.layout import densify, sparsify, take_rows, to_device, variance
+from gpusvm._kernels.space import Space
+from gpusvm._solvers import formulations
+from gpusvm._solvers.batch import Batch
+from gpusvm._solvers.feasible import restart
+from gpusvm._solvers.solution import Solution
+from gpusvm._solvers.tasks import columns, one_vs_one
+from gpusvm._solvers.working_set import Subproblems
+
+from .oracle import blobs, kernel_values, noisy_wave
+
+KERNELS = ["linear", "poly", "rbf", "sigmoid"]
+
+
+def make_source(backend, name, layout, dtype):
+    """A source over 150 rows, and its matrix."""
+    random = np.random.default_rng(0)
+    X = sparse.random(150, 3000, 0.015, "csr", random_state=0) if layout == "csr" else None
+    X = random.standard_normal((150, 37)) / 4 if X is None else X
+    K = kernel_values(X, X, name, 0.2, 3, 0.5)
+    if layout == "stored":
+        return stored(backend, K.astype(dtype)), K
+    matrix = to_device(backend, X)
+    space = Space(backend, Kernel(name, 0.2, 3, 0.5), matrix)
+    assert space.sparse == (layout == "csr")
+    features, _ = space.embed(matrix, dtype)
+    return space.source(features, features), K
+
+
+def check_tiles_and_products(backend, name="rbf", layout="dense", dtype=np.float32):
+    """Ragged jobs, with an empty one and sizes on both sides of a tile, in both orientations."""
+    source, K = make_source(backend, name, layout, dtype)
+    random, send = np.random.default_rng(1), backend.asarray
+    heights, widths = np.array([1, 65, 7, 129, 0, 64]), np.array([5, 49, 0, 130, 3, 400])
+    targets, sources = (random.integers(150, size=n.sum()) for n in (heights, widths))
+    weights = random.standard_normal((5, widths.sum()))
+    runs = {
+        "target_start": heights.cumsum() - heights,
+        "target_count": heights,
+        "source_start": widths.cumsum() - widths,
+        "source_count": widths,
+    }
+    blocks = [
+        K[np.ix_(t, s)]
+        for t, s in zip(
+            *(np.split(a, n.cumsum()[:-1]) for a, n in [(targets, heights), (sources, widths)]),
+            strict=True,
+        )
+    ]
+    close = {"rtol": 0, "atol": 200 * np.finfo(dtype).eps * np.abs(K).max()}
+
+    sizes = heights * widths
+    for order, down, across in [("C", widths, 1), ("F", 1, heights)]:
+        places = {"out_start": sizes.cumsum() - sizes, "row_stride": down, "column_stride": across}
+        out = backend.xp.empty(sizes.sum(), dtype=Gram(backend, source).dtype)
+        backend.tiles(source, send(targets), send(sources), table(JOB, 6, **runs, **places), out)
+        expected = np.concatenate([block.ravel(order) for block in blocks])
+        assert_allclose(backend.download(out)[0], expected, **close)
+
+    out = send(np.ones(5 * heights.sum()))
+    jobs = table(JOB, 6, **runs, out_start=5 * runs["target_start"], row_stride=5, column_stride=1)
+    backend.products(source, send(targets), send(sources), send(weights), jobs, out)
+    shares = np.split(weights, widths.cumsum()[:-1], axis=1)
+    expected = np.vstack([1 + block @ w.T for block, w in zip(blocks, shares, strict=True)])
+    assert_allclose(backend.download(out)[0].reshape(-1, 5), expected, **close)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("layout", ["dense", "csr", "stored"])
+@pytest.mark.parametrize("name", KERNELS)
+def test_tiles_and_products(backend, name, layout, dtype):
+    check_tiles_and_products(backend, name, layout, dtype)
+
+
+@pytest.mark.parametrize("given", [np.float32, np.float64])
+@pytest.mark.parametrize("wanted", [np.float32, np.float64])
+def test_convert(backend, given, wanted):
+    X = np.random.default_rng(0).standard_normal((300, 41)).astype(given)
+    centre = X.mean(axis=0, dtype=float)
+    rows, norms = backend.download(
+        *backend.convert(backend.asarray(X), backend.asarray(centre), wanted)
+    )
+    assert_array_equal(rows, (X - centre).astype(wanted))
+    assert_allclose(norms, (rows.astype(float) ** 2).sum(axis=1), rtol=1e-13)
+
+
+def test_layouts(backend):
+    X = sparse.random(40, 30, 0.05, "csr", random_state=0)
+    matrix, rows = to_device(backend, X), np.array([39, 0, 7, 7])
+    again = sparsify(backend, densify(backend, matrix))
+    assert isinstance(again, Csr)
+    for got, expected in zip(
+        backend.download(*again[:3]), (X.data, X.indices, X.indptr), strict=True
+    ):
+        assert_array_equal(got, expected)
+    (taken,) = backend.download(densify(backend, take_rows(backend, matrix, rows)))
+    assert_array_equal(taken, X[rows].toarray())
+    assert variance(backend, matrix) == pytest.approx(X.toarray().var())
+    assert variance(backend, backend.asarray(np.full((9, 3), 0.1))) == 0
+
+
+def midway(backend, form, dtype=np.float64):
+    """A batch at a random feasible point, with too many variables for its working sets."""
+    random = np.random.default_rng(0)
+    if form == "svr":
+        X, y = noisy_wave(700)
+        problems = formulations.epsilon_svr(columns(np.stack([y, -y]), np.ones(700)), 2.0, 0.1)
+    else:
+        X, y = blobs(1700)
+        tasks = one_vs_one(y, 3, np.ones(1700))
+        problems = formulations.nu_svc(tasks, 0.3) if form == "nu" else formulations.c_svc(tasks, 2)
+    problems = restart(problems, random.normal(0, 2, problems.start.shape))
+    K = kernel_values(X, X, "rbf", 0.5)
+    parts = (np.split(a, problems.offsets[1:-1]) for a in (problems.rows, problems.start.sum(0)))
+    scores = np.concatenate([K[np.ix_(rows, rows)] @ b for rows, b in zip(*parts, strict=True)])
+    batch = Batch.upload(backend, problems, scores, 0)
+    matrix = to_device(backend, X)
+    space = Space(backend, Kernel("rbf", 0.5), matrix)
+    features, _ = space.embed(matrix, dtype)
+    subproblems = Subproblems(batch, Gram(backend, space.source(features, features)))
+    assert not subproblems.complete
+    return (
+        Solution(problems, problems.start, scores, np.zeros(len(problems))),
+        batch,
+        subproblems,
+        K,
+    )
+
+
+def check_selection(backend, form="svc"):
+    now, batch, subproblems, _ = midway(backend, form)
+    p, size = now.problems, subproblems.size
+    buckets, before = size // (4 * p.groups), np.full((len(p), size), -1)
+    b, gradient, lower, upper = (a.ravel() for a in (p.start, now.gradient, p.lower, p.upper))
+    for _ in range(3):
+        backend.select(batch.variables, subproblems.sets, batch.orders(np.arange(len(p))), p.groups)
+        members, rows = (a.copy() for a in backend.download(*subproblems.sets[:2]))
+        assert_array_equal(rows[members >= 0], p.rows[members[members >= 0] % len(p.rows)])
+        slots, old = (a.reshape(len(p), p.groups, 4, buckets) for a in (members, before))
+        for problem, group, bucket in np.ndindex(len(p), p.groups, buckets):
+            ranked = [v for v in old[problem, group, ::-1, bucket] if v >= 0]
+            kept = [*sorted(ranked, key=lambda v: not lower[v] < b[v] < upper[v]), -1, -1][:2]
+            own = np.arange(p.offsets[problem] + bucket, p.offsets[problem + 1], buckets)
+            own = np.concatenate([own + side * len(p.rows) for side in range(len(p.start))])
+            own = [v for v in own if v not in kept and (p.groups == 1 or (lower[v] < 0) == group)]
+            riser = min((v for v in own if b[v] < upper[v]), key=lambda v: gradient[v], default=-1)
+            faller = max((v for v in own if b[v] > lower[v]), key=lambda v: gradient[v], default=-1)
+            expected = [kept[1], kept[0], riser, -1 if faller == riser else faller]
+            assert slots[problem, group, :, bucket].tolist() == expected
+        before = members
+
+
+def check_subproblems(backend, form="svc", dtype=np.float32):
+    now, batch, subproblems, K = midway(backend, form, dtype)
+    p, orders = now.problems, batch.orders(np.arange(len(now.problems)), steps=60, tol=1e-3)
+    subproblems.renew(orders)
+    report = backend.solve_subproblems(batch.variables, subproblems.sets, orders, p.groups, 0.01)
+    report, moved_rows, moved_by = backend.download(report, *subproblems.sets[3:])
+    after = batch.download()[0]
+
+    assert_array_equal(report[:, : 2 * p.groups], now.windows.reshape(len(p), -1))
+    assert_array_equal(report[:, Report.STEPS], 60)
+    assert_array_equal(report[:, Report.MOVED], p.reduce(np.add, 1 * (after != p.start)))
+    assert_array_equal(
+        report[:, Report.NEW_SUPPORT], p.reduce(np.add, 1 * (p.start == 0) - (after == 0))
+    )
+    assert np.all((p.lower <= after) & (after <= p.upper))
+    for group in range(p.groups):
+        assert_allclose(p.reduce(np.add, (after - p.start) * p.in_group(group)), 0, atol=1e-12)
+    for number, span in enumerate(map(slice, p.offsets[:-1], p.offsets[1:])):
+        change, count = (after - p.start)[:, span], int(report[number, Report.MOVED])
+        listed = np.bincount(moved_rows[number, :count], moved_by[number, :count], len(K))
+        assert_allclose(listed[p.rows[span]], change.sum(axis=0), atol=1e-14)
+        assert (change * now.gradient[:, span]).sum() + listed @ K @ listed / 2 < 0
+    return after
+
+
+@pytest.mark.parametrize("form", ["svc", "svr", "nu"])
+def test_selection(backend, form):
+    check_selection(backend, form)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("form", ["svc", "svr", "nu"])
+def test_subproblems(backend, form, dtype):
+    check_subproblems(backend, form, dtype)
+
+
+@pytest.mark.parametrize("form", ["svc", "svr", "nu"])
+def test_screen(backend, form):
+    now, batch, _, _ = midway(backend, form)
+    p = now.problems
+    windows = np.median(now.gradient) + np.array([[[-0.1, 0.2], [0.3, 0.4]][: p.groups]])
+    active, counts = backend.download(*batch.screen(np.array([1]), windows))
+    low, high = np.moveaxis(windows[0, (p.lower < 0) * (p.groups - 1)], -1, 0)
+    rises, falls = (
+        (p.start < p.upper) & (now.gradient <= high),
+        (p.start > p.lower) & (now.gradient >= low),
+    )
+    expected = (rises | falls).any(axis=0) & (p.spread(np.arange(len(p))) == 1)
+    assert_array_equal(active, expected)
+    assert 0 < counts[0] == expected.sum() < p.counts[1]
