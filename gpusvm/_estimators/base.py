@@ -162,7 +162,9 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
         return rows, self._tasks(to_host(y), check_weights(sample_weight, count))
 
     @contextmanager
-    def _engine(self, rows: Any, tasks: Tasks, observer: Observer | None = None) -> Iterator[Engine]:
+    def _engine(
+        self, rows: Any, tasks: Tasks, observer: Observer | None = None
+    ) -> Iterator[Engine]:
         """An engine over the rows, on the chosen device, for the length of a `with` block."""
         longest, tol = int(np.diff(tasks.offsets).max()), self._tolerance(tasks)
         width = 0 if self.kernel not in LINKS else rows.size / rows.shape[0] + 12
@@ -224,7 +226,9 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
 
         self.support_ = support.astype(np.int32)
         self.n_support_ = np.bincount(groups[support], minlength=groups.max() + 1).astype(np.int32)
-        self.dual_coef_ = as_csr(dual_coef) if is_sparse(rows) and self.kernel in LINKS else dual_coef
+        self.dual_coef_ = (
+            as_csr(dual_coef) if is_sparse(rows) and self.kernel in LINKS else dual_coef
+        )
         self._keep_support_vectors(rows, support)
         self.n_iter_: Any = solution.steps if len(tasks) > 1 else int(solution.steps[0])
         self.objective_, self.dual_gap_ = solution.objective, solution.dual_gap
@@ -249,4 +253,6 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
             home = home_of(rows) if gpu_of(rows) is not None else None
             with home.active() if home else ExitStack():
                 vectors = to_host(rows[home.asarray(support) if home else support])
-            self.support_vectors_ = as_csr(vectors) if is_sparse(rows) else np.asarray(vectors, float, order="C")
+            self.support_vectors_ = (
+                as_csr(vectors) if is_sparse(rows) else np.asarray(vectors, float, order="C")
+            )

@@ -63,7 +63,9 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             )
 
     def _refuse_lone_class(self) -> None:
-        raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
+        raise ValueError(
+            "Invalid input - all samples with positive weights belong to the same class."
+        )
 
     def _tasks(self, y: Any, weights: np.ndarray) -> Tasks:
         if self.multi_class == "ovr":
@@ -130,7 +132,9 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         pairs = class_pairs(len(self.classes_))
         counts = self.n_support_[pairs.ravel()]
         columns = ranges(offsets_of(self.n_support_)[pairs.ravel()], counts)
-        values = dense(self.dual_coef_)[np.repeat((pairs[:, ::-1] - [1, 0]).ravel(), counts), columns]
+        values = dense(self.dual_coef_)[
+            np.repeat((pairs[:, ::-1] - [1, 0]).ravel(), counts), columns
+        ]
         shape = (len(pairs), len(self.support_))
         return sparse.csr_array((values, columns, offsets_of(counts)[::2]), shape)
 
@@ -157,7 +161,9 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         """`predict_proba` of a tile."""
         xp, lone = predictor.backend.xp, decisions.shape[0] == 1
         line = predictor.backend.asarray(np.stack([self.probA_, self.probB_])[..., None])
-        wins = probability.sigmoid(xp, line[0, ...] * (-decisions if lone else decisions) + line[1, ...])
+        wins = probability.sigmoid(
+            xp, line[0, ...] * (-decisions if lone else decisions) + line[1, ...]
+        )
         if lone:
             return xp.concat([wins, 1 - wins])
         if predictor.pairs is None:
@@ -190,7 +196,9 @@ class BaseSVC(ClassifierMixin, BaseSVM):
     def _predict_proba(self, X: Any) -> Array:
         check_is_fitted(self)
         if not self.probA_.size:
-            raise NotFittedError("predict_proba is not available when fitted with probability=False")
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
         return self._evaluate(X, self._probabilities)
 
     @available_if(_check_probability)

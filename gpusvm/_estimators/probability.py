@@ -43,7 +43,11 @@ def fit_sigmoids(tasks: Tasks, decisions: np.ndarray, weights: np.ndarray) -> np
     for _ in range(200):
         residual, bend = weights * (soft - chance), weights * chance * (1 - chance)
         slope = np.stack([total(residual * decisions), total(residual)])
-        aa, ab, bb = total(bend * decisions**2) + 1e-12, total(bend * decisions), total(bend) + 1e-12
+        aa, ab, bb = (
+            total(bend * decisions**2) + 1e-12,
+            total(bend * decisions),
+            total(bend) + 1e-12,
+        )
         step = np.stack([ab * slope[1] - bb * slope[0], ab * slope[0] - aa * slope[1]])
         step *= damping / np.maximum(aa * bb - ab * ab, 1e-12 * aa * bb)
         if np.all(-(slope * step).sum(axis=0) <= 1e-9 * (1 + loss)):

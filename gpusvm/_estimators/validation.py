@@ -45,7 +45,9 @@ def _canonical(X: Any) -> Any:
     if X.shape[1] > np.iinfo(np.int32).max:
         raise ValueError(f"X has {X.shape[1]} features, but at most 2**31 - 1 are supported.")
     if X.nnz and not 0 <= int(X.indices.min()) <= int(X.indices.max()) < X.shape[1]:
-        raise ValueError(f"X is a malformed sparse matrix: a column index is not below {X.shape[1]}.")
+        raise ValueError(
+            f"X is a malformed sparse matrix: a column index is not below {X.shape[1]}."
+        )
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()

@@ -19,7 +19,7 @@ class Gram:
 
     def __init__(self, backend: Backend, source: Source) -> None:
         self.backend, self.source = backend, source
-        self.dtype = backend.xp.float64 if isinstance(source, Stored) else source.left.shift.dtype
+        self.dtype = np.dtype(float) if isinstance(source, Stored) else source.left.shift.dtype
         self.cost = source.cost
 
     def expect(self, rows: np.ndarray, blocks: np.ndarray) -> None:
@@ -43,15 +43,21 @@ class Gram:
         return xp.reshape(out, shape)
 
 
+def _has_whole_steps(matrix: np.ndarray) -> bool:
+    return all(stride >= 0 and stride % matrix.itemsize == 0 for stride in matrix.strides)
+
+
 def stored(backend: Backend, matrix: Array, *, symmetric: bool = False) -> Stored:
     """K(t, s) = matrix[t, s]. A host matrix is read where it lies, whatever its strides."""
     xp, (height, width) = backend.xp, matrix.shape
     steps = (width, 1)
-    if isinstance(matrix, np.ndarray) and matrix.size and min(matrix.strides) >= 0:
+    if isinstance(matrix, np.ndarray) and matrix.size and _has_whole_steps(matrix):
         steps = (matrix.strides[0] // matrix.itemsize, matrix.strides[1] // matrix.itemsize)
         extent = (height - 1) * steps[0] + (width - 1) * steps[1] + 1
         values = np.lib.stride_tricks.as_strided(matrix, (extent,), (matrix.itemsize,))
         values = backend.asarray(values)
+    elif matrix.flags.f_contiguous:
+        values, steps = xp.reshape(backend.asarray(matrix.T), (-1,)), (1, height)
     else:
         values = xp.reshape(backend.asarray(matrix), (-1,))
     # One source's values are read together, so they should be the adjacent ones.
@@ -71,7 +77,7 @@ class PiecewiseGram(Gram):
         self, backend: Backend, piece: Callable[[np.ndarray, np.ndarray], Array], budget: int
     ) -> None:
         self.backend, self.piece, self.budget = backend, piece, budget
-        self.dtype, self.cost = backend.xp.float64, 1000.0
+        self.dtype, self.cost = np.dtype(float), 1000.0
 
     def _pieces(
         self, targets: Array, sources: Array, jobs: np.ndarray

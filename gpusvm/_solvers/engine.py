@@ -8,8 +8,9 @@ import numpy as np
 
 from .._kernels.gram import Gram
 from .._kernels.training import OVERFLOW, Demand, FeatureSet, TrainingSet
-from . import precision
+from . import interior, precision
 from .batch import Batch
+from .gradient_batch import solve_by_gradient
 from .problem import Problems
 from .progress import Observer, Progress
 from .smo import Smo
@@ -49,7 +50,13 @@ class Engine:
         support = int(np.count_nonzero(problems.start))
         progress = Progress(len(problems), s.max_iter, support, s.observer)
         anchor = anchor or Anchor(*np.zeros((2, len(problems.rows))))
-        solution = self._by_smo(problems, anchor, progress)
+        if s.solver == "pg":
+            dtype = precision.choose_dtype(self.data, problems, s.precision, 0.0)
+            solution = solve_by_gradient(self.data, problems, dtype, s.tol, progress)
+        elif s.solver == "auto" and (steps := interior.head_start(self.data, problems)):
+            solution = self._by_smo_then_interior(problems, anchor, progress, steps)
+        else:
+            solution = self._by_smo(problems, anchor, progress)
         if not np.isfinite(solution.scores).all():
             raise ValueError(OVERFLOW)
         return solution
@@ -76,6 +83,17 @@ class Engine:
             count = max(min(count, self.backend.free_bytes() // (4 * each)), 1)
         for first in range(0, len(problems), count):
             yield first, min(first + count, len(problems))
+
+    def _by_smo_then_interior(
+        self, problems: Problems, anchor: Anchor, progress: Progress, steps: int
+    ) -> Solution:
+        """Neither method's time is predictable, so SMO gets as long as the other would take."""
+        assert isinstance(self.data, FeatureSet)
+        solution = self._by_smo(problems, anchor, progress.until(steps))
+        late = (solution.violation > self.settings.tol) & (progress.steps < progress.limit)
+        if not late.any():
+            return solution
+        return self._by_smo(*interior.improve(self.data, solution, late), progress)
 
     def _by_smo(self, problems: Problems, anchor: Anchor, progress: Progress) -> Solution:
         s = self.settings

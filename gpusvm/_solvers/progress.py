@@ -56,7 +56,9 @@ class StallWatch:
         self.best = np.full(len(patience), np.inf)
         self.deadline = patience.astype(float)
 
-    def hopeful(self, problems: np.ndarray, violation: np.ndarray, effort: np.ndarray) -> np.ndarray:
+    def hopeful(
+        self, problems: np.ndarray, violation: np.ndarray, effort: np.ndarray
+    ) -> np.ndarray:
         """Whether to go on with each of these problems, given all the effort spent on it."""
         halved = violation < self.best[problems] / 2
         better = problems[halved]

@@ -1,0 +1,129 @@
+"""The benchmark's data sets and the model fitted to each."""
+
+import gzip
+import lzma
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import datasets
+from sklearn.preprocessing import scale
+
+DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
+BUNDLED = {"iris": datasets.load_iris, "digits": datasets.load_digits}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One fit. `form` is "dense", "csr" or "standard" (dense, columns at mean 0 and variance 1)."""
+
+    source: str
+    form: str
+    model: str
+    params: dict[str, Any] = field(default_factory=dict)
+    rows: int | None = None
+
+    def load(self, folder: Path) -> tuple[Any, np.ndarray]:
+        """The training rows and their labels, in float64."""
+        if self.source == "synthetic":
+            return synthetic(self.rows or 0)
+        if self.source in BUNDLED:
+            return BUNDLED[self.source](return_X_y=True)
+        if self.source == "fashion":
+            return fashion(folder, "train", self.rows)
+        X, y = read(folder / f"{self.source}.svm.xz")
+        X, y = X[: self.rows], y[: self.rows]
+        if self.form != "csr":
+            X = scale(X.toarray()) if self.form == "standard" else X.toarray()
+        return X, scale(y) if self.model.endswith("SVR") else y
+
+    def load_test(self, folder: Path, X: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
+        """10,000 rows to predict: the test split where there is one, else training rows."""
+        path = folder / f"{self.source}.t.svm.xz"
+        if self.source == "fashion":
+            X, y = fashion(folder, "t10k")
+        elif path.exists() and self.form != "standard":
+            X, y = read(path, X.shape[1])
+            X = X if self.form == "csr" else X.toarray()
+        chosen = np.resize(np.random.default_rng(0).permutation(len(y)), 10_000)
+        return X[chosen], y[chosen]
+
+
+def read(path: Path, width: int | None = None) -> tuple[Any, np.ndarray]:
+    """A LIBSVM text file, with the 32-bit indices that the peers need."""
+    with lzma.open(path) as file:
+        X, y = datasets.load_svmlight_file(file, zero_based=False)
+    X = sparse.csr_matrix((X.data, X.indices.astype("i4"), X.indptr.astype("i4")), X.shape)
+    X.resize(X.shape[0], width or X.shape[1])
+    return X, y
+
+
+def fashion(folder: Path, split: str, rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Fashion-MNIST with pixels in [0, 1], from the data folder or Debian's package."""
+
+    def values(name: str, header: int) -> np.ndarray:
+        path = folder / name if (folder / name).exists() else DEBIAN_FASHION / name
+        return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header)
+
+    X = values(f"{split}-images-idx3-ubyte.gz", 16).reshape(-1, 784)
+    return X[:rows] / 255, values(f"{split}-labels-idx1-ubyte.gz", 8)[:rows].astype(float)
+
+
+def synthetic(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Four informative columns and fifty faint ones, at any size."""
+    random = np.random.default_rng(0)
+    X = random.standard_normal((rows, 54))
+    noise = 0.1 * random.standard_normal(rows)
+    y = np.sign(X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + X[:, 3] + noise)
+    X[:, 4:] *= 0.1
+    return X, y
+
+
+SUITES = {
+    "main": {
+        "a9a": Workload("a9a", "dense", "SVC", {"C": 1}),
+        "a9a-hard": Workload("a9a", "dense", "SVC", {"C": 100, "gamma": 0.5}),
+        "w8a": Workload("w8a", "csr", "SVC", {"C": 8, "gamma": 0.05}),
+        "ijcnn1": Workload("ijcnn1", "dense", "SVC", {"C": 32, "gamma": 2}),
+        "cod-rna": Workload("cod-rna", "dense", "SVC", {"C": 10}),
+        "letter": Workload("letter", "standard", "SVC", {"C": 16}),
+        "fashion-20k": Workload("fashion", "dense", "SVC", {"C": 10}, rows=20_000),
+        "reuters": Workload("reuters", "csr", "SVC", {"C": 4, "gamma": 0.5}),
+        "cadata": Workload("cadata", "standard", "SVR", {"C": 10, "epsilon": 0.1}),
+        "casp": Workload("casp", "standard", "SVR", {"C": 1, "epsilon": 0.1}),
+    },
+    "large": {
+        "fashion": Workload("fashion", "dense", "SVC", {"C": 10}),
+        "sector": Workload("sector", "csr", "SVC", {"C": 4, "gamma": 0.5}),
+    },
+    "linear": {
+        "a9a-linear": Workload("a9a", "dense", "SVC", {"kernel": "linear"}),
+        "cadata-linear": Workload("cadata", "standard", "SVR", {"kernel": "linear"}),
+    },
+    "unscaled": {
+        "spambase-rbf": Workload("spambase", "dense", "SVC"),
+        **{
+            f"spambase-C{C}": Workload("spambase", "dense", "SVC", {"kernel": "linear", "C": C})
+            for C in (1, 10, 100, 1000)
+        },
+    },
+    "small": {
+        "iris": Workload("iris", "dense", "SVC"),
+        "heart_scale": Workload("heart_scale", "dense", "SVC"),
+        "digits": Workload("digits", "dense", "SVC"),
+    },
+    "growth": {
+        f"synthetic-{rows // 1000}k": Workload(
+            "synthetic", "dense", "SVC", {"gamma": 0.1, "cache_size": 1000}, rows
+        )
+        for rows in (50_000, 500_000)
+    },
+    "family": {
+        "cadata-nu": Workload("cadata", "standard", "NuSVR"),
+        "cod-rna-nu": Workload("cod-rna", "dense", "NuSVC", {"nu": 0.2}),
+        "cod-rna-one-class": Workload("cod-rna", "dense", "OneClassSVM", {"nu": 0.1}),
+    },
+}
+WORKLOADS = {name: workload for suite in SUITES.values() for name, workload in suite.items()}

@@ -1,0 +1,96 @@
+"""Running projected gradient on a ragged batch: sharing matrices, stopping and reporting."""
+
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from .._backends.types import Array
+from .._kernels.gram import Gram
+from .._kernels.layout import spans
+from .._kernels.training import TrainingSet
+from .gradient import ProjectedGradient
+from .problem import Problems
+from .progress import Progress, StallWatch
+from .solution import Solution
+from .unbounded import refuse_if_unbounded
+
+CHECK_EVERY = 10
+"""Steps between looks at the violation, each of which waits for the device."""
+
+PATIENCE = 40_000
+"""Steps in which a violation must halve."""
+
+
+def _multiplier(data: TrainingSet, gram: Gram, rows: Array) -> Callable[[Array], Array]:
+    """Products with the kernel matrix of these rows: held if it fits, else recomputed in tiles."""
+    xp, count = data.backend.xp, rows.shape[0]
+    row_bytes = count * gram.dtype.itemsize
+    budget = data.budget(count * row_bytes)
+    held = gram.matrix(rows, rows) if budget == count * row_bytes else None
+    tile = min(budget, 16 * data.backend.tuning.tile_bytes)
+
+    def multiply(net: Array) -> Array:
+        weights = xp.astype(net, gram.dtype, copy=False)
+        if held is not None:
+            return xp.astype(weights @ held, xp.float64, copy=False)
+        parts = [weights @ gram.matrix(rows[span], rows) for span in spans(count, row_bytes, tile)]
+        return xp.astype(xp.concat(parts, axis=1), xp.float64, copy=False)
+
+    return multiply
+
+
+def _sharing(problems: Problems) -> Iterator[tuple[int, int]]:
+    """Runs of problems that have the same rows."""
+    first = 0
+    for _, run in groupby(np.split(problems.rows, problems.offsets[1:-1]), np.ndarray.tobytes):
+        yield first, (first := first + len(list(run)))
+
+
+def _solve_shared(
+    data: TrainingSet, gram: Gram, p: Problems, tol: float, progress: Progress, first: int
+) -> Solution:
+    backend, sides, count = data.backend, len(p.linear), int(p.counts[0])
+    numbers = first + np.arange(len(p))
+
+    def send(array: np.ndarray) -> Array:
+        return backend.asarray(array.reshape(sides, -1, count).swapaxes(0, 1).reshape(len(p), -1))
+
+    def solution() -> Solution:
+        b, scores = backend.download(method.b, method.scores[:, :count])
+        b = b.reshape(-1, sides, count).swapaxes(0, 1).reshape(sides, -1)
+        return Solution(p, b, scores.ravel(), progress.steps[numbers])
+
+    multiply = _multiplier(data, gram, backend.asarray(p.rows[:count]))
+    arrays = map(send, (p.linear, p.lower, p.upper, p.start))
+    method = ProjectedGradient(backend.xp, multiply, *arrays, sides=sides, groups=p.groups)
+    watch, taken = StallWatch(np.full(len(p), PATIENCE)), 0
+    live, support = np.ones(len(p), bool), np.count_nonzero(p.start)
+
+    while True:
+        violation, now = backend.download(method.violation(), backend.xp.count_nonzero(method.b))
+        progress.record(numbers, taken * live, violation, int(now) - support, count * live.sum())
+        steps, support = progress.steps[numbers], int(now)
+        live &= (violation > tol) & (progress.allowance(numbers) > 0)
+        live &= watch.hopeful(np.arange(len(p)), violation, steps)
+        if not live.any():
+            return solution()
+        if np.isinf(p.reach) and steps.max() % (10 * CHECK_EVERY) == 0:
+            refuse_if_unbounded(gram, solution())
+        taken = min(CHECK_EVERY, progress.allowance(numbers)[live].min())
+        mask = backend.asarray(live[:, None])
+        for _ in range(taken):
+            method.step(mask)
+
+
+def solve_by_gradient(
+    data: TrainingSet, problems: Problems, dtype: Any, tol: float, progress: Progress
+) -> Solution:
+    """Problems with the same rows advance together, in one matrix product a step."""
+    parts = [
+        _solve_shared(data, data.gram(dtype), problems.part(first, end), tol, progress, first)
+        for first, end in _sharing(problems)
+    ]
+    coefficients = np.hstack([part.coefficients for part in parts])
+    return Solution(problems, coefficients, np.hstack([p.scores for p in parts]), progress.steps)
