@@ -2,6 +2,7 @@
 
 import ctypes
 import inspect
+import os
 import re
 from functools import reduce
 from importlib.util import find_spec
@@ -9,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, NuSVR
-from gpusvm._backends import cuda_backend
+from gpusvm._backends import DeviceUnavailableError, choose_backend, cuda, cuda_backend
 from gpusvm._backends.cuda import launch
 from gpusvm._backends.types import JOB, ORDER, Link, Report
 
@@ -158,6 +159,64 @@ def test_launcher_refuses_bad_arguments(emulated):
         convert(values)
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")
+def test_a_row_beyond_float32_is_far_from_all_others(gpu):
+    X, y = blobs(60)
+    model = SVC(device=gpu, precision="float32").fit(X, y % 2)
+    far = np.full((2, X.shape[1]), 1e39) * [[1], [-1]]
+    assert_allclose(model.decision_function(far), model.intercept_[0], atol=1e-12)
+
+
+def test_large_uploads_lock_no_host_memory(emulated):
+    backend, host = cuda_backend(), np.arange(3e6).reshape(1000, -1).T
+    sent = backend.asarray(host)
+    assert sent.flags.c_contiguous and emulated.state.largest_staged == 0
+    assert_array_equal(backend.download(sent)[0], host)
+
+
+def test_download_of_empty_arrays(emulated):
+    backend = cuda_backend()
+    arrays = backend.download(backend.asarray(np.empty((0, 3))), backend.xp.arange(0))
+    assert [(a.shape, a.dtype) for a in arrays] == [((0, 3), np.float64), ((0,), np.int64)]
+
+
+def test_scatter_into_an_axis_too_long_for_cupy(emulated, monkeypatch):
+    emulated.state.longest_scatter = 4
+    monkeypatch.setattr(cuda.backend, "LONGEST_SCATTER", 4)
+    backend, expected = cuda_backend(), np.zeros((2, 14))
+    into, index = backend.asarray(expected), np.array([13, 0, 4, 3])
+    expected[:, index] = values = np.arange(1.0, 9.0).reshape(2, 4)
+    backend.scatter(into, backend.asarray(index), backend.asarray(values))
+    assert_array_equal(backend.download(into)[0], expected)
+
+
+def check_unavailable(message):
+    with pytest.raises(DeviceUnavailableError, match=message):
+        cuda_backend()
+    assert choose_backend("auto", None, np.inf).name == "cpu"
+
+
+def test_a_gpu_that_cannot_run_kernels_is_unavailable(emulated, monkeypatch):
+    def fail(module):
+        raise RuntimeError("Failed to find CUDA headers.")
+
+    cuda._try_out.cache_clear()
+    monkeypatch.setattr(emulated.RawModule, "compile", fail)
+    check_unavailable("cuda:0: Failed to find CUDA headers")
+
+
+def test_cuda_is_unavailable_in_a_forked_child(emulated, monkeypatch):
+    cuda_backend()
+    child = os.getpid() + 1
+    monkeypatch.setattr(os, "getpid", lambda: child)
+    check_unavailable("forked")
+
+
+def test_stand_in_arrays_are_answered_in_kind(emulated):
+    X, y = blobs(30)
+    assert isinstance(SVC().fit(X, y).predict(emulated.asarray(X)), emulated.ndarray)
+
+
 def test_stand_in_is_strict(emulated):
     array = emulated.asarray(np.ones(3))
     for misuse in (
@@ -187,7 +246,8 @@ def test_stand_in_matches_real_cupy(emulated):
     for path in [*names(emulated.cuda, ("cuda",)), *((name,) for name in used)]:
         assert callable(reduce(getattr, path, cupy)) or path[-1] in ("memory", "nvrtc", "runtime")
     assert all(hasattr(cupy.cuda.MemoryPool, name) for name in vars(emulated.pool))
-    cupy.RawModule(code="", options=launch.OPTIONS, name_expressions=["f"])
+    assert cupy.RawModule(code="", options=launch.OPTIONS, name_expressions=["f"]).compile
+    assert cupy.ndarray.set
 
     X, y = blobs(45)
     SVC(device="cuda", probability=True).fit(thinned(X), y).predict_proba(thinned(X).toarray())

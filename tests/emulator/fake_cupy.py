@@ -20,7 +20,8 @@ from . import kernels
 
 DEVICES = 2
 FREE = {"reshape", "matrix_transpose", "permute_dims", "broadcast_to", "empty", "empty_like"}
-SYNCHRONISING = {"nonzero", "unique_values", "repeat", "svd", "eigh"}
+# Sorting is Thrust's, which waits. array_api_compat clips through boolean masks.
+SYNCHRONISING = {"nonzero", "unique_values", "repeat", "svd", "eigh", "sort", "argsort", "clip"}
 
 
 class OutOfMemoryError(MemoryError):
@@ -42,6 +43,7 @@ class State:
         self.counts, self.calls = Counter(), {}
         self.limit, self.peak, self.largest_transfer = 1 << 33, self.used, 0
         self.schedule, self.edit = 1, lambda code: code
+        self.largest_staged, self.longest_scatter = 0, 2**31 - 1
 
     def transfer(self, direction, size):
         self.counts.update({direction: 1, f"{direction} bytes": size})
@@ -154,7 +156,15 @@ class ndarray:
 
     def __setitem__(self, key, value):
         state.counts["launches"] += 1
+        last = key[-1] if isinstance(key, tuple) else key
+        if isinstance(last, ndarray) and self.shape[-1] > state.longest_scatter:
+            raise OverflowError("CuPy 13 cannot assign through indices into so long an axis")
         unwrap(self)[unwrap(key)] = unwrap(value)
+
+    def set(self, arr):
+        assert isinstance(arr, np.ndarray) and (arr.dtype, arr.shape) == (self.dtype, self.shape)
+        state.transfer("uploads", arr.nbytes)
+        self.hidden[...] = arr
 
 
 def _define_operators():
@@ -178,6 +188,7 @@ def asarray(a, dtype=None, order=None, device=None):
     if host.dtype.kind not in "biufc" or not host.dtype.isnative:
         raise ValueError(f"Unsupported dtype {host.dtype}")
     state.transfer("uploads", host.nbytes)
+    state.largest_staged = max(state.largest_staged, host.nbytes)
     return wrap(host)
 
 
@@ -195,7 +206,8 @@ class Namespace:
     def __getattr__(self, name):
         getattr(self._standard, name)
         member = getattr(self._numpy, name)
-        constant = isinstance(member, type | float) or name in ("finfo", "isdtype", "result_type")
+        constant = isinstance(member, type | float | str)
+        constant |= name in ("finfo", "isdtype", "result_type")
         return member if constant else operation(name, member)
 
 
@@ -206,8 +218,11 @@ concatenate = operation("concat", np.concatenate)
 
 
 class RawModule:
-    def __init__(self, *, code, options, name_expressions):
+    def __init__(self, *, code, options, name_expressions=()):
         self.code, self.names = code, name_expressions
+
+    def compile(self):
+        pass
 
     def get_function(self, name):
         assert name in self.names

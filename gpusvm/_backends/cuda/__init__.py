@@ -1,10 +1,12 @@
 """Opening a GPU, or saying why that cannot be done."""
 
+import os
 from functools import cache
 from typing import Any
 
 from .. import DeviceUnavailableError
 from .backend import CudaBackend
+from .launch import OPTIONS
 
 
 def load_cupy() -> tuple[Any, Any]:
@@ -39,11 +41,34 @@ def _runtime() -> tuple[Any, Any] | str:
     return cupy, xp
 
 
+@cache
+def _first_process() -> int:
+    """The process that started CUDA. A forked child inherits this answer."""
+    return os.getpid()
+
+
+@cache
+def _try_out(cupy: Any, index: int) -> None:
+    """Load an empty kernel. That needs a context, CUDA's headers and an NVRTC that fits the GPU."""
+    try:
+        with cupy.cuda.Device(index):
+            cupy.RawModule(code="__global__ void nothing() {}", options=OPTIONS).compile()
+    except Exception as error:  # The driver, the runtime and the compiler share no error type.
+        raise DeviceUnavailableError(f"CuPy cannot run kernels on cuda:{index}: {error}") from error
+
+
 def open_device(index: int | None) -> CudaBackend:
     """The backend of a GPU, by default the current one."""
     if isinstance(runtime := _runtime(), str):
         raise DeviceUnavailableError(f"CUDA is unavailable: {runtime}")
+    if _first_process() != os.getpid():
+        raise DeviceUnavailableError(
+            "CUDA is unavailable: this process was forked from one that had already started it. "
+            'Start workers with the "spawn" method.'
+        )
     cupy, xp = runtime
     if (count := cupy.cuda.runtime.getDeviceCount()) <= (index or 0):
         raise DeviceUnavailableError(f"There is no cuda:{index or 0}: CuPy finds {count} GPUs.")
-    return CudaBackend(cupy, xp, cupy.cuda.runtime.getDevice() if index is None else index)
+    index = cupy.cuda.runtime.getDevice() if index is None else index
+    _try_out(cupy, index)
+    return CudaBackend(cupy, xp, index)

@@ -25,6 +25,15 @@ THREADS, WARP = 256, 32
 TILE = 64  # targets and sources in a tile of tiles.cu
 SLOTS_PER_BLOCK = 32  # that a block of select_sets fills
 
+MOST_STAGED = 16 << 20
+"""The bytes over which an upload avoids `cupy.asarray`.
+
+That copies through page-locked host memory, rounded up to a power of two, and keeps it.
+"""
+
+LONGEST_SCATTER = 2**31 - 1
+"""CuPy 13 holds the length of an axis in 32 bits when it assigns through an index array."""
+
 
 def _rows(features: Features) -> tuple[Array, ...]:
     matrix, shift = features
@@ -63,18 +72,28 @@ class CudaBackend:
         return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
 
     def asarray(self, array: Array) -> Array:
+        if isinstance(array, np.ndarray) and array.nbytes > MOST_STAGED and array.dtype.isnative:
+            sent = self.xp.empty(array.shape, dtype=array.dtype)
+            sent.set(array)
+            return sent
         return self.cupy.asarray(array, order="C")
 
     def download(self, *arrays: Array) -> list[np.ndarray]:
-        if len(arrays) == 1:
-            return [self.cupy.asnumpy(arrays[0])]
+        if sum(array.size > 0 for array in arrays) < 2:
+            return [self.cupy.asnumpy(a) if a.size else np.empty(a.shape, a.dtype) for a in arrays]
         raw = [self.asarray(array).reshape(-1).view(np.uint8) for array in arrays if array.size]
         joined = self.cupy.asnumpy(self.cupy.concatenate(raw))
         parts = np.split(joined, np.cumsum([array.nbytes for array in arrays])[:-1])
         return [p.copy().view(a.dtype).reshape(a.shape) for p, a in zip(parts, arrays, strict=True)]
 
     def scatter(self, into: Array, index: Array, values: Array) -> None:
-        into[..., index] = values
+        if into.shape[-1] <= LONGEST_SCATTER:
+            into[..., index] = values
+            return
+        for start in range(0, into.shape[-1], LONGEST_SCATTER):
+            end = start + LONGEST_SCATTER
+            (inside,) = self.xp.nonzero((start <= index) & (index < end))
+            into[..., start:end][..., index[inside] - start] = values[..., inside]
 
     def convert(self, matrix: Matrix, centre: Array | None, dtype: Any) -> tuple[Matrix, Array]:
         (height, width), sparse = matrix.shape, isinstance(matrix, Csr)

@@ -75,7 +75,8 @@ __device__ inline T sparse_dot(const Rows<T>& left, i64 target, const Rows<T>& r
 }
 
 template <typename T> __device__ inline T apply_link(T x, int link, i64 degree) {
-    if (link == EXP2) return exp2(lesser(x, T(0)));
+    // NaN is infinity minus infinity, from a row so far out that its kernel values are zero.
+    if (link == EXP2) return x == x ? exp2(lesser(x, T(0))) : T(0);
     if (link == TANH) return tanh(x);
     if (link == IDENTITY) return x;
     T power = 1;
