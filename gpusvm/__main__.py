@@ -1,0 +1,5 @@
+"""`python -m gpusvm`."""
+
+from ._cli import main
+
+raise SystemExit(main())

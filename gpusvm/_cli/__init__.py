@@ -1,0 +1,36 @@
+"""The `gpusvm` command."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+from .._backends import DeviceUnavailableError
+from .._io.versions import show_versions
+from . import commands
+from .options import parse
+
+COMMANDS = {
+    "train": commands.train,
+    "predict": commands.predict,
+    "tune": commands.tune,
+    "info": lambda _: show_versions(),
+}
+
+
+def _complain(kind: str, message: object) -> None:
+    print(f"gpusvm: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. A fault in the input gives one line on standard error, and status 1."""
+    options = parse(sys.argv[1:] if arguments is None else arguments)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
+        try:
+            COMMANDS[options.command](options)
+        except (ValueError, OSError, MemoryError, DeviceUnavailableError) as error:
+            _complain("error", error)
+            return 1
+        except KeyboardInterrupt:
+            return 130
+    return 0

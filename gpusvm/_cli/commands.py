@@ -1,0 +1,154 @@
+"""What each command does and prints."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_regressor
+from sklearn.model_selection import cross_val_predict
+
+from .._estimators.fitted import dense
+from .._io.files import read_data, replacing
+from .._io.libsvm import ModelFile
+from .._search.models import SVCCV, SVRCV
+from . import calibration
+from .training_file import TrainingFile
+
+LAPLACE = (
+    "Prob. model for test data: target value = predicted value + z,\n"
+    "z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma={:g}"
+)
+
+
+def _speaker(options: Namespace) -> Callable[[str], None]:
+    return (lambda _: None) if options.quiet else print
+
+
+@contextmanager
+def _about(path: str) -> Iterator[None]:
+    """Name the file in errors that its contents may have caused."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _errors(predicted: np.ndarray, y: np.ndarray) -> dict[str, float]:
+    with np.errstate(all="ignore"):
+        a, b = predicted - predicted.mean(), y - y.mean()
+        correlation = (a @ b) ** 2 / (a @ a) / (b @ b)
+    squares = float(np.mean((predicted - y) ** 2))
+    return {"Mean squared error": squares, "Squared correlation coefficient": correlation}
+
+
+def _cross_validate(data: TrainingFile, model: Any, folds: int) -> np.ndarray:
+    method = "predict_proba" if hasattr(model, "predict_proba") else "predict"
+    answers = cross_val_predict(model, data.X, data.y, cv=data.splits(folds), method=method)
+    return np.asarray(answers if method == "predict" else answers.argmax(axis=1))
+
+
+def _summarise(model: Any, say: Callable[[str], None]) -> None:
+    """LIBSVM's lines for each problem."""
+    sign = 1 if len(getattr(model, "classes_", ())) == 2 else -1
+    for at, row in enumerate(model._coefficient_rows()):
+        say(f"optimization finished, #iter = {np.ravel(model.n_iter_)[at]}")
+        say(f"obj = {model.objective_[at]:f}, rho = {sign * model.intercept_[at]:f}")
+        say(f"nSV = {np.count_nonzero(dense(row))}")
+    say(f"Total nSV = {len(model.support_)}")
+
+
+def train(options: Namespace) -> None:
+    """Write a model, or with -v print its cross-validated score."""
+    data, say = TrainingFile.read(options), _speaker(options)
+    model = data.estimator()
+    with _about(options.training_file):
+        if options.folds is not None:
+            predicted = _cross_validate(data, model, options.folds)
+            if not is_regressor(model):
+                print(f"Cross Validation Accuracy = {100 * np.mean(predicted == data.y):g}%")
+                return
+            for name, value in _errors(predicted, data.y).items():
+                print(f"Cross Validation {name} = {value:g}")
+            return
+
+        model.fit(data.X, data.y)
+        if options.probability and is_regressor(model):
+            scale = calibration.laplace_scale(data.y - _cross_validate(data, clone(model), 5))
+            model._form["calibration"] = (scale,)
+            say(LAPLACE.format(scale))
+        elif options.probability and not len(data.labels):
+            model._form["calibration"] = calibration.density_marks(model.decision_function(data.X))
+    data.write(model, options.model_file or f"{Path(options.training_file).name}.model")
+    _summarise(model, say)
+
+
+def predict(options: Namespace) -> None:
+    """Write a prediction for each row of the test file, and print their score."""
+    (X, y), say = read_data(options.test_file), _speaker(options)
+    file = ModelFile.read(options.model_file, X.shape[1], first_index=0)
+    model, labels = file.model.set_params(device=options.device), file.labels
+    if model.kernel == "precomputed":
+        if X.shape[1] <= (needed := model.support_.max(initial=-1) + 1):
+            raise ValueError(
+                f"{options.test_file} lacks kernel column {needed}, which the model uses"
+            )
+        X.resize(len(y), model.n_features_in_ + 1)
+        X = X[:, 1:].toarray()
+    else:
+        X.resize(len(y), model.n_features_in_)
+
+    marks = model._form.get("calibration")
+    calibrated = marks is not None or hasattr(model, "predict_proba")
+    if options.probability and not calibrated:
+        raise ValueError(f"{options.model_file} does not support probability estimates")
+    if calibrated and not options.probability:
+        say("Model supports probability estimates, but disabled in prediction.")
+
+    header, chances = [], np.empty((len(y), 0))
+    with _about(options.test_file):
+        if options.probability and len(labels):
+            header, chances = [f"labels {' '.join(map(str, labels))}"], model.predict_proba(X)
+            predicted = labels[chances.argmax(axis=1)]
+        else:
+            predicted = labels[model.predict(X)] if len(labels) else model.predict(X)
+            if options.probability and is_regressor(model):
+                say(LAPLACE.format(marks[0]))
+            elif options.probability:
+                normal = calibration.chance_of_normal(model.decision_function(X), marks)
+                header, chances = ["label normal outlier"], np.column_stack([normal, 1 - normal])
+
+    with replacing(options.output_file) as out:
+        out.writelines(f"{line}\n".encode() for line in header)
+        np.savetxt(
+            out, np.column_stack([predicted, chances]), ["%.17g"] + ["%g"] * chances.shape[1]
+        )
+    if is_regressor(model):
+        for name, value in _errors(predicted, y).items():
+            say(f"{name} = {value:g} (regression)")
+    else:
+        right = int(np.sum(predicted == y))
+        say(f"Accuracy = {100 * right / len(y):g}% ({right}/{len(y)}) (classification)")
+
+
+def tune(options: Namespace) -> None:
+    """Print each candidate's cross-validated score and the best flags; write that model if asked."""
+    data, say, classifies = TrainingFile.read(options), _speaker(options), options.type == 0
+    search = data.configure(SVCCV() if classifies else SVRCV(scoring="neg_mean_squared_error"))
+    with _about(options.training_file):
+        search.set_params(cv=data.splits(options.folds), refit=options.model_file is not None)
+        results = search.set_params(verbose=not options.quiet).fit(data.X, data.y).cv_results_
+
+    def describe(params: dict[str, float], score: float) -> str:
+        flags = f"-c {params['C']:g}" + (f" -g {params['gamma']:g}" if "gamma" in params else "")
+        return flags + (
+            f"  accuracy {100 * score:g}%" if classifies else f"  mean squared error {-score:g}"
+        )
+
+    for params, score in zip(results["params"], results["mean_test_score"], strict=True):
+        say(describe(params, score))
+    print(f"Best: {describe(search.best_params_, search.best_score_)}")
+    if options.model_file is not None:
+        data.write(search.best_estimator_, options.model_file)

@@ -1,0 +1,1 @@
+"""Models and data in files, and in other libraries' forms."""

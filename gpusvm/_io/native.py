@@ -1,0 +1,100 @@
+"""gpusvm's own model file: a NumPy .npz archive of plain arrays and one JSON document."""
+
+import json
+import zipfile
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .._estimators.state import FORMAT, check_format, is_fitted_attribute
+from .._estimators.integrity import check_integrity
+from .estimators import ESTIMATORS, check_storable
+from .files import PathLike, replacing
+
+
+def _encode(value: Any, arrays: dict[str, Any]) -> Any:
+    """A value as JSON. Whatever JSON lacks becomes {kind: contents}; arrays are set aside."""
+
+    def each(values: Any) -> list[Any]:
+        return [_encode(value, arrays) for value in values]
+
+    match value:
+        case np.generic():
+            return _encode(value.item(), arrays)
+        case None | bool() | int() | float() | str():
+            return value
+        case tuple():
+            return {"tuple": each(value)}
+        case dict():
+            return {"dict": each(value.items())}
+        case np.ndarray() if value.dtype == object:
+            return {"objects": each(value)}
+        case np.ndarray():
+            arrays[name := f"array{len(arrays)}"] = value
+            return {"array": name}
+        case sparse.csr_matrix() | sparse.csr_array():
+            kind = "csr_array" if isinstance(value, sparse.csr_array) else "csr_matrix"
+            return {kind: each([(value.data, value.indices, value.indptr), value.shape])}
+        case np.random.RandomState():
+            return {"random": each(value.get_state())}
+    raise ValueError(f"gpusvm.save cannot hold a {type(value).__name__}. Use joblib.dump.")
+
+
+def _decode(value: Any, arrays: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    ((kind, contents),) = value.items()
+    if kind == "array":
+        return arrays[contents]
+    parts = tuple(_decode(part, arrays) for part in contents)
+    match kind:
+        case "tuple":
+            return parts
+        case "dict":
+            return dict(parts)
+        case "objects":
+            return np.array(parts, object)
+        case "csr_matrix" | "csr_array":
+            return getattr(sparse, kind)(*parts)
+        case "random":
+            (random := np.random.RandomState()).set_state(parts)
+            return random
+    raise ValueError(f"unknown kind of value {kind!r}")
+
+
+def _belongs(name: str, model: Any) -> bool:
+    return name in model.get_params() or is_fitted_attribute(name)
+
+
+def save(model: Any, path: PathLike) -> None:
+    """Write a fitted estimator to one file, which holds no pickle.
+
+    A file that is already there stays as it is unless the new one is written whole.
+    """
+    check_storable(model, "gpusvm.save")
+    arrays: dict[str, Any] = {}
+    state = {name: _encode(v, arrays) for name, v in vars(model).items() if _belongs(name, model)}
+    header = {"gpusvm_format": FORMAT, "estimator": type(model).__name__, "state": state}
+    with replacing(path) as file:
+        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+
+
+def load(path: PathLike) -> Any:
+    """Read an estimator that `save` wrote. No code in the file can run."""
+    with open(path, "rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file) as arrays:
+                header = json.loads(arrays["header"].tobytes())
+                check_format(header["gpusvm_format"])
+                model = ESTIMATORS[header["estimator"]]()
+                for name, value in header["state"].items():
+                    if not _belongs(name, model):
+                        raise ValueError(f"{name!r} is not an attribute of a model")
+                    setattr(model, name, _decode(value, arrays))
+            check_integrity(model)
+        except (zipfile.BadZipFile, LookupError, AttributeError, TypeError, EOFError) as error:
+            raise ValueError(f"{path} is damaged or not a gpusvm model: {error}") from error
+        except ValueError as error:
+            raise ValueError(f"{path} cannot be loaded: {error}") from error
+    return model

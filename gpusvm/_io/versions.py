@@ -1,0 +1,35 @@
+"""What is installed, and which devices work."""
+
+import platform
+from importlib import metadata
+
+from .._version import __version__
+from .._backends import DeviceUnavailableError, cuda_backend
+from .._estimators.models import SVC
+
+PACKAGES = ("numpy", "scipy", "scikit-learn", "numba", "array-api-compat")
+
+
+def _trial(device: str) -> str:
+    try:
+        SVC(device=device).fit([[0.0], [1.0]], [0, 1]).predict([[1.0]])
+    except Exception as error:  # Whatever went wrong is the answer.
+        return f"fails: {type(error).__name__}: {error}"
+    return "works"
+
+
+def show_versions() -> None:
+    """Print versions, and try a small fit on each device. If CUDA is unusable, say why."""
+    from .._backends.cpu.threads import thread_limit
+
+    print(f"gpusvm {__version__}, Python {platform.python_version()}, {platform.platform()}")
+    print(", ".join(f"{name} {metadata.version(name)}" for name in PACKAGES))
+    print(f"cpu: {thread_limit()} threads, {_trial('cpu')}")
+    try:
+        runtime = cuda_backend().cupy.cuda.runtime  # type: ignore[attr-defined]
+    except DeviceUnavailableError as error:
+        print(f"cuda: {error}")
+        return
+    for index in range(runtime.getDeviceCount()):
+        name = runtime.getDeviceProperties(index)["name"].decode()
+        print(f"cuda:{index}: {name}, {_trial(f'cuda:{index}')}")

@@ -1,0 +1,214 @@
+"""The command line, against LIBSVM itself."""
+
+import bz2
+import gzip
+import lzma
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpusvm._backends import cuda
+from gpusvm._cli import main
+
+from .conftest import ROOT
+from .oracle import blobs, kernel_values, libsvm_values
+
+X, Y = blobs(90, 6, classes=3, spread=1.5)
+LABELS = np.array([5, -1, 2])[Y]
+
+
+def write(name, rows, y, first=1):
+    lines = (
+        f"{label} " + " ".join(f"{j}:{v:.10g}" for j, v in enumerate(row, first) if v) + "\n"
+        for label, row in zip(y, rows, strict=True)
+    )
+    Path(name).write_text("".join(lines))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write("train", X[:60], LABELS[:60])
+    write("test", X[60:], LABELS[60:])
+
+    def run(line, status=0):
+        capsys.readouterr()
+        assert main(line.split()) == status
+        printed = capsys.readouterr()
+        return printed.err if status else printed.out
+
+    return run
+
+
+@pytest.fixture
+def svmutil():
+    return pytest.importorskip("libsvm.svmutil", reason="LIBSVM comes with the test extra")
+
+
+def libsvm_predicts(svmutil, model, flags=""):
+    model = svmutil.svm_load_model(model) if isinstance(model, str) else model
+    y, rows = svmutil.svm_read_problem("test")
+    if flags:
+        return svmutil.svm_predict(y, rows, model, f"-q {flags}")
+    predicted, decisions = libsvm_values(model, rows)
+    return predicted, svmutil.evaluations(y, predicted.tolist()), decisions
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        "-c 4 -w5 0.1 -w-1 3 -h 0 -m 10",
+        "-s 1 -n 0.3 -t 1 -d 2 -r 1",
+        "-s 2 -n 0.2 -g 0.05",
+        "-s 3 -p 0.5 -t 0",
+        "-s 4 -t 3 -g 0.01 -r -1e-1",
+    ],
+)
+def test_train_and_predict_as_libsvm(run, svmutil, flags):
+    assert "Total nSV" in run(f"train {flags} -e 1e-8 train")
+    theirs = svmutil.svm_train(*svmutil.svm_read_problem("train"), f"{flags} -e 1e-8 -q")
+    expected, (accuracy, error, correlation), decisions = libsvm_predicts(svmutil, theirs)
+    assert_allclose(libsvm_predicts(svmutil, "train.model")[2], decisions, atol=1e-4)
+
+    printed = run("predict test train.model out")
+    assert_allclose(np.loadtxt("out"), expected, atol=1e-4)
+    if re.search("-s [34]", flags):
+        numbers = re.findall(r"= (\S+) \(regression\)", printed)
+        assert_allclose(np.array(numbers, float), [error, correlation], rtol=1e-3)
+    else:
+        assert (
+            printed == f"Accuracy = {accuracy:g}% ({round(accuracy * 0.3)}/30) (classification)\n"
+        )
+
+
+def test_on_each_device(run, device):
+    run(f"train -q --device {device} train model")
+    assert run(f"predict --device {device} test model out") == run(
+        "predict --device cpu test model out"
+    )
+
+
+def test_probabilities(run, svmutil):
+    assert run("train -q -b 1 train model") == ""
+    run("predict -b 1 test model out")
+    labels, _, chances = libsvm_predicts(svmutil, "model", "-b 1")
+    assert (
+        Path("out").read_text().split("\n")[0]
+        == f"labels {' '.join(map(str, dict.fromkeys(LABELS)))}"
+    )
+    assert_allclose(np.loadtxt("out", skiprows=1), np.column_stack([labels, chances]), atol=5e-3)
+
+    run("train -s 2 -b 1 -e 1e-9 train model")
+    run("predict -b 1 test model out")
+    assert_allclose(
+        np.loadtxt("out", skiprows=1)[:, 1:], libsvm_predicts(svmutil, "model", "-b 1")[2]
+    )
+
+    sigma = float(run("train -s 3 -b 1 train model").split("sigma=")[1].split()[0])
+    theirs = svmutil.svm_train(*svmutil.svm_read_problem("train"), "-s 3 -b 1 -q")
+    assert sigma == pytest.approx(theirs.get_svr_probability(), rel=0.2)
+    assert f"sigma={sigma:g}" in run("predict -b 1 test model out")
+
+
+def test_precomputed_kernel(run):
+    run("train -g 0.2 -e 1e-8 train model")
+    expected = run("predict test model out"), np.loadtxt("out")
+    K, order = kernel_values(X, X[:60], "rbf", 0.2), np.r_[0:3, 59:2:-1]
+    write("train", np.column_stack([np.arange(1, 61), K[:60]])[order], LABELS[order], first=0)
+    write("test", np.column_stack([np.ones(30), K[60:]]), LABELS[60:], first=0)
+    run("train -t 4 -e 1e-8 train model")
+    assert run("predict test model out") == expected[0]
+    assert_array_equal(np.loadtxt("out"), expected[1])
+    assert re.fullmatch(r"Cross Validation Accuracy = [\d.]+%\n", run("train -t 4 -v 3 train"))
+
+
+@pytest.mark.parametrize("mask", [[0, 1, 1, 1, 1, 0], [1] * 9], ids=["narrower", "wider"])
+def test_other_widths(run, svmutil, mask):
+    run("train train model")
+    write("test", np.tile(X[60:], 2)[:, : len(mask)] * mask, LABELS[60:])
+    run("predict test model out")
+    assert_array_equal(np.loadtxt("out"), libsvm_predicts(svmutil, "model")[0])
+
+
+def test_leave_one_out_is_libsvms(run, svmutil):
+    problem = svmutil.svm_read_problem("train")
+    error = svmutil.svm_train(*problem, "-s 3 -v 60 -e 1e-6 -q")
+    assert float(run("train -s 3 -v 99 -e 1e-6 train").split()[6]) == pytest.approx(error, rel=1e-4)
+    assert not Path("train.model").exists()
+
+
+def test_tune(run):
+    *table, best = run("tune -log2c -3,3,3 -log2g -2,-4,-2 train model").splitlines()
+    assert len(table) == 6
+    flags, accuracy = re.fullmatch(r"Best: (.*)  accuracy (.*)%", best).groups()
+    assert float(accuracy) == max(float(line.split()[-1][:-1]) for line in table)
+    assert run(f"train -v 5 {flags} train") == f"Cross Validation Accuracy = {accuracy}%\n"
+    run(f"train {flags} train again")
+    assert Path("model").read_text() == Path("again").read_text()
+    assert "mean squared error" in run("tune -q -s 3 -t 0 -log2c 0,1,1 train")
+
+
+@pytest.mark.parametrize(
+    ("name", "rewrite"),
+    [
+        ("windows", lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n")),
+        ("comments", lambda text: "# é\n\n".encode() + text.replace(b"\n", b" # note\n\n")),
+        ("tabs", lambda text: text.replace(b" ", b"\t").rstrip()),
+        ("data.gz", gzip.compress),
+        ("data.bz2", bz2.compress),
+        ("data.xz", lzma.compress),
+    ],
+)
+def test_file_variants(run, name, rewrite):
+    Path(name).write_bytes(rewrite(Path("train").read_bytes()))
+    assert run(f"train {name} other") == run("train train model")
+    assert Path("other").read_text() == Path("model").read_text()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "no rows"),
+        (b"1 1:x\n", "could not convert"),
+        (b"1,0.5,0.7\n", "not LIBSVM data"),
+        (b"1 2:1 1:1\n", "sorted"),
+        (b"1 1:nan\n2 1:1\n", "NaN"),
+        (b"1 99999999999999999999:1\n", "not LIBSVM data"),
+        (b"1 1:1\n1 1:2\n", "greater than one"),
+        (b"0.5 1:1\n1 1:2\n", "32-bit integers"),
+        (b"\xff\xfe1\x00", "cannot be read as text"),
+        (None, "No such file"),
+    ],
+)
+def test_malformed_files_get_one_line(run, content, cause):
+    if content is not None:
+        Path("faulty").write_bytes(content)
+    assert re.fullmatch(
+        f"gpusvm: error: (?=.*faulty)(?=.*{cause}).*\n", run("train faulty", status=1)
+    )
+    assert not Path("faulty.model").exists()
+
+
+def test_other_faults_get_one_line(run, monkeypatch):
+    run("train train model")
+    assert "train is not a usable LIBSVM model" in run("predict test train out", status=1)
+    assert "does not support probability" in run("predict -b 1 test model out", status=1)
+    assert "absent/model" in run("train train absent/model", status=1)
+    monkeypatch.setattr(cuda, "_runtime", lambda: "CuPy cannot be imported.")
+    assert "CUDA is unavailable" in run("train --device cuda train", status=1)
+
+
+def test_info_with_gpus(run, emulated):
+    assert "cuda:1: emulated GPU, works" in run("info")
+
+
+def test_info_without_cupy():
+    code = "import sys, runpy; sys.modules['cupy'] = None; runpy.run_module('gpusvm')"
+    printed = subprocess.check_output([sys.executable, "-c", code, "info"], cwd=ROOT, text=True)
+    assert re.search(r"cpu: \d+ threads, works\ncuda: .*Install cupy-cuda12x", printed)

@@ -1,0 +1,271 @@
+"""Saving, pickling and converting models."""
+
+import json
+import pickle
+import pickletools
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import svm
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+
+import gpusvm
+from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+
+from .oracle import blobs, dense, kernel_values, libsvm_values, thinned
+
+X, Y = blobs(60, classes=4)
+CASES = {
+    "binary": (SVC(gamma=1 / 3, probability=True), X, 5 - 12 * (Y % 2)),
+    "multiclass": (SVC(kernel="poly", coef0=1, degree=2, probability=True), X, Y),
+    "nu sparse": (NuSVC(gamma=1 / 3, probability=True), thinned(X), Y),
+    "precomputed": (SVC(kernel="precomputed"), kernel_values(X, X, "rbf"), Y),
+    "svr": (SVR(kernel="sigmoid", gamma=0.01), X, Y),
+    "nu svr": (NuSVR(kernel="linear"), thinned(X), Y),
+    "one class": (OneClassSVM(gamma=1 / 3), X, Y),
+    "no support": (SVR(), X, np.full(60, 2.0)),
+    "no support sparse": (SVR(), thinned(X), np.full(60, 2.0)),
+}
+BEYOND_LIBSVM = {
+    "ovr": (
+        SVC(multi_class="ovr", class_weight={"a": 2}),
+        X,
+        pd.Series(list("abcd"), dtype=object)[Y],
+    ),
+    "targets": (SVR(C=np.float32(2)), pd.DataFrame(X, columns=list("wxyz")), X[:, :2]),
+    "hard": (SVC(C=np.inf, gamma=2, random_state=np.random.RandomState(0)), X, Y > 1),
+}
+STORED = Path(__file__).with_name("stored")
+
+
+def fitted(case):
+    model, rows, y = (CASES | BEYOND_LIBSVM)[case]
+    return clone(model).fit(rows, y), rows
+
+
+def assert_same_answers(first, second, rows, atol=0.0):
+    for method in ("predict", "decision_function", "predict_proba"):
+        assert hasattr(first, method) == hasattr(second, method)
+        if hasattr(first, method):
+            got, expected = getattr(first, method)(rows), getattr(second, method)(rows)
+            # LIBSVM stops coupling probabilities early.
+            close = 5e-3 if method == "predict_proba" and atol else atol
+            assert_allclose(got, expected, 0, close) if atol else assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("case", CASES | BEYOND_LIBSVM)
+def test_exact_round_trip(case, tmp_path):
+    model, rows = fitted(case)
+    model.predict(rows)
+    gpusvm.save(model, tmp_path / "model")
+    for again in (gpusvm.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert type(again) is type(model)
+        assert vars(again).keys() == vars(model).keys()
+        for name, value in vars(model).items():
+            if name != "random_state":
+                other = getattr(again, name)
+                assert_array_equal(*(dense(v) if hasattr(v, "nnz") else v for v in (other, value)))
+        assert_same_answers(again, model, rows)
+    texts = {arg for _, arg, _ in pickletools.genops(pickle.dumps(model)) if isinstance(arg, str)}
+    assert {text for text in texts if text.startswith(("gpusvm", "cupy"))} == {"gpusvm"}
+
+
+@pytest.mark.parametrize(
+    "path", sorted(STORED.glob("*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+def test_stored_models_of_every_format_open(path):
+    record = json.loads((path.parent / "answers.json").read_text())
+    for model in (gpusvm.load(path), pickle.loads(path.with_suffix(".pickle").read_bytes())):
+        assert type(model).__name__ == path.stem
+        assert model.get_params().keys() == type(model)().get_params().keys()
+        for method, expected in record[path.stem].items():
+            assert_allclose(getattr(model, method)(record["rows"]), expected, atol=1e-12)
+
+
+def test_stored_searches_open():
+    for path in STORED.glob("*/*CV.pickle"):
+        record = json.loads((path.parent / "answers.json").read_text())
+        search = pickle.loads(path.read_bytes())
+        assert_allclose(search.predict(record["rows"]), record[path.stem]["predict"], atol=1e-12)
+    assert len(list(STORED.glob("v1/*"))) == 13
+
+
+def test_what_cannot_be_saved_is_named(tmp_path):
+    path = tmp_path / "model"
+    with pytest.raises(ValueError, match=r"callable kernel.*joblib"):
+        gpusvm.save(SVC(kernel=lambda a, b: a @ b.T).fit(X, Y), path)
+    with pytest.raises(TypeError, match=r"Pipeline.*joblib"):
+        gpusvm.save(make_pipeline(SVC()).fit(X, Y), path)
+    with pytest.raises(NotFittedError):
+        gpusvm.save(SVC(), path)
+    for case, message in [("ovr", "multi_class='ovr'"), ("targets", "several targets")]:
+        for export in (gpusvm.to_sklearn, lambda model: gpusvm.write_libsvm(model, path)):
+            with pytest.raises(ValueError, match=message):
+                export(fitted(case)[0])
+    with pytest.raises(ValueError, match="labels are 32-bit integers, and 'a'"):
+        gpusvm.write_libsvm(SVC().fit(X, np.array(list("abcd"))[Y]), path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_old_file_survives_a_failed_save(tmp_path, monkeypatch):
+    model, path = fitted("binary")[0], tmp_path / "model"
+    gpusvm.save(model, path)
+    before = path.read_bytes()
+
+    def full_disk(file, **_):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(np, "savez", full_disk)
+    with pytest.raises(OSError, match=r"No space.*model"):
+        gpusvm.save(model, path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
+
+
+@pytest.mark.parametrize(
+    ("write", "read"), [(gpusvm.save, gpusvm.load), (gpusvm.write_libsvm, gpusvm.read_libsvm)]
+)
+def test_truncated_files(tmp_path, write, read):
+    write(fitted("multiclass")[0], path := tmp_path / "cut")
+    whole = path.read_bytes()
+    for length in [*range(0, len(whole), 97), len(whole) - 5]:
+        path.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="cut"):
+            read(path)
+
+
+@pytest.mark.parametrize(
+    ("case", "name", "edit"),
+    [
+        ("multiclass", "n_support_", lambda a: a + 1),
+        ("multiclass", "dual_coef_", lambda a: a[:, 1:]),
+        ("multiclass", "intercept_", lambda a: a[1:]),
+        ("multiclass", "support_vectors_", lambda a: a[:, 1:]),
+        ("multiclass", "probA_", lambda a: a[1:]),
+        ("precomputed", "support_", lambda a: a + 1000),
+        (
+            "nu sparse",
+            "support_vectors_",
+            lambda a: type(a)((a.data, a.indices + 999, a.indptr), a.shape),
+        ),
+    ],
+)
+def test_inconsistent_models_never_reach_compiled_code(tmp_path, monkeypatch, case, name, edit):
+    model, rows = fitted(case)
+    setattr(model, name, edit(getattr(model, name)))
+    with pytest.raises(ValueError, match=f"{name}|indices"):
+        model.predict(rows)
+    with monkeypatch.context() as patch:
+        patch.setattr("gpusvm._io.estimators.check_integrity", lambda _: None)
+        gpusvm.save(model, tmp_path / "model")
+    with pytest.raises(ValueError, match=f"cannot be loaded.*({name}|indices)"):
+        gpusvm.load(tmp_path / "model")
+
+
+def test_newer_formats_and_pickled_arrays_are_refused(tmp_path, monkeypatch):
+    model, path = fitted("svr")[0], tmp_path / "model"
+    with monkeypatch.context() as patch:
+        patch.setattr("gpusvm._io.native.FORMAT", 99)
+        patch.setattr("gpusvm._estimators.state.FORMAT", 99)
+        gpusvm.save(model, path)
+        pickled = pickle.dumps(model)
+    for read in (lambda: gpusvm.load(path), lambda: pickle.loads(pickled)):
+        with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
+            read()
+
+    with zipfile.ZipFile(path, "w") as archive, archive.open("header.npy", "w") as member:
+        np.save(member, np.array([{}], object))
+    with pytest.raises(ValueError, match="allow_pickle"):
+        gpusvm.load(path)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("case", CASES)
+def test_scikit_learn_both_ways(case):
+    model, rows = fitted(case)
+    twin = gpusvm.to_sklearn(model)
+    assert type(twin) is getattr(svm, type(model).__name__)
+    assert_same_answers(twin, model, rows, atol=1e-9)
+    assert_same_answers(gpusvm.from_sklearn(twin), model, rows, atol=1e-9)
+    if case != "no support sparse":  # scikit-learn cannot predict with its own.
+        theirs = clone(twin).fit(*CASES[case][1:])
+        assert_same_answers(gpusvm.from_sklearn(theirs), theirs, rows, atol=1e-9)
+
+
+def test_through_onnxruntime():
+    skl2onnx = pytest.importorskip("skl2onnx", reason="skl2onnx comes with the test extra")
+    from onnxruntime import InferenceSession
+
+    model, rows = SVC().fit(X, Y), X.astype(np.float32)
+    graph = skl2onnx.to_onnx(gpusvm.to_sklearn(model), rows[:1], options={"zipmap": False})
+    labels, scores = InferenceSession(graph.SerializeToString()).run(None, {"X": rows})
+    assert_array_equal(labels, model.predict(rows))
+    assert_allclose(scores, model.decision_function(rows), atol=1e-4)
+
+
+@pytest.fixture
+def svmutil():
+    return pytest.importorskip("libsvm.svmutil", reason="LIBSVM comes with the test extra")
+
+
+def for_libsvm(rows, kernel):
+    if kernel == "precomputed":
+        return [{0: i + 1, **dict(enumerate(row, 1))} for i, row in enumerate(rows.tolist())]
+    return [{j: v for j, v in enumerate(row, 1) if v} for row in dense(rows).tolist()]
+
+
+def assert_as_libsvm(svmutil, theirs, ours, rows, atol):
+    nodes = for_libsvm(rows, ours.kernel)
+    predicted, decisions = libsvm_values(theirs, nodes)
+    ranks = np.argsort(np.argsort(theirs.get_labels()))
+    if not hasattr(ours, "classes_"):
+        assert_allclose(ours.predict(rows), predicted, atol=atol)
+        assert_allclose(ours._decisions(rows), decisions[:, 0], atol=atol)
+        return
+    table, (first, second) = (
+        np.zeros((len(nodes), len(ranks), len(ranks))),
+        np.triu_indices(len(ranks), 1),
+    )
+    table[:, ranks[first], ranks[second]] = decisions
+    expected = (table - table.transpose(0, 2, 1))[:, first, second]
+    assert_allclose(
+        ours._decisions(rows), -expected[:, 0] if len(ranks) == 2 else expected, atol=atol
+    )
+    assert np.mean(ours.predict(rows) == predicted) > 0.95  # Ties follow the order of the classes.
+    if hasattr(ours, "predict_proba"):
+        chances = np.array(svmutil.svm_predict([], nodes, theirs, "-q -b 1")[2])
+        assert_allclose(ours.predict_proba(rows)[:, ranks], chances, atol=5e-3)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_libsvm_reads_our_files(svmutil, case, tmp_path):
+    model, rows = fitted(case)
+    gpusvm.write_libsvm(model, tmp_path / "model")
+    assert_as_libsvm(svmutil, svmutil.svm_load_model(str(tmp_path / "model")), model, rows, 1e-9)
+    again = gpusvm.read_libsvm(tmp_path / "model", n_features=rows.shape[1])
+    assert_same_answers(again, model, rows, atol=1e-12)
+    assert_array_equal(dense(again.dual_coef_), dense(model.dual_coef_))
+    assert model.kernel == "linear" or again.gamma_ == model.gamma_
+
+
+@pytest.mark.parametrize("labels", [[7, -2, 30, 1], [2, 1, 2, 1], [1, 2, 1, 2]], ids=str)
+@pytest.mark.parametrize(
+    "flags", ["-s 0", "-s 0 -t 4", "-s 1 -t 1 -r 1", "-s 2", "-s 3 -t 0", "-s 4 -t 3 -g 0.01"]
+)
+def test_we_read_libsvms_files(svmutil, flags, labels, tmp_path):
+    kernel, path = "precomputed" if "-t 4" in flags else "", str(tmp_path / "model")
+    rows, y = kernel_values(X, X, "rbf") if kernel else X, np.array(labels)[Y]
+    problem = svmutil.svm_problem(y.tolist(), for_libsvm(rows, kernel), isKernel=bool(kernel))
+    svmutil.svm_save_model(path, svmutil.svm_train(problem, f"{flags} -b 1 -q"))
+    ours = gpusvm.read_libsvm(path, n_features=rows.shape[1])
+    assert_as_libsvm(svmutil, svmutil.svm_load_model(path), ours, rows, 1e-9)
+
+    gpusvm.save(ours, path)
+    gpusvm.write_libsvm(gpusvm.load(path), path)
+    assert svmutil.svm_load_model(path).is_probability_model()
