@@ -49,6 +49,19 @@ def kernel_values(X, Z, kernel, gamma=1.0, degree=3, coef0=0.0):
     return (gamma * dots + coef0) ** degree if kernel == "poly" else np.tanh(gamma * dots + coef0)
 
 
+def libsvm_values(model, rows):
+    """LIBSVM's predictions and decision values. Its `svm_predict` overruns a buffer on ν-SVC."""
+    from libsvm.svm import c_double, gen_svm_nodearray, libsvm
+
+    width = max(model.get_nr_class() * (model.get_nr_class() - 1) // 2, 1)
+    predicted, decisions = [], []
+    for row in rows:
+        nodes, _ = gen_svm_nodearray(row, isKernel=model.param.kernel_type == 4)
+        predicted.append(libsvm.svm_predict_values(model, nodes, values := (c_double * width)()))
+        decisions.append(list(values))
+    return np.array(predicted), np.array(decisions)
+
+
 def dual_problems(model, X, y, weights=None):
     """For each problem of a fitted SVC or SVR: K·b, b, targets, caps on |b|, and epsilon."""
     gamma = model.gamma_ if hasattr(model, "gamma_") else model._gamma

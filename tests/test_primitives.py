@@ -105,8 +105,8 @@ def test_layouts(backend):
         assert_array_equal(got, expected)
     (taken,) = backend.download(densify(backend, take_rows(backend, matrix, rows)))
     assert_array_equal(taken, X[rows].toarray())
-    assert variance(backend, matrix) == pytest.approx(X.toarray().var())
-    assert variance(backend, backend.asarray(np.full((9, 3), 0.1))) == 0
+    assert variance(backend.xp, matrix) == pytest.approx(X.toarray().var())
+    assert variance(backend.xp, backend.asarray(np.full((9, 3), 0.1))) == 0
 
 
 def midway(backend, form, dtype=np.float64):

@@ -14,6 +14,7 @@ class Backend(Protocol):
     name: str
     xp: Any
     tuning: Tuning
+    shares_host_memory: bool
 
     def active(self, *, release: bool = False) -> AbstractContextManager[None]:
         """Make the device current. With `release`, hand freed memory back on leaving."""

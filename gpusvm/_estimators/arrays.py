@@ -1,5 +1,6 @@
 """Taking arrays from other libraries and devices, and answering in kind."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,11 @@ def is_tensor(X: Any) -> bool:
 def home_of(X: Any) -> Backend:
     """The backend of the device that holds X."""
     return cpu_backend() if (index := gpu_of(X)) is None else cuda_backend(index)
+
+
+def at_home(X: Any) -> AbstractContextManager[None]:
+    """Make X's GPU the current one, if it is on a GPU."""
+    return nullcontext() if gpu_of(X) is None else home_of(X).active()
 
 
 def unwrap(X: Any) -> Any:

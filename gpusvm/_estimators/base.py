@@ -1,9 +1,9 @@
 """The course of a fit, which all five estimators share."""
 
-import re
 from abc import ABCMeta, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._backends import DEVICE_PATTERN, Backend, choose_backend, gpu_of
+from .._backends import DEVICE_PATTERN, Backend, choose_backend
 from .._kernels.formulas import LINKS, Kernel
 from .._kernels.layout import is_sparse, to_device
 from .._kernels.training import OVERFLOW, CallableSet, FeatureSet, PrecomputedSet, TrainingSet
@@ -22,8 +22,9 @@ from .._solvers.problem import Problems
 from .._solvers.progress import Observer
 from .._solvers.solution import Solution
 from .._solvers.tasks import Tasks
-from .arrays import home_of, reachable, to_host
+from .arrays import reachable, to_host
 from .fitted import FittedModel
+from .state import is_fitted_attribute
 from .kernels import call_kernel, resolve_gamma, take_items
 from .reporting import progress_bar, warn_unless_converged
 from .validation import as_floats, check_rows, check_weights, count_rows
@@ -39,7 +40,7 @@ def as_csr(matrix: Any) -> Any:
 
 
 class BaseSVM(FittedModel, metaclass=ABCMeta):
-    """A subclass turns targets into tasks, tasks into problems, and coefficients into attributes."""
+    """A subclass turns targets into tasks, and tasks into problems."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "kernel": [StrOptions({*LINKS, "precomputed"}), callable],
@@ -68,10 +69,6 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
     solver: str
     precision: str
     warm_start: bool
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's arguments under their own names."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -130,8 +127,15 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
     def _blank(self) -> Self:
         """An unfitted twin, which shares this estimator's parameters."""
         twin = object.__new__(type(self))
-        fitted = re.compile(r"_form|_support_items|[^_].*_").fullmatch
-        vars(twin).update((name, value) for name, value in vars(self).items() if not fitted(name))
+        twin.__dict__ = {
+            name: value for name, value in vars(self).items() if not is_fitted_attribute(name)
+        }
+        return twin
+
+    def _twin(self, **changes: Any) -> Self:
+        """A shallow copy, with some attributes changed."""
+        twin = copy(self)
+        twin.__dict__.update(changes)
         return twin
 
     def _check(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Tasks]:
@@ -193,7 +197,7 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
         if self.kernel == "precomputed":
             return PrecomputedSet(backend, reachable(backend, rows), self.cache_size)
         matrix = to_device(backend, reachable(backend, rows))
-        self.gamma_ = resolve_gamma(self.gamma, backend, matrix)
+        self.gamma_ = resolve_gamma(self.gamma, backend.xp, matrix, backend.tuning.tile_bytes)
         kernel = Kernel(self.kernel, self.gamma_, int(self.degree), float(self.coef0))
         return FeatureSet(backend, kernel, matrix, self.cache_size)
 
@@ -248,11 +252,9 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
     def _keep_support_vectors(self, rows: Any, support: np.ndarray) -> None:
         self.support_vectors_ = np.empty((0, 0))
         if callable(self.kernel):
-            self._support_items = take_items(rows, support)
+            self._training_items = rows
         elif self.kernel != "precomputed":
-            home = home_of(rows) if gpu_of(rows) is not None else None
-            with home.active() if home else ExitStack():
-                vectors = to_host(rows[home.asarray(support) if home else support])
+            vectors = to_host(take_items(rows, support))
             self.support_vectors_ = (
                 as_csr(vectors) if is_sparse(rows) else np.asarray(vectors, float, order="C")
             )

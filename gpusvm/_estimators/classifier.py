@@ -19,7 +19,7 @@ from .._solvers.engine import Engine
 from .._solvers.feasible import restart
 from .._solvers.problem import Problems, offsets_of, ranges
 from .._solvers.solution import Anchor, Solution
-from .._solvers.tasks import Tasks, class_pairs, one_vs_one, one_vs_rest
+from .._solvers.tasks import Tasks, class_pairs, join, one_vs_one, one_vs_rest
 from . import probability
 from .arrays import home_of, like, to_host
 from .base import BaseSVM
@@ -110,8 +110,8 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         if not self._wants_probability:
             return
         random = check_random_state(0 if self.random_state is None else self.random_state)
-        folds, count = probability.assign_folds(tasks.labels, random), probability.FOLDS
-        copies = tasks.reweighted(folds != np.arange(count)[:, None])
+        folds, count = probability.assign_folds(tasks, random), probability.FOLDS
+        copies = join([tasks.without(folds == fold) for fold in range(count)])
         anchor = Anchor(np.tile(solution.net, count), np.tile(solution.scores, count))
         solved = engine.solve(restart(self._formulate_folds(copies), anchor.net), anchor)
         warn_unless_converged(solved, engine.settings.tol, self.max_iter)

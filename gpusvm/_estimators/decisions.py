@@ -66,7 +66,10 @@ class Predictor:
 
     def decisions(self, tile: Any) -> Array:
         """(problems, rows of the tile)."""
-        sums = self.expansion.sums(tile)
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = self.expansion.sums(tile)
+        if not self.backend.xp.all(self.backend.xp.isfinite(sums)):
+            raise ValueError("Kernel values overflow on these rows. Scale them as for the fit.")
         return (sums if self.pairs is None else self.pairs.decisions(sums)) + self.intercept
 
     def map(

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 PARAMETERS = {
     "C": "The cost of an error. numpy.inf asks for a hard margin or tube.",
-    "nu": "In (0, 1]: at least this share of rows are support vectors, and at most this are errors.",
+    "nu": "In (0, 1]: the least share of support vectors, and the greatest share of errors.",
     "epsilon": "The half-width of the tube inside which errors cost nothing.",
     "kernel": "'linear', 'poly', 'rbf', 'sigmoid', 'precomputed', or a function of two containers "
     "of rows that returns their kernel matrix.",
@@ -19,7 +19,7 @@ PARAMETERS = {
     "cache_size": "The most memory for stored kernel values, in MB. None takes up to half of what "
     "is free.",
     "verbose": "Show a progress bar.",
-    "max_iter": "The most pair updates (for 'pg', gradient steps) in each problem; -1 for no limit.",
+    "max_iter": "The most pair updates (for 'pg', gradient steps) in each problem; -1 for any.",
     "probability": "Also fit what predict_proba needs, by five-fold cross-validation.",
     "class_weight": "A factor on each class's weights, or 'balanced' for inverse frequencies.",
     "decision_function_shape": "'ovr' for a column per class, 'ovo' for a column per pair.",

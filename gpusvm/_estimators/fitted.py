@@ -1,4 +1,4 @@
-"""A fitted model: predicting with it on any device, and pickling it."""
+"""A fitted model: predicting with it on any device."""
 
 import warnings
 from collections.abc import Callable
@@ -6,23 +6,20 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy import sparse
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._backends import Backend, DeviceUnavailableError, choose_backend, cpu_backend, gpu_of
 from .._backends.types import Array
-from .._kernels.expansion import Expansion, FeatureExpansion, PrecomputedExpansion
+from .._kernels.expansion import Expansion, FeatureExpansion, TrainingExpansion
+from .._kernels.gram import Gram
 from .._kernels.formulas import Kernel
 from .._kernels.layout import is_sparse
 from .arrays import like, reachable
 from .decisions import Pairs, Predictor
 from .integrity import check_integrity
 from .kernels import call_kernel, take_items
+from .state import Versioned
 from .validation import as_floats, check_rows, count_rows
-
-FORMAT = 1
-"""The version of the state that pickles and model files hold. See docs/models.md."""
 
 
 class _Resident(NamedTuple):
@@ -30,11 +27,22 @@ class _Resident(NamedTuple):
 
     attributes: tuple[Any, ...]
     predictors: dict[str, Predictor]
-    missing: set[str]
+    missing: set[str]  # devices already reported as unavailable
 
 
 _RESIDENT: WeakKeyDictionary[Any, _Resident] = WeakKeyDictionary()
 """Kept beside the estimators, so that predicting changes none and pickles carry none."""
+
+
+class _Known(NamedTuple):
+    """Decisions that are already computed for one very object."""
+
+    X: Any
+    predictor: Predictor
+    decisions: Array
+
+
+_KNOWN: WeakKeyDictionary[Any, _Known] = WeakKeyDictionary()
 
 
 def dense(matrix: Any) -> np.ndarray:
@@ -42,7 +50,7 @@ def dense(matrix: Any) -> np.ndarray:
     return np.asarray(matrix.toarray() if is_sparse(matrix) else matrix)
 
 
-class FittedModel(BaseEstimator):
+class FittedModel(Versioned):
     """Everything that needs only the fitted attributes.
 
     `_form` records how those are to be read, so that changing a parameter after the fit cannot
@@ -57,25 +65,14 @@ class FittedModel(BaseEstimator):
     n_support_: np.ndarray
     dual_coef_: Any
     intercept_: np.ndarray
+    shape_fit_: tuple[int, ...]
     gamma_: float
     device_: str
     _form: dict[str, Any]
-    _support_items: Any
+    _training_items: Any
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_form")
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_format": FORMAT}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        if (version := state.pop("_format")) > FORMAT:
-            raise ValueError(
-                f"This model has format version {version}, but this gpusvm reads up to {FORMAT}. "
-                "Upgrade gpusvm."
-            )
-        self.__dict__.update(state)
 
     @property
     def coef_(self) -> Any:
@@ -117,32 +114,35 @@ class FittedModel(BaseEstimator):
             warnings.warn(f"Predicting on the CPU. {error}", RuntimeWarning, stacklevel=4)
             return cpu_backend()
 
-    def _predictor(self, backend: Backend) -> Predictor:
+    def _predictor(self, backend: Backend, gram: Gram | None = None) -> Predictor:
+        """A predictor of new rows or, given the training kernel matrix, of training rows."""
         form, weights, vectors = self._form, dense(self.dual_coef_), self.support_vectors_
         pairs = Pairs(backend, len(self.n_support_)) if form["pairs"] else None
         counts = np.array(self.n_support_ if pairs else [weights.shape[1]], np.int64)
-        if form["kernel"] == "callable":
-            expansion = Expansion(backend, weights, counts)
-        elif form["kernel"] == "precomputed":
-            expansion = PrecomputedExpansion(backend, weights, counts, self.support_)
+        expansion: Expansion
+        if gram is not None:
+            expansion = TrainingExpansion(gram, weights, counts, self.support_)
+        elif form["kernel"] in ("precomputed", "callable"):
+            expansion = Expansion(backend, weights, counts, self.support_, self.shape_fit_[0])
         else:
-            if form["kernel"] == "linear" and len(self.intercept_) < len(self.support_):
-                vectors, weights, counts = self._collapsed(weights, counts)
+            if form["kernel"] == "linear" and not pairs and 16 * len(weights) < len(self.support_):
+                vectors = self.dual_coef_ @ vectors  # Each problem's w stands in for them all.
+                vectors = vectors.tocsr().sorted_indices() if is_sparse(vectors) else vectors
+                weights, counts = np.eye(len(weights)), np.array([len(weights)])
             kernel = Kernel(form["kernel"], self.gamma_, form["degree"], form["coef0"])
             expansion = FeatureExpansion(backend, weights, counts, kernel, vectors, form["dtype"])
         return Predictor(expansion, backend.asarray(self.intercept_[:, None]), pairs)
 
-    def _collapsed(self, weights: np.ndarray, counts: np.ndarray) -> tuple[Any, Any, Any]:
-        """A linear model's support vectors, summed to one for each group and row of weights."""
-        groups = np.split(weights, counts.cumsum()[:-1], axis=1)
-        vectors = sparse.block_diag(groups, format="csr") @ self.support_vectors_
-        identity = np.tile(np.eye(len(weights)), len(counts))
-        canonical = vectors.sorted_indices() if is_sparse(vectors) else vectors
-        return canonical, identity, np.full(len(counts), len(weights))
+    def _answer_from(self, gram: Gram, X: Any, rows: np.ndarray) -> None:
+        """Answer for X, which is these training rows, from the training kernel matrix."""
+        predictor = self._predictor(gram.backend, gram)
+        _KNOWN[self] = _Known(X, predictor, predictor.decisions(gram.backend.asarray(rows)))
 
     def _evaluate(self, X: Any, finish: Callable[[Predictor, Array], Array]) -> Array:
         """`Predictor.map` over X. The result is on the device that computed it."""
         check_is_fitted(self)
+        if (known := _KNOWN.get(self)) is not None and known.X is X:
+            return finish(known.predictor, known.decisions).T
         calls = self._form["kernel"] == "callable"
         if is_sparse(X) and self._form["kernel"] == "precomputed":
             raise TypeError("Sparse precomputed kernels are not supported.")
@@ -152,19 +152,16 @@ class FittedModel(BaseEstimator):
             raise ValueError("Found array with 0 sample(s) while a minimum of 1 is required.")
 
         def tile_of(span: slice) -> Any:
-            whole = span.stop - span.start == count
+            items = take_items(rows, None if span.stop - span.start == count else span)
             if not calls:
-                return as_floats(reachable(backend, rows if whole else rows[span]))
-            items = take_items(rows, None if whole else np.arange(span.start, span.stop))
-            if not len(self.support_):
-                return np.empty((span.stop - span.start, 0))
-            return call_kernel(self.kernel, items, self._support_items, backend)
+                return as_floats(reachable(backend, items))
+            return call_kernel(self.kernel, items, self._training_items, backend)
 
         with backend.active():
             if backend.name not in resident.predictors:
                 resident.predictors[backend.name] = self._predictor(backend)
             predictor = resident.predictors[backend.name]
-            row_bytes = predictor.expansion.row_bytes(self.dual_coef_ if calls else rows)
+            row_bytes = predictor.expansion.row_bytes(rows)
             return predictor.map(tile_of, count, row_bytes, finish)
 
     def _decisions(self, X: Any) -> Any:

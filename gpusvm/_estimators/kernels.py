@@ -10,29 +10,32 @@ from .._backends import Backend, gpu_of
 from .._backends.types import Matrix
 from .._kernels.layout import is_sparse, variance
 from .._kernels.training import OVERFLOW
-from .arrays import is_tensor, reachable, unwrap
+from .arrays import at_home, is_tensor, like, reachable, unwrap
 from .validation import as_floats, check_rows, count_rows
 
 
-def resolve_gamma(gamma: str | float, backend: Backend, matrix: Matrix) -> float:
+def resolve_gamma(gamma: str | float, xp: Any, matrix: Matrix, tile_bytes: int) -> float:
     """The number that `gamma` stands for on this data."""
     if not isinstance(gamma, str):
         return float(gamma)
     if gamma == "auto":
-        return 1.0 / matrix.shape[1]
-    spread = variance(backend, matrix)
+        return float(1 / matrix.shape[1])
+    spread = variance(xp, matrix, tile_bytes)
     if not np.isfinite(spread):
         raise ValueError(OVERFLOW)
     return 1.0 / (matrix.shape[1] * spread) if spread else 1.0
 
 
-def take_items(X: Any, rows: np.ndarray | None) -> Any:
+def take_items(X: Any, rows: np.ndarray | slice | None) -> Any:
     """Some rows of the caller's own container, or with None the container itself."""
     if rows is None:
         return X
-    if is_tensor(X) or gpu_of(X) is not None:
-        return X[rows.tolist()]
-    return _safe_indexing(X.tocsr() if is_sparse(X) else X, rows)
+    if isinstance(X, np.ndarray):
+        return X[rows]
+    if not is_tensor(X) and gpu_of(X) is None:
+        return _safe_indexing(X.tocsr() if is_sparse(X) else X, rows)
+    with at_home(X):
+        return X[rows if isinstance(rows, slice) else like(X, rows)]
 
 
 def call_kernel(function: Callable[..., Any], left: Any, right: Any, backend: Backend) -> Any:

@@ -104,7 +104,7 @@ class NuSVC(BaseSVC):
             sides = [names[k] for k in pair] if len(pair) == 2 else [names[worst], "the rest"]
             raise ValueError(
                 f"specified nu is infeasible: for {sides[0]!r} against {sides[1]!r}, nu can be at "
-                f"most {np.floor(largest[worst] * 1e6 + 1e-6) / 1e6:g}, but it is {self.nu:g}."
+                f"most {largest[worst]:.13g}, but it is {self.nu:g}."
             )
         return self._formulate_folds(tasks)
 
@@ -256,7 +256,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
 
     def score_samples(self, X: Any) -> Any:
         """The decision values without their intercept."""
-        return self._decisions(X) + float(self.offset_[0])
+        return like(X, self._evaluate(X, lambda _, values: values[0, :] + float(self.offset_[0])))
 
     def predict(self, X: Any) -> Any:
         """+1 for each row inside the region, and -1 for an outlier."""

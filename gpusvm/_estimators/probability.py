@@ -18,11 +18,12 @@ SUREST = 1e-7
 """How near a pairwise probability may come to 0 or 1."""
 
 
-def assign_folds(labels: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """A fold for each row, with each class dealt evenly."""
-    order = np.lexsort((random.permutation(len(labels)), labels))
-    folds = np.empty(len(labels), np.int64)
-    folds[order] = np.arange(len(labels)) % FOLDS
+def assign_folds(tasks: Tasks, random: np.random.RandomState) -> np.ndarray:
+    """A fold for each data row, with each class's weighted rows dealt evenly."""
+    folds = np.zeros(len(tasks.labels), np.int64)
+    rows = np.flatnonzero(np.bincount(tasks.rows, tasks.weights))
+    order = np.lexsort((random.permutation(len(rows)), tasks.labels[rows]))
+    folds[rows[order]] = np.arange(len(rows)) % FOLDS
     return folds
 
 
@@ -62,7 +63,7 @@ def fit_sigmoids(tasks: Tasks, decisions: np.ndarray, weights: np.ndarray) -> np
 
 def sigmoid(xp: Any, z: Array) -> Array:
     """1 / (1 + exp(z)), kept off 0 and 1."""
-    return xp.clip((1 - xp.tanh(z / 2)) / 2, SUREST, 1 - SUREST)
+    return xp.minimum(xp.maximum((1 - xp.tanh(z / 2)) / 2, SUREST), 1 - SUREST)
 
 
 def couple(pairs: Pairs, first_wins: Array) -> Array:
@@ -80,5 +81,5 @@ def couple(pairs: Pairs, first_wins: Array) -> Array:
     # Adding a constant leaves the minimiser on Σp = 1 as it is, and makes the form definite.
     form = diagonal - r * xp.matrix_transpose(r) + 1
     p = xp.linalg.solve(form, xp.ones((r.shape[0], classes, 1), dtype=r.dtype))[..., 0]
-    p = xp.clip(p, SUREST**2, None)
+    p = xp.maximum(p, SUREST**2)
     return (p / xp.sum(p, axis=1, keepdims=True)).T

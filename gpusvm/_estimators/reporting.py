@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from tqdm import tqdm
 
 from .._solvers.progress import Observer, Snapshot
 from .._solvers.solution import Solution
@@ -15,8 +16,6 @@ from .._solvers.solution import Solution
 @contextmanager
 def progress_bar(name: str, tol: float) -> Iterator[Observer]:
     """A bar that fills as the violation falls from its first value to `tol`, on a log scale."""
-    from tqdm.auto import tqdm
-
     with tqdm(total=100, desc=name, bar_format="{l_bar}{bar}| {elapsed}{postfix}") as bar:
         highest = 2 * tol
 
@@ -32,12 +31,12 @@ def progress_bar(name: str, tol: float) -> Iterator[Observer]:
 
 
 def warn_unless_converged(solution: Solution, tol: float, max_iter: int) -> bool:
-    """Warn if any problem's violation is over `tol`. Return whether none is."""
-    late = ~(solution.violation <= tol)
-    if not late.any():
+    """Warn if any problem is over `tol` or, as in LIBSVM, has used all of its steps."""
+    exhausted = 0 <= max_iter <= solution.steps.max()
+    if not exhausted and solution.violation.max() <= tol:
         return True
     reached = f"The largest KKT violation is {solution.violation.max():.3g}, against tol={tol:.3g}."
-    if max_iter >= 0 and (solution.steps[late] >= max_iter).any():
+    if exhausted:
         message = (
             f"Solver terminated early (max_iter={max_iter}).  Consider pre-processing your data "
             f"with StandardScaler or MinMaxScaler. {reached}"
@@ -46,5 +45,5 @@ def warn_unless_converged(solution: Solution, tol: float, max_iter: int) -> bool
         message = f"The solver stalled, and no hard solution may exist. {reached} Use a finite C."
     else:
         message = f"The solver stalled. {reached} Scale the features, lower C or raise tol."
-    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    warnings.warn(message, ConvergenceWarning, stacklevel=5)
     return False

@@ -8,17 +8,15 @@ from sklearn.utils.validation import validate_data
 
 from .._backends import gpu_of
 from .._kernels.layout import is_sparse
-from .arrays import home_of, to_host, unwrap
+from .arrays import at_home, home_of, to_host, unwrap
 
 
 def _check_on_device(X: Any, estimator: Any) -> Any:
     """Let scikit-learn judge a tiny host array with X's faults, so that its errors are raised."""
-    home = home_of(X)
-    xp, values = home.xp, X.data if is_sparse(X) else X
+    xp, values = home_of(X).xp, X.data if is_sparse(X) else X
     likeness = np.zeros([min(size, 2) for size in X.shape], values.dtype)
     if values.dtype.kind == "f" and values.size:
-        with home.active():
-            likeness.flat[0] = max(abs(float(xp.max(values))), abs(float(xp.min(values))))
+        likeness.flat[0] = max(abs(float(xp.max(values))), abs(float(xp.min(values))))
     check_array(likeness, estimator=estimator, input_name="X")
     return X
 
@@ -27,17 +25,21 @@ def check_rows(X: Any, estimator: Any = None, *, reset: bool = False) -> Any:
     """Finite numeric rows, dense or canonical CSR, where they were. The input is not altered."""
     rows = unwrap(X)
     if gpu_of(rows) is not None:
-        rows = _check_on_device(rows.tocsr() if is_sparse(rows) else rows, estimator)
+        with at_home(rows):
+            rows = _check_on_device(
+                _canonical(rows.tocsr()) if is_sparse(rows) else rows, estimator
+            )
         if estimator is not None:
             validate_data(estimator, rows, reset=reset, skip_check_array=True)
+        return rows
+
+    # Numeric arrays keep their type, so that a huge one can be converted tile by tile.
+    numeric = isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf"
+    dtype = None if numeric else [np.float64, np.float32]
+    if estimator is None:
+        rows = check_array(rows, accept_sparse="csr", dtype=dtype, input_name="X")
     else:
-        # Numeric arrays keep their type, so that a huge one can be converted tile by tile.
-        numeric = isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf"
-        dtype = None if numeric else [np.float64, np.float32]
-        if estimator is None:
-            rows = check_array(rows, accept_sparse="csr", dtype=dtype, input_name="X")
-        else:
-            rows = validate_data(estimator, rows, reset=reset, accept_sparse="csr", dtype=dtype)
+        rows = validate_data(estimator, rows, reset=reset, accept_sparse="csr", dtype=dtype)
     return _canonical(rows) if is_sparse(rows) else rows
 
 
@@ -56,7 +58,10 @@ def _canonical(X: Any) -> Any:
 
 def as_floats(X: Any) -> Any:
     """Checked rows as native float32 or float64."""
-    return X if X.dtype in (np.float32, np.float64) else X.astype(np.float64)
+    if X.dtype in (np.float32, np.float64):
+        return X
+    with at_home(X):
+        return X.astype(np.float64)
 
 
 def check_weights(sample_weight: Any, count: int) -> np.ndarray:

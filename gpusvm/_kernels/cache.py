@@ -50,9 +50,10 @@ class CachedGram(Gram):
             )
         self.follows_moves = self.store is not None
 
-    def expect(self, rows: np.ndarray, blocks: np.ndarray) -> None:
+    def expect(self, rows: np.ndarray, blocks: np.ndarray | None = None) -> None:
         if self.store is None:
             return
+        blocks = np.arange(len(self.widths)) if blocks is None else blocks
         keys = (blocks * self.held.shape[1] + rows[:, None]).ravel()
         missing = np.unique(keys[~self.held.ravel()[keys]])
         if not missing.size:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import JOB, Array, Source, table
+from .._backends.types import JOB, Array, table
 from .formulas import Kernel
-from .gram import stored
+from .gram import Gram, stored
 from .layout import to_device
 from .space import Space
 
@@ -18,19 +18,22 @@ class Expansion:
     Every kernel value is computed once, weighted by the whole column, and discarded.
     """
 
-    def __init__(self, backend: Backend, weights: np.ndarray, counts: np.ndarray) -> None:
-        self.backend, self.counts = backend, counts
+    def __init__(
+        self, backend: Backend, weights: np.ndarray, counts: np.ndarray, sources: Array, width: int
+    ) -> None:
+        self.backend, self.counts, self.width = backend, counts, width
         self.weights = backend.asarray(np.ascontiguousarray(weights, float))
-        self.sources = backend.xp.arange(weights.shape[1], dtype=backend.xp.int64)
+        self.sources = backend.asarray(sources.astype(np.int64))
         self.outputs = len(counts) * len(weights)
 
     def row_bytes(self, X: Any) -> float:
         """The memory that `sums` needs for each row of X."""
-        return 8.0 * (self.outputs + X.shape[1])
+        return 8.0 * (self.outputs + self.width)
 
-    def source(self, X: Any) -> Source:
-        """The kernel between X and the support vectors. Here X holds the values themselves."""
-        return stored(self.backend, X)
+    def add_products(self, X: Any, targets: Array, jobs: np.ndarray, out: Array) -> None:
+        """`Backend.products` for the rows of X, which hold kernel values against all rows."""
+        source = stored(self.backend, X)
+        self.backend.products(source, targets, self.sources, self.weights, jobs, out)
 
     def sums(self, X: Any) -> Array:
         """(groups × weight columns, rows of X): each group's weighted sums."""
@@ -47,19 +50,8 @@ class Expansion:
                 row_stride=1,
                 column_stride=height,
             )
-            targets = xp.arange(height, dtype=xp.int64)
-            self.backend.products(self.source(X), targets, self.sources, self.weights, jobs, out)
+            self.add_products(X, xp.arange(height, dtype=xp.int64), jobs, out)
         return xp.reshape(out, (self.outputs, height))
-
-
-class PrecomputedExpansion(Expansion):
-    """X holds kernel values against all training rows, of which `support` are read."""
-
-    def __init__(
-        self, backend: Backend, weights: np.ndarray, counts: np.ndarray, support: np.ndarray
-    ) -> None:
-        super().__init__(backend, weights, counts)
-        self.sources = backend.asarray(support.astype(np.int64))
 
 
 class FeatureExpansion(Expansion):
@@ -74,7 +66,7 @@ class FeatureExpansion(Expansion):
         vectors: Any,
         dtype: str,
     ) -> None:
-        super().__init__(backend, weights, counts)
+        super().__init__(backend, weights, counts, np.arange(weights.shape[1]), vectors.shape[1])
         matrix = to_device(backend, vectors)
         self.space, self.dtype = Space(backend, kernel, matrix), getattr(backend.xp, dtype)
         self.vectors, _ = self.space.embed(matrix, self.dtype)
@@ -84,6 +76,21 @@ class FeatureExpansion(Expansion):
             return float(8 * (self.outputs + 2 * X.nnz / X.shape[0]))
         return super().row_bytes(X)
 
-    def source(self, X: Any) -> Source:
+    def add_products(self, X: Any, targets: Array, jobs: np.ndarray, out: Array) -> None:
         rows, _ = self.space.embed(to_device(self.backend, X), self.dtype)
-        return self.space.source(rows, self.vectors)
+        source = self.space.source(rows, self.vectors)
+        self.backend.products(source, targets, self.sources, self.weights, jobs, out)
+
+
+class TrainingExpansion(Expansion):
+    """X lists training rows, whose kernel values the fit may already hold."""
+
+    def __init__(
+        self, gram: Gram, weights: np.ndarray, counts: np.ndarray, support: np.ndarray
+    ) -> None:
+        super().__init__(gram.backend, weights, counts, support, 0)
+        self.gram = gram
+        gram.expect(support.astype(np.int64))
+
+    def add_products(self, X: Any, targets: Array, jobs: np.ndarray, out: Array) -> None:
+        self.gram.add_products(X, self.sources, self.weights, jobs, out)

@@ -34,7 +34,7 @@ class Kernel:
                 return xp.tanh(self.gamma * dots + self.coef0)
             case _:
                 distances = left_norms + right_norms - 2 * dots
-                return xp.exp(-self.gamma * xp.clip(distances, 0.0, None))
+                return xp.exp(-self.gamma * xp.where(distances < 0, 0.0, distances))
 
     @property
     def link(self) -> Link:

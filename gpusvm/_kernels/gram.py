@@ -22,8 +22,8 @@ class Gram:
         self.dtype = np.dtype(float) if isinstance(source, Stored) else source.left.shift.dtype
         self.cost = source.cost
 
-    def expect(self, rows: np.ndarray, blocks: np.ndarray) -> None:
-        """Hear that each of these rows is about to be a source against its list of blocks."""
+    def expect(self, rows: np.ndarray, blocks: np.ndarray | None = None) -> None:
+        """Hear that each of these rows is about to be a source against its blocks, or all."""
 
     def write_tiles(self, targets: Array, sources: Array, jobs: np.ndarray, out: Array) -> None:
         """See `Backend.tiles`."""
@@ -48,10 +48,10 @@ def _has_whole_steps(matrix: np.ndarray) -> bool:
 
 
 def stored(backend: Backend, matrix: Array, *, symmetric: bool = False) -> Stored:
-    """K(t, s) = matrix[t, s]. A host matrix is read where it lies, whatever its strides."""
+    """K(t, s) = matrix[t, s]. On the host it is read where it lies, whatever its strides."""
     xp, (height, width) = backend.xp, matrix.shape
     steps = (width, 1)
-    if isinstance(matrix, np.ndarray) and matrix.size and _has_whole_steps(matrix):
+    if backend.shares_host_memory and matrix.size and _has_whole_steps(matrix):
         steps = (matrix.strides[0] // matrix.itemsize, matrix.strides[1] // matrix.itemsize)
         extent = (height - 1) * steps[0] + (width - 1) * steps[1] + 1
         values = np.lib.stride_tricks.as_strided(matrix, (extent,), (matrix.itemsize,))

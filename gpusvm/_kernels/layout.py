@@ -82,15 +82,15 @@ def density(xp: Any, matrix: Matrix) -> float:
     return float(stored / max(matrix.shape[0] * matrix.shape[1], 1))
 
 
-def variance(backend: Backend, matrix: Matrix) -> float:
+def variance(xp: Any, matrix: Matrix, tile_bytes: int = 1 << 20) -> float:
     """The variance of all entries, in float64. Constant data gives exactly zero."""
-    xp, size = backend.xp, matrix.shape[0] * matrix.shape[1]
+    size = matrix.shape[0] * matrix.shape[1]
     values = matrix.values[:, None] if isinstance(matrix, Csr) else matrix
     # Measuring from one of the entries avoids cancellation far from the origin.
     origin = float(values[0, 0]) if values.shape[0] * values.shape[1] == size else 0.0
     total = squares = 0.0
-    for span in spans(values.shape[0], 8 * values.shape[1], backend.tuning.tile_bytes):
-        offsets = xp.reshape(xp.astype(values[span], xp.float64, copy=False) - origin, (-1,))
+    for span in spans(values.shape[0], 8 * values.shape[1], tile_bytes):
+        offsets = xp.reshape(xp.astype(values[span, :], xp.float64, copy=False) - origin, (-1,))
         total += xp.sum(offsets)
         offsets *= offsets
         squares += xp.sum(offsets)

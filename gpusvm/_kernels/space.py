@@ -7,7 +7,7 @@ import numpy as np
 from .._backends import Backend
 from .._backends.types import Array, Computed, Csr, Features, Matrix
 from .formulas import Kernel
-from .layout import densify, density, spans, sparsify, take_rows
+from .layout import densify, density, sparsify, take_rows
 
 SURVEY_ROWS = 256
 FAR = 100.0

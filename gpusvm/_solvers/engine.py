@@ -59,7 +59,13 @@ class Engine:
             solution = self._by_smo(problems, anchor, progress)
         if not np.isfinite(solution.scores).all():
             raise ValueError(OVERFLOW)
-        return solution
+        return solution.settled()
+
+    def gram_of(self, solution: Solution) -> Gram:
+        """A kernel matrix that is accurate enough for a solution; the one in use, if that is."""
+        xp = self.backend.xp
+        dtype = xp.float32 if solution.float32_suffices else xp.float64
+        return self._grams.get(dtype) or self.data.gram(dtype)
 
     def _set_size(self, problems: Problems, gram: Gram) -> int:
         sides, tuning = len(problems.linear), self.backend.tuning
@@ -122,7 +128,8 @@ class Engine:
         while True:
             windows = replace(smo, progress=progress.until(pause)).descend(batch, tol)
             steps = progress.steps[batch.numbers]
-            refuse_if_unbounded(smo.gram, Solution(wave, *batch.download(), steps))
+            coefficients, scores = batch.download()
+            refuse_if_unbounded(smo.gram, Solution(wave, coefficients, scores, steps))
             if steps.max() < pause:
                 return windows
             pause *= 2

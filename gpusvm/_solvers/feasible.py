@@ -27,16 +27,18 @@ def _repair(b: np.ndarray, lower: np.ndarray, upper: np.ndarray, total: float) -
     slack = ROUNDING * max(np.abs(b).sum(), abs(total))
     missing = total - b.sum()
     bound = upper if missing > 0 else lower
-    free = (lower < b) & (b < upper)
-    for goal in (np.where(free, bound, b), np.where(bound == 0, bound, b), bound):
+    free, towards_zero = (lower < b) & (b < upper), bound == 0
+    for movers in (free, towards_zero, True):
         if abs(missing) > slack:
-            missing = _shift(b, goal, missing, slack)
+            missing = _shift(b, np.where(movers, bound, b), missing, slack)
 
 
 def with_sums(problems: Problems, guess: np.ndarray, sums: np.ndarray) -> Problems:
     """The problems, starting near `guess` with these (problems, groups) sums."""
     p = problems
-    start = np.clip(guess, p.lower, p.upper)
+    # A guess that was rescaled may miss its bound by a rounding error.
+    start = np.where(guess >= p.upper * (1 - ROUNDING), p.upper, guess)
+    start = np.where(start <= p.lower * (1 - ROUNDING), p.lower, start)
     for group in range(p.groups):
         member = np.broadcast_to(p.in_group(group), start.shape) & (p.lower < p.upper)
         for number, span in enumerate(map(slice, p.offsets[:-1], p.offsets[1:])):

@@ -52,7 +52,7 @@ class ProjectedGradient:
     def _project(self, point: Array) -> Array:
         xp, arrays = self.xp, (point, self.b, self.lower, self.upper)
         if len(self.groups) == 1:
-            return project(xp, *arrays, self.totals[0])  # type: ignore[call-arg]
+            return project(xp, *arrays, self.totals[0])
         return sum(
             project(xp, *(xp.where(group, array, 0.0) for array in arrays), total)  # type: ignore[call-arg]
             for group, total in zip(self.groups, self.totals, strict=True)

@@ -66,7 +66,7 @@ def _solve_shared(
     arrays = map(send, (p.linear, p.lower, p.upper, p.start))
     method = ProjectedGradient(backend.xp, multiply, *arrays, sides=sides, groups=p.groups)
     watch, taken = StallWatch(np.full(len(p), PATIENCE)), 0
-    live, support = np.ones(len(p), bool), np.count_nonzero(p.start)
+    live, support = np.ones(len(p), bool), int(np.count_nonzero(p.start))
 
     while True:
         violation, now = backend.download(method.violation(), backend.xp.count_nonzero(method.b))

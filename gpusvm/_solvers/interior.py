@@ -119,7 +119,7 @@ def _solve_one(data: FeatureSet, p: Problems) -> tuple[np.ndarray, np.ndarray]:
 def improve(data: FeatureSet, solution: Solution, late: np.ndarray) -> tuple[Problems, Anchor]:
     """A start for SMO that is the solution so far, with the `late` problems solved afresh."""
     p, b, scores = solution.problems, solution.coefficients.copy(), solution.scores.copy()
-    for number in np.flatnonzero(late):
+    for number in np.flatnonzero(late).tolist():
         span = slice(*p.offsets[number : number + 2])
         b[:, span], scores[span] = _solve_one(data, p.part(number, number + 1))
     return restart(p, b), Anchor(b.sum(axis=0), scores)

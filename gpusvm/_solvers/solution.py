@@ -1,6 +1,6 @@
 """What a solver returns, and everything that follows from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -25,6 +25,19 @@ class Solution:
     scores: np.ndarray  # (positions,) Kb
     steps: np.ndarray
     float32_suffices: bool = False
+
+    def settled(self) -> "Solution":
+        """Put coefficients on a bound that they miss by rounding, so that they are not free."""
+        p, b = self.problems, self.coefficients
+        hair = 1e-13 * p.spread(p.reduce(np.maximum, np.abs(b)))
+        nearest = np.where(b - p.lower < p.upper - b, p.lower, p.upper)
+        return replace(self, coefficients=np.where(np.abs(b - nearest) < hair, nearest, b))
+
+    def part(self, first: int, end: int) -> "Solution":
+        """The solution of a run of the problems."""
+        span, problems = slice(*self.problems.offsets[[first, end]]), self.problems.part(first, end)
+        arrays = (self.coefficients[:, span], self.scores[span], self.steps[first:end])
+        return Solution(problems, *arrays, self.float32_suffices)
 
     @cached_property
     def gradient(self) -> np.ndarray:

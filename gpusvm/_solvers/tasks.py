@@ -1,5 +1,6 @@
 """What is to be learnt: runs of data rows with targets and weights, one run to a problem."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -47,17 +48,20 @@ class Tasks:
         rival = self.spread(self.blocks.of_problem.sum(axis=1)) - own
         return rival - (rival > own), int(self.blocks.of_problem.max())
 
-    def reweighted(self, factors: np.ndarray) -> Self:
-        """A copy of all tasks for each row of `factors`, which multiplies data rows' weights."""
-        copies = len(factors)
-        return replace(
-            self,
-            rows=np.tile(self.rows, copies),
-            offsets=offsets_of(np.tile(np.diff(self.offsets), copies)),
-            targets=np.tile(self.targets, copies),
-            weights=(self.weights * factors[:, self.rows]).ravel(),
-            blocks=self.blocks._replace(of_problem=np.tile(self.blocks.of_problem, (copies, 1))),
-        )
+    def without(self, held_out: np.ndarray) -> Self:
+        """The same tasks, with zero weight on the data rows that a mask picks."""
+        return replace(self, weights=self.weights * ~held_out[self.rows])
+
+
+def join(parts: Sequence[Tasks]) -> Tasks:
+    """Sets of tasks over the same data and labels, as one."""
+    rows, targets, weights = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("rows", "targets", "weights")
+    )
+    offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
+    blocks = parts[0].blocks._replace(of_problem=np.vstack([p.blocks.of_problem for p in parts]))
+    return Tasks(rows, offsets, targets, weights, blocks, parts[0].labels)
 
 
 def columns(targets: np.ndarray, weights: np.ndarray) -> Tasks:

@@ -65,7 +65,7 @@ class Subproblems:
         rows = xp.take(batch.variables.rows, backend.asarray(positions.ravel()))
         if batch.groups == 2:
             lower = xp.reshape(batch.variables.lower, (-1,))
-            below = xp.take(lower, xp.reshape(xp.clip(members, 0, None), (-1,))) < 0
+            below = xp.take(lower, xp.reshape(xp.maximum(members, 0), (-1,))) < 0
             belongs = xp.reshape(below, members.shape) == backend.asarray(group == 1)
             members = xp.where(belongs, members, -1)
         return members, xp.reshape(rows, members.shape)

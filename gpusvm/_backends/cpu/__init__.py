@@ -28,7 +28,7 @@ TILE_SPAN = 8 * computed.STRIP
 NO_WEIGHTS, NO_SUMS = np.empty((0, 0)), np.empty(0)
 
 
-def _frozen(array: np.ndarray) -> np.ndarray:
+def _frozen(array: Array) -> np.ndarray:
     """A flat read-only view. Numba would compile again for each mix of writable inputs."""
     view = np.ascontiguousarray(array).reshape(-1)
     view.flags.writeable = False
@@ -57,7 +57,8 @@ class CpuBackend:
     """See `Backend` for the contract of each method."""
 
     name = "cpu"
-    xp = np
+    xp: Any = np
+    shares_host_memory = True
     tuning = Tuning(
         tile_bytes=1 << 20, wave_bytes=24 << 20, sparse_below=0.2, cache_above=120, step_cost=3e7
     )

@@ -62,7 +62,7 @@ def pack_sparse(rows: Rows, targets: Any, first: int, count: int, scratch: Scrat
         row = targets[first + t]
         for k in range(rows.indptr[row], rows.indptr[row + 1]):
             feature = np.uintp(item(rows.indices, k))
-            line = np.intp(scratch.lines[feature])
+            line = scratch.lines[feature]
             fresh = line == 0
             line = used if fresh else line
             used += fresh

@@ -77,7 +77,7 @@ def gather(
 @inlined
 def advance(
     local: Local, blocks: Any, rising: int, falling: int, step: float, first: int, end: int
-) -> tuple[int, float]:
+) -> tuple[Any, Any]:
     """Apply a step to one group's gradient. Return its next riser and its violation."""
     n = lanes(blocks)
     low, high = full(blocks, np.inf), full(blocks, -np.inf)
@@ -97,7 +97,7 @@ def advance(
 
 
 @inlined
-def partner(local: Local, blocks: Any, row: int, i: int, first: int, end: int) -> int:
+def partner(local: Local, blocks: Any, row: int, i: int, first: int, end: int) -> Any:
     """The slot whose fall gains most against i's rise, or -1 if none gains."""
     n = lanes(blocks)
     most, best, names = full(blocks, 0), full(blocks, -1), iota(blocks) + first
@@ -110,7 +110,7 @@ def partner(local: Local, blocks: Any, row: int, i: int, first: int, end: int) -
         best = where(gain > most, names, best)
         most = maximum(gain, most)
         names = names + n
-    return np.intp(lowest(where(most == highest(most), best, end)))  # type: ignore[return-value]
+    return np.intp(lowest(where(most == highest(most), best, end)))
 
 
 @inlined
@@ -119,7 +119,7 @@ def descend(local: Local, blocks: Any, problem: int, groups: int, tol: float, li
     size = len(local.b)
     corner, share = problem * size * size, size // groups
     steps, step = 0, 0.0
-    i = j = first = np.intp(0)
+    i = j = first = 0
     while True:
         rising, falling, worst = corner + i * size, corner + j * size, -np.inf
         for group in range(groups):

@@ -43,6 +43,7 @@ def _rows(features: Features) -> tuple[Array, ...]:
 class CudaBackend:
     """One GPU. See `Backend` for the contract of each method."""
 
+    shares_host_memory = False
     # Estimated from data sheets. No GPU has tuned these.
     tuning = Tuning(
         tile_bytes=64 << 20, wave_bytes=2 << 30, sparse_below=0.02, cache_above=200, step_cost=1e9

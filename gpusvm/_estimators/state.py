@@ -1,0 +1,37 @@
+"""The state of an estimator, as pickles and model files hold it."""
+
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+FORMAT = 1
+"""The version of the state that pickles and model files hold. See docs/models.md."""
+
+
+def check_format(version: int) -> None:
+    """Refuse state that a later gpusvm wrote."""
+    if version > FORMAT:
+        raise ValueError(
+            f"This model has format version {version}, but this gpusvm reads up to {FORMAT}. "
+            "Upgrade gpusvm."
+        )
+
+
+def is_fitted_attribute(name: str) -> bool:
+    """Whether `fit` sets an attribute of this name."""
+    return name in ("_form", "_training_items") or (name.endswith("_") and name[0] != "_")
+
+
+class Versioned(BaseEstimator):
+    """An estimator whose pickles carry `FORMAT` in place of scikit-learn's version."""
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments under their own names."""
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_format": FORMAT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format(state["_format"])
+        self.__dict__ = {name: value for name, value in state.items() if name != "_format"}

@@ -1,0 +1,27 @@
+"""Whole kernel matrices, in pure array API. This is the oracle for the backends' tiles."""
+
+from typing import Any
+
+from .._backends.types import Array
+from .formulas import Kernel
+from .layout import spans
+
+
+def dense_matrix(xp: Any, kernel: Kernel, X: Array, Y: Array, dtype: Any, budget: int) -> Array:
+    """K(X, Y) as `dtype`, computed in float64 with temporaries of about `budget` bytes.
+
+    Leading axes are a batch, and broadcast together.
+    """
+    right = xp.astype(Y, xp.float64, copy=False)
+    centre = xp.mean(right, axis=-2, keepdims=True) if kernel.name == "rbf" else 0.0
+    right = xp.matrix_transpose(right - centre)
+    right_norms = xp.sum(right * right, axis=-2, keepdims=True)
+
+    batch = xp.broadcast_arrays(X[..., 0, 0], Y[..., 0, 0])[0]
+    out = xp.empty((*batch.shape, X.shape[-2], Y.shape[-2]), dtype=dtype, device=X.device)
+    for span in spans(X.shape[-2], 8 * batch.size * sum(Y.shape[-2:]), budget):
+        left = xp.astype(X[..., span, :], xp.float64, copy=False) - centre
+        left_norms = xp.sum(left * left, axis=-1, keepdims=True)
+        values = kernel.values(xp, left @ right, left_norms, right_norms)
+        out[..., span, :] = xp.astype(values, dtype, copy=False)
+    return out

@@ -1,0 +1,1 @@
+"""Cross-validated search over C, gamma and epsilon."""

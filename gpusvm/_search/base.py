@@ -1,0 +1,234 @@
+"""The course of a search, and its face as an estimator."""
+
+import inspect
+import warnings
+from abc import ABCMeta, abstractmethod
+from collections.abc import Callable
+from itertools import groupby
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn import get_config
+from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import ParameterGrid, check_cv
+from sklearn.utils import Bunch, check_consistent_length
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+from tqdm import tqdm
+
+from .._estimators.arrays import home_of, to_host
+from .._estimators.kernels import resolve_gamma
+from .._estimators.state import Versioned, is_fitted_attribute
+from .._estimators.validation import check_weights, count_rows
+from .._kernels.layout import to_device
+from .path import Fold, Outcome, Piece, run_piece
+from .results import best_index, metric_of, tabulate
+
+GRID = [Interval(Integral, 1, None, closed="left"), "array-like"]
+
+
+def spread_around(centre: float, count: int, factor: float) -> list[float]:
+    """`count` values in a geometric series, one of which is `centre`."""
+    return [centre * factor ** (step - (count - 1) // 2) for step in range(count)]
+
+
+def best_has(name: str) -> Callable[[Any], bool]:
+    """For `available_if`: whether a refitted search would have this method."""
+
+    def check(search: Any) -> bool:
+        if not search.refit:
+            raise AttributeError(f"{name} is not available with refit=False.")
+        return hasattr(getattr(search, "best_estimator_", None) or search._template(), name)
+
+    return check
+
+
+class BaseSearch(Versioned, metaclass=ABCMeta):
+    """A grid search over one of the plain estimators, whose other parameters it also takes."""
+
+    _plain: ClassVar[Any]
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "Cs": GRID,
+        "gammas": GRID,
+        "cv": ["cv_object"],
+        "scoring": [str, callable, list, tuple, set, dict, None],
+        "refit": ["boolean", str, callable],
+        "n_jobs": [Integral, None],
+    }
+
+    Cs: Any
+    gammas: Any
+    cv: Any
+    scoring: Any
+    refit: Any
+    n_jobs: int | None
+    kernel: Any
+    verbose: bool | int
+
+    def _template(self, **params: Any) -> Any:
+        shared = self._plain._get_param_names() & self.get_params(deep=False).keys()
+        return self._plain(**{name: getattr(self, name) for name in shared} | params)
+
+    def __sklearn_tags__(self) -> Any:
+        return self._template().__sklearn_tags__()
+
+    @abstractmethod
+    def _more_axes(self, y: np.ndarray) -> dict[str, Any]:
+        """The grid's axes other than C and gamma."""
+
+    def _candidates(self, rows: Any, y: np.ndarray) -> list[dict[str, float]]:
+        Cs = self.Cs
+        if isinstance(Cs, Integral):
+            Cs = np.logspace(-1, 3, int(Cs)) if int(Cs) > 1 else [1.0]
+        axes = {"C": Cs, **self._more_axes(y)}
+        if self.kernel in ("rbf", "poly", "sigmoid"):
+            with (home := home_of(rows)).active():
+                matrix, tile = to_device(home, rows), home.tuning.tile_bytes
+                if isinstance(count := self.gammas, Integral):
+                    scale = resolve_gamma("scale", home.xp, matrix, tile)
+                    axes["gamma"] = spread_around(scale, int(count), 4.0)
+                else:
+                    self._check_axis("gamma", self.gammas)
+                    axes["gamma"] = [resolve_gamma(g, home.xp, matrix, tile) for g in self.gammas]
+        for name, values in axes.items():
+            self._check_axis(name, values)
+        return list(ParameterGrid({name: list(map(float, axis)) for name, axis in axes.items()}))
+
+    def _check_axis(self, name: str, values: Any) -> None:
+        if not len(values):
+            raise ValueError(f"{name}s is empty.")
+        for value in values:
+            self._template(**{name: value})._validate_params()
+
+    def _scorer(self) -> Any:
+        return check_scoring(self._template(), self.scoring)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Weights go to the fits, and other metadata to the splitter and scorer that ask for it."""
+
+        def from_fit(callee: str) -> MethodMapping:
+            return MethodMapping().add(caller="fit", callee=callee)
+
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router.add(splitter=self.cv, method_mapping=from_fit("split"))
+        template = self._template().set_score_request(sample_weight=True)
+        return router.add(
+            scorer=check_scoring(template, self.scoring), method_mapping=from_fit("score")
+        )
+
+    def _route(self, scorer: Any, sample_weight: Any, params: dict[str, Any]) -> Bunch:
+        """The keyword arguments of the splitter and of the scorer, as GridSearchCV gives them."""
+        weight = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, "fit", **weight, **params)
+            return Bunch(split=routed.splitter.split, score=routed.scorer.score)
+        if unknown := params.keys() - {"groups"}:
+            raise TypeError(f"fit got {sorted(unknown)}, which needs enable_metadata_routing=True.")
+        takes_weights = "sample_weight" in inspect.signature(scorer).parameters
+        if weight and not getattr(scorer, "_accept_sample_weight", lambda: takes_weights)():
+            warnings.warn(f"The scorer {scorer} does not take sample_weight.", stacklevel=4)
+            weight = {}
+        return Bunch(split=params, score=weight)
+
+    def _folds(self, X: Any, y: np.ndarray, routed: Bunch) -> list[Fold]:
+        count, folds = len(y), []
+        extras = {name: to_host(value) for name, value in routed.score.items()}
+        per_row = [name for name, v in extras.items() if np.asarray(v).shape[:1] == (count,)]
+        splitter = check_cv(self.cv, y, classifier=is_classifier(self))
+        for number, split in enumerate(splitter.split(X, y, **routed.split)):
+            train, test = (np.arange(count)[rows] for rows in split)
+            own = extras | {name: np.asarray(extras[name])[test] for name in per_row}
+            folds.append(Fold(number, train, test, own))
+        if not folds:
+            raise ValueError("cv gave no splits.")
+        return folds
+
+    def _pieces(
+        self, candidates: list[dict[str, float]], folds: list[Fold], scorer: Any
+    ) -> list[Piece]:
+        """Split by gamma, which shares nothing, and then by fold if workers would stand idle."""
+
+        def but_c(params: dict[str, float]) -> tuple[float, float]:
+            return params.get("gamma", 0.0), params.get("epsilon", 0.0)
+
+        ordered = sorted(candidates, key=lambda params: (but_c(params), params["C"]))
+        paths = [list(path) for _, path in groupby(ordered, but_c)]
+        kernels = [(g, list(own)) for g, own in groupby(paths, lambda path: but_c(path[0])[0])]
+        shares = min(-(-effective_n_jobs(self.n_jobs) // len(kernels)), len(folds))
+        return [
+            Piece(self._template(gamma=gamma, verbose=False), scorer, folds[at::shares], own)
+            for gamma, own in kernels
+            for at in range(shares)
+        ]
+
+    def _run(self, pieces: list[Piece], *data: Any) -> list[Outcome]:
+        outcomes, total = [], sum(map(len, pieces))
+        with tqdm(
+            total=total, desc=type(self).__name__, unit="fit", disable=not self.verbose
+        ) as bar:
+            tick = bar.update if effective_n_jobs(self.n_jobs) == 1 else None
+            # The data are arguments of their own, so that joblib sends them to a worker once.
+            calls = (delayed(run_piece)(piece, *data, tick) for piece in pieces)
+            for done, caught in Parallel(self.n_jobs, return_as="generator", batch_size=1)(calls):
+                outcomes += done
+                bar.update(len(outcomes) - bar.n)
+                for warning in caught:
+                    warnings.warn(warning, stacklevel=3)
+        return outcomes
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """Score every candidate on every fold, and fit the best on all rows.
+
+        X, y and sample_weight are as for the plain estimator. `params` may hold `groups` for
+        the splitter and, with metadata routing, whatever the splitter and scorer request.
+        """
+        self._validate_params()
+        probe, scorer = self._template(), self._scorer()
+        rows, _ = probe._check(X, y, sample_weight)
+        targets, weights = np.asarray(to_host(y)), check_weights(sample_weight, count_rows(rows))
+        check_consistent_length(weights, targets)
+        if isinstance(self.scoring, list | tuple | set | dict) and not callable(self.refit):
+            best_index({f"rank_test_{name}": np.zeros(1) for name in self.scoring}, self.refit)
+
+        candidates = self._candidates(rows, targets)
+        folds = self._folds(rows, targets, self._route(scorer, sample_weight, params))
+        data = X if hasattr(X, "iloc") else rows  # Scorers may want a DataFrame's names.
+        outcomes = self._run(self._pieces(candidates, folds, scorer), data, targets, weights)
+
+        results = tabulate(candidates, outcomes)
+        fitted = {"cv_results_": results, "n_splits_": len(folds)}
+        for name in ("classes_", "n_features_in_", "feature_names_in_"):
+            fitted |= {name: getattr(probe, name)} if hasattr(probe, name) else {}
+        if (best := best_index(results, self.refit)) is not None:
+            fitted |= {"best_index_": best, "best_params_": candidates[best]}
+            if not callable(self.refit):
+                fitted["best_score_"] = results[f"mean_test_{metric_of(results, self.refit)}"][best]
+            if self.refit:
+                model = self._template(**candidates[best], verbose=False).fit(X, y, sample_weight)
+                fitted |= {"best_estimator_": model, "n_iter_": model.n_iter_}
+        self.__dict__ = {k: v for k, v in vars(self).items() if not is_fitted_attribute(k)} | fitted
+        return self
+
+    def _best(self) -> Any:
+        check_is_fitted(self, "best_estimator_")
+        return vars(self)["best_estimator_"]
+
+    @available_if(best_has("predict"))
+    def predict(self, X: Any) -> Any:
+        """`predict` of the best estimator."""
+        return self._best().predict(X)
+
+    @available_if(best_has("score"))
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The best estimator's score, by the metric that chose it."""
+        if self.scoring is None:
+            return float(self._best().score(X, y, sample_weight))
+        weight = {} if sample_weight is None else {"sample_weight": to_host(sample_weight)}
+        score = self._scorer()(self._best(), to_host(X), to_host(y), **weight)
+        return float(score[self.refit] if isinstance(score, dict) else score)

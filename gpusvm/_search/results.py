@@ -1,0 +1,54 @@
+"""The table of a search's results, in GridSearchCV's layout."""
+
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from .path import Outcome
+
+
+def tabulate(candidates: list[dict[str, float]], outcomes: list[Outcome]) -> dict[str, Any]:
+    """`cv_results_`, from every candidate's outcome on every fold."""
+    found = {(frozenset(o.params.items()), o.fold): o for o in outcomes}
+    folds = range(max(outcome.fold for outcome in outcomes) + 1)
+    grid = [[found[frozenset(params.items()), fold] for fold in folds] for params in candidates]
+
+    results: dict[str, Any] = {}
+    for name in ("fit_time", "score_time"):
+        times = np.array([[getattr(outcome, name) for outcome in row] for row in grid])
+        results |= {f"mean_{name}": times.mean(axis=1), f"std_{name}": times.std(axis=1)}
+    for name in candidates[0]:
+        results[f"param_{name}"] = np.ma.array([params[name] for params in candidates], mask=False)
+    results["params"] = candidates
+
+    several = isinstance(outcomes[0].score, dict)
+    for metric in outcomes[0].score if several else ["score"]:
+        scores = np.array(
+            [[o.score[metric] if several else o.score for o in row] for row in grid], float
+        )
+        means = scores.mean(axis=1)
+        results |= {f"split{fold}_test_{metric}": scores[:, fold] for fold in folds}
+        results |= {f"mean_test_{metric}": means, f"std_test_{metric}": scores.std(axis=1)}
+        ranks = rankdata(-np.where(np.isnan(means), -np.inf, means), method="min")
+        results[f"rank_test_{metric}"] = ranks.astype(np.int32)
+    return results
+
+
+def best_index(results: dict[str, Any], refit: Any) -> int | None:
+    """The candidate that `refit` picks: the first of the best. None if no one metric decides."""
+    if callable(refit):
+        index = refit(results)
+        if not isinstance(index, int | np.integer) or not 0 <= index < len(results["params"]):
+            raise ValueError(f"refit returned {index!r}, which is not the index of a candidate.")
+        return int(index)
+    if (key := f"rank_test_{metric_of(results, refit)}") in results:
+        return int(results[key].argmin())
+    if refit:
+        raise ValueError(f"With several scorers, refit must name one or be False, not {refit!r}.")
+    return None
+
+
+def metric_of(results: dict[str, Any], refit: Any) -> str:
+    """The name of the metric that decides."""
+    return str(refit) if f"rank_test_{refit}" in results else "score"

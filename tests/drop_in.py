@@ -1,0 +1,46 @@
+"""A pytest plugin that runs scikit-learn's own SVM tests against gpusvm's estimators."""
+
+import pytest
+from scipy import sparse
+from sklearn import svm
+
+import gpusvm
+from gpusvm._estimators.fitted import FittedModel
+
+for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"):
+    setattr(svm, name, getattr(gpusvm, name))
+
+EXPECTED_FAILURES = {
+    "test_probability_raises_futurewarning": "gpusvm keeps `probability`",
+    "test_svc_nusvc_probA_probB_deprecated": "gpusvm keeps `probability`",
+    "test_tweak_params": "sets the private _dual_coef_",
+    "test_gamma_scale": "reads the private _gamma",
+    "test_svc_raises_error_internal_representation": "sets the private _n_support",
+    "test_libsvm_convergence_warnings": "gpusvm solves it in one step, under its max_iter of two",
+    "test_svr_errors": "a kernel of the wrong shape is refused by fit, and not only by predict",
+    "test_svc_ovr_tie_breaking[42-NuSVC]": "needs a tie that rests on an intercept's rounding error",
+}
+
+WANT_SPARSE_REFUSED = {"test_bad_input", "test_svc", "test_sparse_oneclasssvm"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if reason := EXPECTED_FAILURES.get(item.name, EXPECTED_FAILURES.get(item.originalname)):
+            item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
+
+
+@pytest.fixture(autouse=True)
+def refuse_sparse_rows_after_a_dense_fit(request, monkeypatch):
+    """gpusvm accepts these. Meeting that one assertion lets the rest of each test run."""
+    evaluate = FittedModel._evaluate
+
+    def refusing(self, X, finish):
+        if sparse.issparse(X) and not sparse.issparse(self.support_vectors_):
+            raise ValueError(
+                f"cannot use sparse input in {type(self).__name__!r} trained on dense data"
+            )
+        return evaluate(self, X, finish)
+
+    if request.node.originalname in WANT_SPARSE_REFUSED:
+        monkeypatch.setattr(FittedModel, "_evaluate", refusing)

@@ -1,0 +1,220 @@
+"""Choosing a device, device input, and what crosses the bus."""
+
+import gc
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpusvm import SVC, SVCCV, SVR, OneClassSVM, _backends, kernel_matrix
+from gpusvm._backends import choose_backend, cuda
+from gpusvm._backends.cuda import CudaBackend
+from gpusvm._kernels.cache import CachedGram
+from gpusvm._solvers import smo, working_set
+
+from .conftest import emulation
+from .oracle import assert_optimal, blobs, noisy_sign, noisy_wave, thinned
+
+
+def send(device, array):
+    with (backend := choose_backend(device, None, 0)).active():
+        if not hasattr(array, "tocsr"):
+            return backend.asarray(array)
+        if hasattr(backend.cupy, "csr_matrix"):
+            return backend.cupy.csr_matrix(array)
+        from cupyx.scipy.sparse import csr_matrix
+
+        return csr_matrix(array)
+
+
+def fetch(device, array):
+    with (backend := choose_backend(device, None, 0)).active():
+        assert array.device.id == backend.index
+        return backend.download(array)[0]
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(cuda, "_runtime", lambda: "CuPy finds no GPU.")
+
+
+@pytest.fixture
+def small_sets(monkeypatch):
+    """Working sets far smaller than the problems, so that emulated fits select and shrink."""
+    monkeypatch.setattr(working_set, "LARGEST", 32)
+    monkeypatch.setattr(smo, "SCREEN_EVERY", 40)
+
+
+@pytest.mark.parametrize(
+    "form", [np.asarray, thinned, lambda X: (3 * X).astype(np.int32)], ids=["dense", "csr", "int"]
+)
+def test_device_input_stays_and_is_answered_there(gpu, form):
+    X, y = blobs(45)
+    X = form(X)
+    rows, labels = send(gpu, X), send(gpu, y)
+    model = SVC(probability=True).fit(rows, labels, send(gpu, np.ones(45)))
+    assert model.device_ == gpu
+    assert all(
+        type(value).__module__.split(".")[0] in ("numpy", "scipy", "builtins")
+        for value in vars(model).values()
+    )
+    on_cpu = pickle.loads(pickle.dumps(model)).set_params(device="cpu")
+    for method in ("predict", "decision_function", "predict_proba", "predict_log_proba"):
+        expected = getattr(on_cpu, method)(X)
+        assert_allclose(fetch(gpu, getattr(model, method)(rows)), expected, atol=1e-9)
+        assert_allclose(fetch(gpu, getattr(on_cpu, method)(rows)), expected, atol=1e-9)
+        assert_allclose(getattr(model, method)(X), expected, atol=1e-9)
+    assert model.score(rows, labels) == on_cpu.score(X, y)
+    assert_optimal(model, X, y)
+
+
+def test_other_device_input(gpu):
+    X, y = blobs(45)
+    rows, names = send(gpu, X), np.array(list("abc"))[y]
+    assert_array_equal(SVC().fit(rows, names).predict(rows), SVC().fit(X, names).predict(X))
+    assert SVC(device="cpu").fit(rows, y).device_ == "cpu"
+    one_class = OneClassSVM().fit(rows)
+    assert_allclose(fetch(gpu, one_class.score_samples(rows)), one_class.score_samples(X))
+
+    K = kernel_matrix(rows)
+    assert_allclose(fetch(gpu, K), kernel_matrix(X), atol=1e-13)
+    assert_allclose(fetch(gpu, kernel_matrix(send(gpu, thinned(X)))), kernel_matrix(thinned(X)))
+    expected = SVR(tol=1e-7).fit(X, y).predict(X)
+    assert_allclose(
+        fetch(gpu, SVR(kernel="precomputed", tol=1e-7).fit(K, y).predict(K)), expected, atol=1e-5
+    )
+    called = SVC(kernel=lambda a, b: a @ b.T, tol=1e-7).fit(rows, y)
+    assert_array_equal(fetch(gpu, called.predict(rows)), SVC(kernel="linear").fit(X, y).predict(X))
+
+    search = {"Cs": [0.1, 1], "gammas": 1, "cv": 2, "tol": 1e-6}
+    on_device, on_host = SVCCV(**search).fit(rows, send(gpu, y)), SVCCV(**search).fit(X, y)
+    assert on_device.best_estimator_.device_ == gpu
+    assert_array_equal(*(s.cv_results_["mean_test_score"] for s in (on_device, on_host)))
+
+
+def test_auto_sends_only_large_host_input(emulated, monkeypatch):
+    X, y = noisy_sign(40)
+    assert SVC().fit(X, y).device_ == "cpu"
+    monkeypatch.setattr(_backends, "WORTH_A_GPU", 1e4)
+    assert SVC().fit(X, y).device_ == "cuda:0"
+
+
+def test_explicit_cuda_never_falls_back(no_gpu, monkeypatch):
+    X, y = noisy_sign(40)
+    with pytest.raises(RuntimeError, match="CUDA is unavailable: CuPy finds no GPU"):
+        SVC(device="cuda").fit(X, y)
+    monkeypatch.setattr(_backends, "WORTH_A_GPU", 0)
+    assert SVC().fit(X, y).device_ == "cpu"
+
+
+def test_missing_device_is_named(emulated):
+    with pytest.raises(RuntimeError, match="no cuda:7"):
+        SVC(device="cuda:7").fit(*noisy_sign(40))
+
+
+def test_a_gpu_model_predicts_on_the_cpu_with_one_warning(no_gpu):
+    X, y = noisy_sign(40)
+    with emulation():
+        model = SVC(device="cuda").fit(X, y)
+        expected = model.decision_function(X)
+    with pytest.warns(RuntimeWarning, match="Predicting on the CPU"):
+        assert_allclose(model.decision_function(X), expected, atol=1e-12)
+    with warnings.catch_warnings(action="error"):
+        model.predict(X)
+
+
+def test_memory_is_returned_and_the_model_is_uploaded_once(emulated):
+    X, y = blobs(60)
+    gc.collect()
+    state, before = emulated.state, emulated.state.used
+    model = SVC(device="cuda:1").fit(X, y)
+    assert state.counts["held at release"] == state.used == before
+    assert emulated.machine.current == 0
+
+    model.decision_function(X[:1])
+    state.counts.clear()
+    model.decision_function(X[:1])
+    assert state.counts["uploads bytes"] < model.support_vectors_.nbytes / 2
+
+
+def trace_steps(emulated, monkeypatch):
+    """Counts from each outer step to the next of the same batch, leaving out those that shrink."""
+    steps, last, step = [], {}, smo.Smo._step
+
+    def traced(self, batch, subproblems, live, *rest):
+        now = emulated.state.counts.copy()
+        if last.get("batch") is batch:
+            steps.append((now - last["counts"], last["live"]))
+        last.update(batch=batch, counts=now, live=len(live))
+        return step(self, batch, subproblems, live, *rest)
+
+    monkeypatch.setattr(smo.Smo, "_step", traced)
+    return steps
+
+
+@pytest.mark.parametrize("features", [4, 120], ids=["computed", "cached"])
+def test_an_outer_step_waits_once(emulated, monkeypatch, small_sets, features):
+    X, y = blobs(600, features, classes=3, spread=features**0.4)
+    steps = trace_steps(emulated, monkeypatch)
+    model = SVC(device="cuda", tol=0.05).fit(X, y)
+    assert_optimal(model, X, y)
+    assert len(steps) > 10
+    assert any(counts["screen_rows"] for counts, _ in steps)
+    assert any(counts["stored_tiles"] for counts, _ in steps) == (features == 120)
+    for counts, _ in steps:
+        assert counts["syncs"] == 1
+        assert counts["launches"] <= 10
+        assert counts["uploads"] <= 8
+        # A few records and rows for each slot of three working sets, and nothing for each row.
+        assert counts["uploads bytes"] + counts["downloads bytes"] <= 3 * (32 * 56 + 500)
+
+
+def test_325_class_pairs_advance_together(emulated, monkeypatch, small_sets):
+    X, y = blobs(26 * 17, 3, classes=26, spread=0.2)
+    steps = trace_steps(emulated, monkeypatch)
+    SVC(device="cuda", tol=0.5).fit(X, y)
+    assert steps[0][1] == 325
+    assert all(counts["syncs"] == 1 and counts["launches"] <= 10 for counts, _ in steps)
+
+
+def test_shrinking_on_a_device(gpu, small_sets, monkeypatch):
+    (X, y), sizes = noisy_wave(300), []
+    model = SVR(epsilon=0.3, device=gpu, precision="float32")
+    model._fit(X, y, None, lambda now: sizes.append(now.active))
+    assert min(sizes) < 150 and sizes[-1] == 300
+    assert_optimal(model, X, y)
+
+
+def test_device_input_is_never_copied_whole(emulated):
+    X, y = blobs(300, 30, classes=2, spread=0.3)
+    rows = emulated.asarray(X)
+    emulated.state.reset()
+    SVC().fit(rows, y).predict(rows)
+    assert emulated.state.counts["downloads bytes"] < X.nbytes / 3
+
+
+def test_a_device_too_small_for_the_cache(emulated, small_sets, monkeypatch):
+    X, y = blobs(400, 100, classes=2, spread=5)
+    caches, expect = set(), CachedGram.expect
+    monkeypatch.setattr(
+        CachedGram, "expect", lambda s, *a: (expect(s, *a), caches.add(s.follows_moves))
+    )
+    roomy = SVC(device="cuda", tol=1e-4, cache_size=1e9).fit(X, y)
+    assert caches == {True}
+
+    monkeypatch.setattr(CudaBackend, "tuning", CudaBackend.tuning._replace(tile_bytes=1 << 16))
+    emulated.state.limit = emulated.state.used + 2 * X.nbytes + 100_000
+    cramped = SVC(device="cuda", tol=1e-4, cache_size=1e9).fit(X, y)
+    assert False in caches
+    assert_array_equal(cramped.support_, roomy.support_)
+    assert_allclose(cramped.dual_coef_, roomy.dual_coef_, atol=1e-9)
+    assert_allclose(cramped.decision_function(X), roomy.decision_function(X), atol=1e-9)
+
+
+def test_a_device_too_small_for_the_data(emulated):
+    X, y = noisy_sign(2000)
+    emulated.state.limit = emulated.state.used + 50_000
+    with pytest.raises(MemoryError, match=r"50,000 bytes free.*80,000 bytes"):
+        SVC(device="cuda").fit(X, y)

@@ -1,0 +1,79 @@
+"""Probabilities."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import minimize
+from sklearn.metrics import log_loss
+
+from gpusvm import SVC, NuSVC
+from gpusvm._estimators import probability
+from gpusvm._estimators.decisions import Pairs
+from gpusvm._solvers.tasks import class_pairs, columns
+
+from .oracle import blobs, noisy_sign
+
+
+@pytest.mark.parametrize("multi_class", ["ovo", "ovr"])
+@pytest.mark.parametrize(("cls", "classes"), [(SVC, 2), (SVC, 3), (NuSVC, 3)])
+def test_probability_changes_nothing_else(device, cls, classes, multi_class):
+    (X, y), weights = blobs(48, classes=classes), np.arange(48) % 4
+    on, off = (
+        cls(probability=flag, multi_class=multi_class, device=device).fit(X, y, weights)
+        for flag in (True, False)
+    )
+    assert_array_equal(on.decision_function(X), off.decision_function(X))
+    assert_array_equal(on.predict(X), off.predict(X))
+    chances = on.predict_proba(X)
+    assert_allclose(chances.sum(axis=1), 1)
+    assert np.mean(chances.argmax(axis=1) == on.predict(X)) > 0.85
+
+
+@pytest.mark.parametrize(("cls", "flags"), [(SVC, "-s 0"), (NuSVC, "-s 1")])
+@pytest.mark.parametrize("classes", [2, 4])
+def test_log_loss_is_libsvms(cls, flags, classes):
+    svmutil = pytest.importorskip("libsvm.svmutil", reason="LIBSVM comes with the test extra")
+    X, y = blobs(3000, classes=classes, spread=1.5)
+    ours = cls(gamma=0.2, probability=True).fit(X[:1500], y[:1500]).predict_proba(X[1500:])
+    model = svmutil.svm_train(y[:1500], X[:1500], f"{flags} -g 0.2 -b 1 -q")
+    theirs = np.array(svmutil.svm_predict([], X[1500:], model, "-b 1 -q")[2])
+    theirs = theirs[:, np.argsort(model.get_labels())]
+    assert log_loss(y[1500:], ours) == pytest.approx(log_loss(y[1500:], theirs), rel=0.02)
+
+
+def test_sigmoids_are_fitted_to_held_out_decisions():
+    """A model that memorises random labels must not be confident."""
+    X, y = noisy_sign(300, noise=1e6)
+    model = SVC(C=1e3, gamma=5, probability=True).fit(X, y)
+    assert model.score(X, y) == 1
+    assert np.abs(model.predict_proba(noisy_sign(seed=1)[0]) - 0.5).max() < 0.3
+
+
+def test_weights_move_probabilities():
+    X, y = noisy_sign(400, noise=2)
+    plain, heavy = (SVC(probability=True).fit(X, y, np.where(y > 0, w, 1)) for w in (1, 4))
+    assert heavy.predict_proba(X)[:, 1].mean() > plain.predict_proba(X)[:, 1].mean() + 0.2
+
+
+def test_sigmoids_minimise_the_weighted_loss():
+    X, y = noisy_sign()
+    decisions, weights = np.stack([X[:, 0], 50 * y + X[:, 1]]), np.arange(200) % 3 + 0.5
+    tasks = columns(np.stack([y, y]), weights)
+    lines = probability.fit_sigmoids(tasks, decisions.ravel(), tasks.weights)
+    ups, downs = weights @ (y > 0), weights @ (y < 0)
+    soft = np.where(y > 0, (ups + 1) / (ups + 2), 1 / (downs + 2))
+    for line, f in zip(lines.T, decisions, strict=True):
+
+        def loss(ab, f=f):
+            return weights @ (soft * (ab[0] * f + ab[1]) + np.logaddexp(0, -ab[0] * f - ab[1]))
+
+        assert loss(line) <= minimize(loss, [0, 0]).fun + 1e-6
+
+
+def test_coupling_recovers_consistent_probabilities(backend):
+    p = np.random.default_rng(0).dirichlet(np.ones(5), 7).T
+    first, second = class_pairs(5).T
+    coupled = probability.couple(
+        Pairs(backend, 5), backend.asarray(p[first] / (p[first] + p[second]))
+    )
+    assert_allclose(backend.download(coupled)[0], p)

@@ -1,0 +1,248 @@
+"""Size, memory, threads, signals and start-up."""
+
+import multiprocessing
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tracemalloc
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_limits
+
+from gpusvm import SVC
+from gpusvm._backends.cpu import memory, threads
+
+from .conftest import ROOT
+from .oracle import assert_optimal, blobs, kernel_values, noisy_sign
+
+
+def python(code, cwd=ROOT, **environment):
+    command, env = [sys.executable, "-c", code], os.environ | environment
+    done = subprocess.run(command, cwd=cwd, env=env, text=True, capture_output=True, timeout=240)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@contextmanager
+def allocating_under(limit):
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < limit
+    finally:
+        tracemalloc.stop()
+
+
+def test_wide_sparse_is_never_densified(hardware):
+    random = np.random.default_rng(0)
+    y, columns = np.arange(10_000) % 2, random.integers(2, 10**6, (10_000, 5))
+    columns[:, 0] = y
+    X = sparse.csr_array(
+        (np.ones(50_000), columns.ravel(), np.arange(0, 50_001, 5)), (10_000, 10**6)
+    )
+    SVC(precision="float32", device=hardware).fit(X[:50], y[:50])
+    with allocating_under(100e6):
+        assert SVC(gamma=0.1, device=hardware).fit(X, y).score(X, y) == 1
+
+
+def test_millions_of_rows(hardware):
+    random = np.random.default_rng(0)
+    y = np.arange(2_100_000) % 2
+    X = random.uniform(size=(len(y), 2)) + 3 * y[:, None]
+    model = SVC(device=hardware).fit(X, y)
+    assert len(model.support_) < 500
+    assert ((2 * y - 1) * model.decision_function(X)).min() > 1 - 2e-3
+
+
+def test_large_prediction_goes_tile_by_tile(hardware, tmp_path):
+    X, y = blobs(100, 3, classes=20, spread=0.05)
+    X = (1000 * (X + 10)).astype(np.uint16)
+    model = SVC(device=hardware).fit(X, y)
+    np.save(tmp_path / "rows.npy", np.tile(X, (20_000, 1)))
+    rows, expected = np.load(tmp_path / "rows.npy", mmap_mode="r"), model.predict(X)
+    with allocating_under(8 * len(rows) + 64e6):
+        predicted = model.predict(rows)
+    assert_array_equal(predicted, np.tile(expected, 20_000))
+
+
+def test_precomputed_matrix_is_not_copied(tmp_path):
+    X, y = noisy_sign(4000)
+    np.save(tmp_path / "K.npy", kernel_values(X, X, "rbf", 0.2).astype(np.float32))
+    K = np.load(tmp_path / "K.npy", mmap_mode="r")
+    SVC(kernel="precomputed").fit(K[:1500, :1500], y[:1500])
+    with allocating_under(K.nbytes / 2):
+        decisions = SVC(kernel="precomputed").fit(K, y).decision_function(K)
+    assert_allclose(decisions, SVC(gamma=0.2).fit(X, y).decision_function(X), atol=5e-3)
+
+
+@pytest.mark.parametrize(("cache_size", "free"), [(2, 1 << 40), (1e9, 4 << 20)])
+def test_cache_keeps_within_its_bound_and_free_memory(monkeypatch, cache_size, free):
+    X, y = blobs(4000, 130, spread=7)
+    SVC(device="cpu").fit(X, y)
+    monkeypatch.setattr(memory, "available_bytes", lambda: free)
+    with allocating_under(4 * X.nbytes + 4e6):
+        model = SVC(cache_size=cache_size, device="cpu").fit(X, y)
+    assert_optimal(model, X, y)
+
+
+def test_container_limit_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "CGROUP", tmp_path)
+    (tmp_path / "memory.current").write_text("400\n")
+    (tmp_path / "memory.max").write_text("1000\n")
+    assert memory.available_bytes() == 600
+    (tmp_path / "memory.max").write_text("max\n")
+    assert memory.available_bytes() > 1e6
+
+
+def fit_decisions(_=None):
+    X, y = blobs(3000, spread=1.5)
+    return SVC(device="cpu").fit(X, y).decision_function(X)
+
+
+def test_thread_count_changes_no_bit(monkeypatch):
+    expected = fit_decisions()
+    with threadpool_limits(1):
+        assert threads.thread_limit() == 1
+        assert_array_equal(fit_decisions(), expected)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert threads.thread_limit() == 1
+
+
+def test_many_threads_at_once(hardware):
+    X, y = blobs(3000)
+    model = SVC(device=hardware).fit(X, y)
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(model.decision_function, [X] * 16))
+        fits = list(pool.map(fit_decisions, range(4)))
+    assert_array_equal(answers, [model.decision_function(X)] * 16)
+    assert_array_equal(fits, [fit_decisions()] * 4)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_fork_after_a_fit():
+    expected = fit_decisions()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.apply_async(fit_decisions).get(120), expected)
+
+
+@pytest.mark.parametrize("workers", ["loky", "threading"])
+def test_grid_search_in_parallel(workers):
+    X, y = blobs(3300, spread=1.5)
+    serial = GridSearchCV(SVC(device="cpu"), {"C": [0.1, 1]}, cv=3).fit(X, y)
+    with joblib.parallel_config(backend=workers):
+        parallel = GridSearchCV(SVC(device="cpu"), {"C": [0.1, 1]}, cv=3, n_jobs=2).fit(X, y)
+    assert_array_equal(*(search.cv_results_["mean_test_score"] for search in (serial, parallel)))
+
+
+def test_joblib_workers_share_the_cores():
+    limits = joblib.Parallel(2)(joblib.delayed(threads.thread_limit)() for _ in range(2))
+    assert max(limits) <= max(threads.cores() // 2, 1)
+
+
+def test_ctrl_c_ends_a_fit_and_keeps_the_old_model(hardware):
+    X, y = noisy_sign(5000)
+    model, steps = SVC(device=hardware).fit(X[:100], y[:100]), []
+    before = model.decision_function(X)
+
+    def interrupt(now):
+        steps.append(now)
+        signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        model._fit(X, y, None, interrupt)
+    assert len(steps) == 1
+    assert_array_equal(model.decision_function(X), before)
+
+
+def test_long_products_return_to_python_between_slices():
+    sizes = []
+    threads.run(lambda queue: sizes.append(queue[1] - queue[0]), 1000, 100 * threads.SLICE_COST)
+    assert max(sizes) == 10 * threads.thread_limit()
+
+
+def test_progress_bar(capsys):
+    X, y = noisy_sign(1500)
+    model = SVC(verbose=True).fit(X, y)
+    last = capsys.readouterr().err.split("\r")[-1]
+    assert "100%" in last
+    assert f"violation {model.kkt_violation_[0]:.1e}, {len(model.support_)} support vectors" in last
+
+
+def test_import_is_lazy():
+    loaded = python("import sys, gpusvm; print(*sys.modules)").split()
+    assert not {"cupy", "numba", "llvmlite", "matplotlib", "torch"} & set(loaded)
+
+
+def test_layers_import_only_downward():
+    import ast
+
+    layers = ["_backends", "_kernels", "_solvers", "_estimators", "_search", "_io", "_cli"]
+    for rank, layer in enumerate(layers):
+        forbidden = set(layers[rank + 1 :])
+        forbidden |= {"numba", "cupy", "sklearn", "cpu", "cuda"} if rank in (1, 2) else set()
+        for path in (ROOT / "gpusvm" / layer).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text())):
+                names = [node.module or ""] if isinstance(node, ast.ImportFrom) else []
+                names += (
+                    [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+                )
+                assert not forbidden & set(".".join(names).split(".")), path
+
+
+FIT = "import gpusvm; print(gpusvm.SVC(device='cpu').fit([[0], [1]], [0, 1]).predict([[2]]));"
+
+
+def test_compiled_code_is_cached_on_disk():
+    SVC(device="cpu").fit([[0], [1]], [0, 1]).predict([[2]])
+    report = (
+        "from gpusvm._backends.cpu import computed as c; print(len(c.evaluate.stats.cache_misses))"
+    )
+    assert python(FIT + report).split() == ["[1]", "0"]
+
+
+def test_hot_loops_are_vector_code():
+    import platform
+    import re
+
+    from gpusvm._backends.cpu import computed, jit, subproblem
+
+    if platform.machine() != "x86_64":
+        pytest.skip("reads x86 assembly")
+    SVC(device="cpu", precision="float32").fit([[0], [1]], [0, 1])
+    for loop, instruction in [(computed.evaluate, "pslld"), (subproblem.solve, "divps")]:
+        fresh = jit.numba.njit(**jit.OPTIONS)(loop.py_func)
+        fresh.compile(signature := next(s for s in loop.signatures if "float32" in str(s)))
+        assert len(re.findall(rf"{instruction}\s.*%[xyz]mm", fresh.inspect_asm(signature))) >= 1
+
+
+def test_wheel_runs_where_nothing_can_be_written(tmp_path):
+    """Root can write anywhere, so plain files stand where the cache folders would be made."""
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(
+        ROOT / "gpusvm", source / "gpusvm", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    python("from setuptools.build_meta import build_wheel; build_wheel('dist')", source)
+    with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
+        wheel.extractall(site)
+    for pattern in ("**/*.cu*", "**/*.py"):
+        assert len(list(site.glob(f"gpusvm/{pattern}"))) == len(
+            list(ROOT.glob(f"gpusvm/{pattern}"))
+        )
+
+    (blocked := site / "gpusvm/_backends/cpu/__pycache__").touch()
+    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
+    output = python(FIT + "print(gpusvm.__file__)", site, **homes)
+    assert output.split() == ["[1]", str(site / "gpusvm/__init__.py")]
+    assert not list(tmp_path.rglob("*.nbi"))

@@ -1,0 +1,64 @@
+"""`warm_start=True`."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+import gpusvm
+from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+
+from .oracle import blobs, noisy_wave
+
+ESTIMATORS = [SVC, NuSVC, SVR, NuSVR, OneClassSVM]
+
+
+def data_for(cls, rows, seed=0):
+    return noisy_wave(rows, seed=seed) if cls in (SVR, NuSVR) else blobs(rows, seed=seed)
+
+
+def assert_as_cold(model, X, y, weights=None):
+    cold = clone(model).fit(X, y, weights)
+    model.fit(X, y, weights)
+    assert_allclose(model.objective_, cold.objective_, rtol=1e-8)
+    assert_allclose(model._decisions(X), cold._decisions(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_every_change_reaches_the_cold_optimum(device, cls):
+    X, y = data_for(cls, 30)
+    model = cls(warm_start=True, tol=1e-7, device=device).fit(X[:21], y[:21])
+    assert_as_cold(model, X, y)
+    for change in ({"C": 3}, {"C": 0.5}, {"nu": 0.7}, {"nu": 0.3}, {"epsilon": 0.3}, {"gamma": 1}):
+        if change.keys() <= model.get_params().keys():
+            assert_as_cold(model.set_params(**change), X, y)
+    assert_as_cold(model, X, y, np.arange(30) % 3)
+    assert_as_cold(model, *data_for(cls, 24, seed=1))
+
+
+@pytest.mark.parametrize("solver", ["smo", "pg"])
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_a_solution_is_not_solved_again(cls, solver):
+    X, y = data_for(cls, 150)
+    model = cls(warm_start=True, solver=solver).fit(X, y)
+    assert np.sum(model.n_iter_) > 0
+    assert np.sum(model.fit(X, y).n_iter_) == 0
+
+
+def test_other_classes_and_layouts():
+    model = SVC(warm_start=True, tol=1e-7).fit(*blobs(classes=4))
+    assert_as_cold(model.set_params(multi_class="ovr"), *blobs(classes=3))
+    assert_as_cold(model, *blobs(60, 7, classes=2))
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_a_stopped_fit_is_saved_and_continued(cls, tmp_path):
+    X, y = data_for(cls, 300)
+    cold = cls(tol=1e-7).fit(X, y)
+    with pytest.warns(ConvergenceWarning):
+        stopped = cls(tol=1e-7, max_iter=int(np.max(cold.n_iter_) * 0.6)).fit(X, y)
+    gpusvm.save(stopped, tmp_path / "model")
+    model = gpusvm.load(tmp_path / "model").set_params(warm_start=True, max_iter=-1)
+    assert_as_cold(model, X, y)
+    assert np.sum(model.n_iter_) < 0.7 * np.sum(cold.n_iter_)
