@@ -2,7 +2,7 @@
 
 import gzip
 import lzma
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,15 @@ class Workload:
     model: str
     params: dict[str, Any] = field(default_factory=dict)
     rows: int | None = None
+
+    def missing_file(self, folder: Path) -> Path | None:
+        """The data file that this workload needs and the folder lacks, if any."""
+        if self.source == "synthetic" or self.source in BUNDLED:
+            return None
+        name = "train-images-idx3-ubyte.gz" if self.source == "fashion" else f"{self.source}.svm.xz"
+        return (
+            None if (folder / name).exists() or (DEBIAN_FASHION / name).exists() else folder / name
+        )
 
     def load(self, folder: Path) -> tuple[Any, np.ndarray]:
         """The training rows and their labels, in float64."""
@@ -127,3 +136,4 @@ SUITES = {
     },
 }
 WORKLOADS = {name: workload for suite in SUITES.values() for name, workload in suite.items()}
+WORKLOADS["synthetic-1m"] = replace(WORKLOADS["synthetic-50k"], rows=1_000_000)

@@ -1,0 +1,19 @@
+# The benchmark, with data and results on mounted folders. See docs/benchmarks.md.
+
+FROM python:3.12-slim-bookworm AS base
+ENV HOME=/tmp NUMBA_CACHE_DIR=/tmp/numba
+WORKDIR /opt/gpusvm
+COPY pyproject.toml README.md LICENSE ./
+COPY gpusvm gpusvm
+COPY benchmarks benchmarks
+RUN pip install --no-cache-dir ".[bench]" && install -d -o 1000 -g 1000 /data /results
+ENTRYPOINT ["python", "-m", "benchmarks.run", "--data", "/data", "--out", "/results/main.json"]
+
+# The extra brings CUDA's libraries as wheels, and the container runtime brings the driver.
+FROM base AS cuda
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+RUN pip install --no-cache-dir ".[cuda12]"
+USER 1000:1000
+
+FROM base AS cpu
+USER 1000:1000

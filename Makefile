@@ -1,0 +1,51 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+DATA ?= data
+RESULTS ?= results
+CUDA ?= cuda12
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+.PHONY: demo test test-oldest lint bench gpu-check notebooks clean
+
+demo: $(VENV)/has-base
+	$(BIN)/python -m benchmarks.demo
+
+test: $(VENV)/has-test $(VENV)/has-test-cuda
+	$(PYTEST)
+
+# The estimator tests, on the oldest versions that pyproject.toml allows.
+test-oldest:
+	$(PYTHON) -m venv $(VENV)-oldest
+	$(VENV)-oldest/bin/pip install -q pytest pytest-xdist pandas array-api-strict \
+	    $$(sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
+	$(VENV)-oldest/bin/python -m pytest -q -n 2 -k 'not emulated and not cuda' \
+	    $(patsubst %,tests/test_%.py,answers compatibility input model_files probability search)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/hadolint Dockerfile
+
+bench: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks.run --data $(DATA) --out $(RESULTS)/main.json
+	$(BIN)/python -m benchmarks.report $(RESULTS)/main.json --chart $(RESULTS)/main.png
+
+gpu-check: $(VENV)/has-test $(VENV)/has-$(CUDA)
+	PYTHON=$(abspath $(BIN))/python benchmarks/gpu_check.sh $(DATA) $(RESULTS)
+
+notebooks: $(VENV)/has-test
+	PATH=$(abspath $(BIN)):$$PATH jupyter execute --inplace notebooks/*.ipynb
+
+clean:
+	rm -rf build $(VENV) $(VENV)-oldest
+
+$(VENV)/has-base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/has-%: $(VENV)/has-base
+	$(BIN)/pip install -q -e '.[$*]'
+	touch $@

@@ -1,0 +1,85 @@
+"""One library on one workload. This runs in a process of its own."""
+
+import resource
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from . import audit
+from .libraries import LIBRARIES
+from .workloads import WORKLOADS
+
+
+def timed(action: Callable[[], Any], patience: float = np.inf) -> float:
+    """The median of three runs, or of more if they are quick, or one run that passes `patience`."""
+    times: list[float] = []
+    while len(times) < 3 or (sum(times) < 0.5 and len(times) < 301):
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+        if times[0] > patience:
+            break
+    return median(times)
+
+
+@contextmanager
+def threaded_seconds() -> Iterator[list[float]]:
+    """Collect the lengths of those of gpusvm's CPU loops that run on several threads."""
+    from gpusvm._backends.cpu import threads
+
+    run, spans = threads.run, []
+
+    def watched(loop: Any, items: int, cost: float) -> None:
+        start = time.perf_counter()
+        run(loop, items, cost)
+        if items > 1 and cost >= 2 * threads.THREAD_COST:
+            spans.append(time.perf_counter() - start)
+
+    threads.run = watched
+    try:
+        yield spans
+    finally:
+        threads.run = run
+
+
+def measure(library_name: str, name: str, folder: Path, patience: float) -> dict[str, Any] | None:
+    """Times and quality, or None if the library lacks the model."""
+    library, workload = LIBRARIES[library_name], WORKLOADS[name]
+    if (model := library.estimator(workload.model, workload.params)) is None:
+        return None
+    X, y = workload.load(folder)
+    X_test, y_test = workload.load_test(folder, X, y)
+    given, X_test = X.astype(library.dtype, copy=False), X_test.astype(library.dtype, copy=False)
+    ours = library.module == "gpusvm"
+
+    sample = slice(None, None, max(len(y) // (3000 if ours else 1000), 1))
+    model.fit(given[sample], y[sample]).predict(given[:100])
+    record: dict[str, Any] = {"fit": timed(lambda: model.fit(given, y), patience)}
+    record["peak_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    record["data_mb"] = (X.nbytes if isinstance(X, np.ndarray) else 12 * X.nnz) / 2**20
+
+    answers = []
+    record["predict"] = timed(lambda: answers.append(model.predict(X_test)), 2.0)
+    record["predict_one"] = timed(lambda row=X_test[:1]: model.predict(row), 0.5)
+    if workload.model.endswith("SVR"):
+        record["score"] = float(1 - np.mean((answers[0] - y_test) ** 2) / y_test.var())
+    else:
+        expected = 1 if workload.model == "OneClassSVM" else y_test
+        record["score"] = float(np.mean(answers[0] == expected))
+    record["support"] = len(model.support_)
+
+    if ours or len(getattr(model, "classes_", ())) <= 2:
+        record["objective"], record["violation"] = audit.optimality(model, X, y, workload.params)
+    if ours and "kernel" not in workload.params:
+        xp = __import__("cupy") if library_name == "gpusvm-cuda" else np
+        record["floor"] = audit.floor_seconds(model, X, y, model.gamma_, xp)
+    if library_name == "gpusvm-cpu" and record["fit"] < 30:
+        with threaded_seconds() as spans:
+            seconds = timed(lambda: model.fit(given, y), 0.0)
+        record["serial_share"] = 1 - sum(spans) / seconds
+    return record

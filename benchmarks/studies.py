@@ -1,0 +1,180 @@
+"""Measurements that are not one fit in each library. Each prints a table."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn import svm
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.preprocessing import MinMaxScaler
+
+import gpusvm
+
+from .audit import optimality
+from .libraries import LIBRARIES
+from .measure import timed
+from .report import markdown
+from .run import alone
+from .workloads import WORKLOADS, read
+
+Rows = Iterator[list[Any]]
+
+
+def _sample(name: str, folder: Path, rows: int) -> tuple[Any, np.ndarray]:
+    X, y = WORKLOADS[name].load(folder)
+    chosen = np.random.default_rng(0).permutation(len(y))[:rows]
+    return X[chosen], y[chosen]
+
+
+def guide(folder: Path) -> Rows:
+    """The svmguide1 table of Hsu, Chang and Lin."""
+    yield ["Columns", "C", "gamma", "Published", "gpusvm"]
+    (X, y), (T, truth) = (read(folder / f"svmguide1{part}.svm.xz") for part in ("", ".t"))
+    X, T = X.toarray(), T.toarray()
+    scaler = MinMaxScaler((-1, 1)).fit(X)
+    for scaled, C, gamma, published in [
+        (0, 1, 0.25, 66.925),
+        (1, 1, 0.25, 96.15),
+        (1, 2, 2, 96.875),
+    ]:
+        train, test = map(scaler.transform if scaled else np.asarray, (X, T))
+        accuracy = 100 * gpusvm.SVC(C=C, gamma=gamma).fit(train, y).score(test, truth)
+        yield ["scaled" if scaled else "as stored", C, gamma, f"{published}%", f"{accuracy:g}%"]
+
+
+def startup(_: Path) -> Rows:
+    """A whole process that imports a library and fits once."""
+    yield ["Process", "Seconds"]
+    code = (
+        "import numpy as np; from {} import SVC; X = np.random.default_rng(0).normal(size=({}, 5));"
+        "SVC().fit(X, X[:, 0] > 0)"
+    )
+
+    def process(module: str, rows: int, cache: str) -> None:
+        command = [sys.executable, "-c", code.format(module, rows)]
+        subprocess.run(command, env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True)
+
+    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
+        yield ["scikit-learn, 200 rows", timed(lambda: process("sklearn.svm", 200, small))]
+        yield ["gpusvm, 200 rows, first ever", timed(lambda: process("gpusvm", 200, small), 0)]
+        yield ["gpusvm, 200 rows, later", timed(lambda: process("gpusvm", 200, small))]
+        yield ["gpusvm, 5,000 rows, first ever", timed(lambda: process("gpusvm", 5000, large), 0)]
+
+
+def gradient(folder: Path) -> Rows:
+    """Projected gradient against SMO, alone and as its start."""
+    yield ["Data", "pg, s", "Its violation", "smo, s", "20 pg steps then smo, s", "scikit-learn, s"]
+    for name, rows in [("a9a", 5000), ("cadata", 3000), ("ijcnn1", 3000), ("heart_scale", 270)]:
+        yield [f"{name}, {rows:,} rows", *_gradient_row(name, *_sample(name, folder, rows))]
+
+
+def _gradient_row(name: str, X: Any, y: np.ndarray) -> list[Any]:
+    kind, params = WORKLOADS[name].model, WORKLOADS[name].params
+    pg, smo = (getattr(gpusvm, kind)(**params, solver=s, device="cpu") for s in ("pg", "smo"))
+
+    def both() -> None:
+        model = getattr(gpusvm, kind)(**params, solver="pg", max_iter=20, device="cpu")
+        with warnings.catch_warnings(action="ignore"):
+            model.fit(X, y).set_params(solver="smo", max_iter=-1, warm_start=True).fit(X, y)
+
+    seconds = timed(lambda: pg.fit(X, y), 3)
+    others = (lambda: smo.fit(X, y), both, lambda: getattr(svm, kind)(**params).fit(X, y))
+    return [seconds, optimality(pg, X, y, params)[1], *map(timed, others)]
+
+
+def one_vs_rest(folder: Path) -> Rows:
+    """One batch against a binary fit for each class."""
+    yield ["Data", "One batch, s", "K fits, s", "Ratio", "Same predictions"]
+    for name in ("fashion-20k", "letter"):
+        (X, y), params = WORKLOADS[name].load(folder), WORKLOADS[name].params
+        models = gpusvm.SVC(**params, multi_class="ovr"), OneVsRestClassifier(gpusvm.SVC(**params))
+        batch, apart = (timed(lambda m=m, X=X, y=y: m.fit(X, y)) for m in models)
+        same = np.mean(models[0].predict(X[:5000]) == models[1].predict(X[:5000]))
+        yield [name, batch, apart, batch / apart, f"{same:.2%}"]
+
+
+def probability(folder: Path) -> Rows:
+    """The cost and quality of probabilities. A fifth of the rows are held out for the log loss."""
+    yield ["Data", "Plain, s", "With probabilities, s", "Ratio", "Log loss", "LIBSVM's"]
+    for name in ("a9a", "letter"):
+        (X, y), params = _sample(name, folder, 10**9), WORKLOADS[name].params
+        models = [gpusvm.SVC(**params, probability=flag) for flag in (False, True)]
+        plain, full = (timed(lambda m=m, X=X, y=y: m.fit(X, y)) for m in models)
+        cut, losses = len(y) * 4 // 5, []
+        for model in (
+            models[1],
+            svm.SVC(**params, probability=True, cache_size=4000, random_state=0),
+        ):
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                chances = model.fit(X[:cut], y[:cut]).predict_proba(X[cut:])
+            losses.append(f"{log_loss(y[cut:], chances):.4f}")
+        yield [name, plain, full, full / plain, *losses]
+
+
+def _search(way: str, name: str, folder: Path, rows: int, n_jobs: int) -> tuple[float, float]:
+    (X, y), kind = _sample(name, folder, rows), WORKLOADS[name].model
+    Cs, gammas = 2.0 ** np.arange(-3, 9), np.array([0.25, 1, 4]) / (X.shape[1] * X.var())
+    library = LIBRARIES["gpusvm-cpu" if way == "ours" else way]
+    X, plain = X.astype(library.dtype), library.estimator(kind, {})
+    plain.fit(X[:3000], y[:3000])
+    search = GridSearchCV(plain, {"C": Cs, "gamma": gammas}, refit=False, n_jobs=n_jobs)
+    if way == "ours":
+        more = {"epsilons": [0.1]} if kind == "SVR" else {}
+        search = getattr(gpusvm, f"{kind}CV")(
+            Cs=Cs, gammas=gammas, refit=False, device="cpu", **more
+        )
+    return timed(lambda: search.fit(X, y), 10.0 if way == "ours" else 0.0), search.best_score_
+
+
+def search(folder: Path) -> Rows:
+    """5 folds by 12 values of C by 3 of gamma. Intel gets the better of one job and all cores."""
+    yield [
+        "Data",
+        "Ours, s",
+        "Grid over ours, s",
+        "Ratio",
+        "Grid over Intel, s",
+        "Ratio",
+        "Best scores",
+    ]
+    for name, rows in [("ijcnn1", 5000), ("ijcnn1", 20_000), ("letter", 2000), ("cadata", 2000)]:
+        ours, own = (alone(_search, way, name, folder, rows, 1) for way in ("ours", "gpusvm-cpu"))
+        intel = min(alone(_search, "intel-float32", name, folder, rows, jobs) for jobs in (1, -1))
+        scores = ", ".join(f"{run[1]:.4f}" for run in (ours, own, intel))
+        yield [
+            f"{name}, {rows:,} rows",
+            ours[0],
+            own[0],
+            own[0] / ours[0],
+            intel[0],
+            intel[0] / ours[0],
+            scores,
+        ]
+
+
+STUDIES = {f.__name__: f for f in (guide, startup, gradient, one_vs_rest, probability, search)}
+
+
+def main() -> None:
+    """Run the studies that are named."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="+", choices=STUDIES)
+    parser.add_argument("--data", type=Path, default=Path("data"), help="the folder of data files")
+    options = parser.parse_args()
+    for name in options.studies:
+        header, *rows = STUDIES[name](options.data)
+        cells = [[f"{c:.3g}" if isinstance(c, float) else str(c) for c in row] for row in rows]
+        print(f"{name}\n\n{markdown(header, cells)}\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
