@@ -16,9 +16,9 @@ EXPECTED_FAILURES = {
     "test_tweak_params": "sets the private _dual_coef_",
     "test_gamma_scale": "reads the private _gamma",
     "test_svc_raises_error_internal_representation": "sets the private _n_support",
-    "test_libsvm_convergence_warnings": "gpusvm solves it in one step, under its max_iter of two",
+    "test_libsvm_convergence_warnings": "gpusvm converges in one step, under max_iter=2",
     "test_svr_errors": "a kernel of the wrong shape is refused by fit, and not only by predict",
-    "test_svc_ovr_tie_breaking[42-NuSVC]": "needs a tie that rests on an intercept's rounding error",
+    "test_svc_ovr_tie_breaking[42-NuSVC]": "needs a tie that rests on a rounding error",
 }
 
 WANT_SPARSE_REFUSED = {"test_bad_input", "test_svc", "test_sparse_oneclasssvm"}

@@ -116,7 +116,7 @@ def test_one_vs_rest_is_k_binary_models(device, solver):
 def test_one_vs_rest_weights_and_refusals():
     X, y = blobs()
     assert_optimal(SVC(multi_class="ovr", class_weight={0: 0.1, 1: 5}).fit(X, y), X, y)
-    with pytest.raises(ValueError, match="decision_function_shape='ovo'.*multi_class='ovr'"):
+    with pytest.raises(ValueError, match=r"decision_function_shape='ovo'.*multi_class='ovr'"):
         SVC(multi_class="ovr", decision_function_shape="ovo").fit(X, y)
 
 
@@ -191,6 +191,23 @@ def test_random_problems_are_optimal(hardware, seed):
         model = SVC(**params, multi_class=str(random.choice(["ovo", "ovr"])))
     assert_optimal(model.fit(X, y, weights), X, y, weights)
     assert model.kkt_violation_.max() <= model.tol
+
+
+@pytest.mark.parametrize("name", ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"])
+def test_repeated_rows_are_merged_and_shared_out(device, name, monkeypatch):
+    X, y = blobs(16, classes=3)
+    random, seen = np.random.default_rng(0), []
+    chosen = random.integers(16, size=70)
+    X, y, weights = X[chosen], np.where(np.arange(70) < 6, 0, y[chosen]), random.uniform(0.5, 2, 70)
+    monkeypatch.setattr("gpusvm._solvers.precision.SMALL", 0)
+    ours = getattr(gpusvm, name)(tol=1e-7, device=device)
+    ours._fit(X, y, weights, lambda now: seen.append(now.active))
+    assert seen[0] < (70 if "SVC" in name else 35)
+    assert_allclose(
+        values(ours, X), values(getattr(svm, name)(tol=1e-8).fit(X, y, weights), X), atol=1e-4
+    )
+    if name in ("SVC", "SVR"):
+        assert_optimal(ours, X, y, weights)
 
 
 @pytest.mark.parametrize("name", ["NuSVC", "NuSVR", "OneClassSVM"])

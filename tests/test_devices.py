@@ -147,10 +147,13 @@ def trace_steps(emulated, monkeypatch):
         now = emulated.state.counts.copy()
         if last.get("batch") is batch:
             steps.append((now - last["counts"], last["live"]))
-        last.update(batch=batch, counts=now, live=len(live))
+        # The look after a shrink belongs to it, and may count the rows for another.
+        last.update(batch=None if rest[1] else batch, counts=now, live=len(live))
         return step(self, batch, subproblems, live, *rest)
 
+    shrink = smo.Smo.shrink
     monkeypatch.setattr(smo.Smo, "_step", traced)
+    monkeypatch.setattr(smo.Smo, "shrink", lambda *a, **k: (last.clear(), shrink(*a, **k)))
     return steps
 
 
@@ -185,6 +188,14 @@ def test_shrinking_on_a_device(gpu, small_sets, monkeypatch):
     model._fit(X, y, None, lambda now: sizes.append(now.active))
     assert min(sizes) < 150 and sizes[-1] == 300
     assert_optimal(model, X, y)
+
+
+def test_folds_share_products_on_a_device(gpu, small_sets, monkeypatch):
+    monkeypatch.setattr("gpusvm._solvers.engine.LARGEST", 32)
+    X, y = noisy_sign(130, 2, noise=0.2)
+    params = {"Cs": [0.5, 1], "gammas": 1, "cv": 3, "scoring": "roc_auc", "refit": False}
+    runs = (SVCCV(**params, device=device).fit(X, y).cv_results_ for device in (gpu, "cpu"))
+    assert_allclose(*(results["mean_test_score"] for results in runs))
 
 
 def test_device_input_is_never_copied_whole(emulated):

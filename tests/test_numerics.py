@@ -70,7 +70,7 @@ def test_float32_is_finished_in_float64_where_it_errs(hardware, monkeypatch):
     assert audit(rounded, X, y)[1][0] > 2e-4
 
     errors, finish = [], precision.finish
-    monkeypatch.setattr(precision, "finish", lambda *a: errors.append(a[3]) or finish(*a))
+    monkeypatch.setattr(precision, "finish", lambda *a: errors.append(a[4]) or finish(*a))
     model = SVC(**params).fit(X, y)
     assert errors[0] > 1e-4
     assert audit(model, X, y)[1][0] <= 1e-4

@@ -8,6 +8,7 @@ from scipy import sparse
 from gpusvm._backends.types import JOB, Csr, Report, table
 from gpusvm._kernels.formulas import Kernel
 from gpusvm._kernels.gram import Gram, stored
+from gpusvm._kernels.jobs import block_jobs
 from gpusvm._kernels.layout import densify, sparsify, take_rows, to_device, variance
 from gpusvm._kernels.space import Space
 from gpusvm._solvers import formulations
@@ -80,6 +81,16 @@ def check_tiles_and_products(backend, name="rbf", layout="dense", dtype=np.float
 @pytest.mark.parametrize("name", KERNELS)
 def test_tiles_and_products(backend, name, layout, dtype):
     check_tiles_and_products(backend, name, layout, dtype)
+
+
+@pytest.mark.parametrize("layout", ["dense", "csr"])
+def test_mirrored_blocks(backend, layout):
+    source, K = make_source(backend, "rbf", layout, np.float64)
+    rows, size = np.random.default_rng(0).integers(150, size=(3, 160)), 160
+    out, sent = backend.asarray(np.zeros(3 * size * size)), backend.asarray(rows.ravel())
+    backend.tiles(source, sent, sent, block_jobs(np.array([0, 2]), size, halved=True), out)
+    expected = [K[np.ix_(own, own)] * (at != 1) for at, own in enumerate(rows)]
+    assert_allclose(backend.download(out)[0].reshape(3, size, size), expected, atol=1e-14)
 
 
 @pytest.mark.parametrize("given", [np.float32, np.float64])

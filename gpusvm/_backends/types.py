@@ -89,13 +89,15 @@ JOB = np.dtype(
         ("out_start", "i8"),
         ("row_stride", "i8"),
         ("column_stride", "i8"),
+        ("mirrored", "i8"),
         ("item_end", "i8"),
     ]
 )
 """One rectangle of kernel values: a run of the target list against a run of the source list.
 
 Its result is a matrix with a row per target, whose element (i, j) is
-out[out_start + i * row_stride + j * column_stride]. A backend sets `item_end` with `number_items`.
+out[out_start + i * row_stride + j * column_stride]. A mirrored tile, whose two runs start with
+the same rows, is also written as element (j, i). A backend sets `item_end` with `number_items`.
 """
 
 ORDER = np.dtype(

@@ -92,9 +92,7 @@ def predict(options: Namespace) -> None:
     model, labels = file.model.set_params(device=options.device), file.labels
     if model.kernel == "precomputed":
         if X.shape[1] <= (needed := model.support_.max(initial=-1) + 1):
-            raise ValueError(
-                f"{options.test_file} lacks kernel column {needed}, which the model uses"
-            )
+            raise ValueError(f"{options.test_file} lacks kernel column {needed} of the model")
         X.resize(len(y), model.n_features_in_ + 1)
         X = X[:, 1:].toarray()
     else:

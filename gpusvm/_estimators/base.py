@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
 from .._backends import DEVICE_PATTERN, Backend, choose_backend
 from .._kernels.formulas import LINKS, Kernel
@@ -18,15 +18,16 @@ from .._kernels.layout import is_sparse, to_device
 from .._kernels.training import OVERFLOW, CallableSet, FeatureSet, PrecomputedSet, TrainingSet
 from .._solvers.engine import Engine, Settings
 from .._solvers.feasible import restart
+from .._solvers.precision import suffices
 from .._solvers.problem import Problems
 from .._solvers.progress import Observer
 from .._solvers.solution import Solution
 from .._solvers.tasks import Tasks
 from .arrays import reachable, to_host
 from .fitted import FittedModel
-from .state import is_fitted_attribute
 from .kernels import call_kernel, resolve_gamma, take_items
 from .reporting import progress_bar, warn_unless_converged
+from .state import is_fitted_attribute
 from .validation import as_floats, check_rows, check_weights, count_rows
 
 PENALTY = [Interval(Real, 0.0, None, closed="right")]
@@ -140,7 +141,7 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
 
     def _check(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Tasks]:
         """Validate parameters and input. Return the rows to train on, and the tasks."""
-        self._validate_params()
+        validate_parameter_constraints(self._parameter_constraints, vars(self), type(self).__name__)
         if not DEVICE_PATTERN.fullmatch(self.device):
             raise ValueError(
                 f"The 'device' parameter of {type(self).__name__} must be 'auto', 'cpu', 'cuda' "
@@ -240,7 +241,8 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
         converged = warn_unless_converged(solution, engine.settings.tol, self.max_iter)
         self.fit_status_ = int(not converged)
         # Only the RBF kernel keeps its float32 error bounded on rows unlike the training rows.
-        rounded = solution.float32_suffices and (self.kernel == "rbf" or self.precision != "auto")
+        rounded = suffices(solution, engine.settings.tol)
+        rounded &= self.kernel == "rbf" or self.precision != "auto"
         self._form = {
             "kernel": "callable" if callable(self.kernel) else self.kernel,
             "degree": int(self.degree),

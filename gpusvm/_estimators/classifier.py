@@ -70,10 +70,10 @@ class BaseSVC(ClassifierMixin, BaseSVM):
     def _tasks(self, y: Any, weights: np.ndarray) -> Tasks:
         if self.multi_class == "ovr":
             self._refuse_pair_output()
-        y = column_or_1d(y, warn=True)
-        assert_all_finite(y, input_name="y")
-        check_consistent_length(weights, y)
-        if y.dtype.kind not in "biu":
+        if type(y) is not np.ndarray or y.shape != weights.shape or y.dtype.kind not in "biu":
+            y = column_or_1d(y, warn=True)
+            assert_all_finite(y, input_name="y")
+            check_consistent_length(weights, y)
             check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if (classes := len(self.classes_)) < 2:
@@ -112,7 +112,8 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         random = check_random_state(0 if self.random_state is None else self.random_state)
         folds, count = probability.assign_folds(tasks, random), probability.FOLDS
         copies = join([tasks.without(folds == fold) for fold in range(count)])
-        anchor = Anchor(np.tile(solution.net, count), np.tile(solution.scores, count))
+        known = (solution.net, solution.scores, solution.near_margin(0.5))
+        anchor = Anchor(*(np.tile(array, count) for array in known))
         solved = engine.solve(restart(self._formulate_folds(copies), anchor.net), anchor)
         warn_unless_converged(solved, engine.settings.tol, self.max_iter)
 

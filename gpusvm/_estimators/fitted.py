@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from .._backends import Backend, DeviceUnavailableError, choose_backend, cpu_backend, gpu_of
 from .._backends.types import Array
 from .._kernels.expansion import Expansion, FeatureExpansion, TrainingExpansion
-from .._kernels.gram import Gram
 from .._kernels.formulas import Kernel
+from .._kernels.gram import Gram
 from .._kernels.layout import is_sparse
 from .arrays import like, reachable
 from .decisions import Pairs, Predictor
@@ -133,10 +133,11 @@ class FittedModel(Versioned):
             expansion = FeatureExpansion(backend, weights, counts, kernel, vectors, form["dtype"])
         return Predictor(expansion, backend.asarray(self.intercept_[:, None]), pairs)
 
-    def _answer_from(self, gram: Gram, X: Any, rows: np.ndarray) -> None:
-        """Answer for X, which is these training rows, from the training kernel matrix."""
-        predictor = self._predictor(gram.backend, gram)
-        _KNOWN[self] = _Known(X, predictor, predictor.decisions(gram.backend.asarray(rows)))
+    def _answer_from(self, gram: Gram, X: Any, rows: np.ndarray, known: np.ndarray | None) -> None:
+        """Answer for X, which is these training rows, from `known` decisions or else the gram."""
+        send, predictor = gram.backend.asarray, self._predictor(gram.backend, gram)
+        decisions = predictor.decisions(send(rows)) if known is None else send(known)
+        _KNOWN[self] = _Known(X, predictor, decisions)
 
     def _evaluate(self, X: Any, finish: Callable[[Predictor, Array], Array]) -> Array:
         """`Predictor.map` over X. The result is on the device that computed it."""

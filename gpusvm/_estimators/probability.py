@@ -39,7 +39,9 @@ def fit_sigmoids(tasks: Tasks, decisions: np.ndarray, weights: np.ndarray) -> np
         softplus = np.maximum(-z, 0) - np.log(np.maximum(chance, 1 - chance))
         return total(weights * (soft * z + softplus)), chance
 
-    line = np.stack([np.zeros(len(tasks)), np.log((downs + 1) / (ups + 1))])
+    # Decisions of ±1 lie on the margin, where about 90% is usual. Wilder ones start flatter.
+    typical = np.sqrt(total(decisions**2) / np.diff(tasks.offsets))
+    line = np.stack([-3 / np.maximum(typical, 1), np.zeros(len(tasks))])
     (loss, chance), damping = assess(line), np.ones(len(tasks))
     for _ in range(200):
         residual, bend = weights * (soft - chance), weights * chance * (1 - chance)
@@ -51,7 +53,7 @@ def fit_sigmoids(tasks: Tasks, decisions: np.ndarray, weights: np.ndarray) -> np
         )
         step = np.stack([ab * slope[1] - bb * slope[0], ab * slope[0] - aa * slope[1]])
         step *= damping / np.maximum(aa * bb - ab * ab, 1e-12 * aa * bb)
-        if np.all(-(slope * step).sum(axis=0) <= 1e-9 * (1 + loss)):
+        if np.all(-(slope * step).sum(axis=0) <= 1e-8 * (1 + loss)):
             break
         new_loss, new_chance = assess(line + step)
         better = new_loss <= loss

@@ -21,8 +21,19 @@ def _check_on_device(X: Any, estimator: Any) -> Any:
     return X
 
 
+def _is_plainly_valid(X: Any, estimator: Any) -> bool:
+    """A short cut for small arrays, on which scikit-learn's checks cost as much as the work."""
+    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.kind != "f" or not 0 < X.size < 1 << 17:
+        return False
+    fits = getattr(estimator, "n_features_in_", X.shape[1]) == X.shape[1]
+    return fits and not hasattr(estimator, "feature_names_in_") and bool(np.isfinite(X).all())
+
+
 def check_rows(X: Any, estimator: Any = None, *, reset: bool = False) -> Any:
     """Finite numeric rows, dense or canonical CSR, where they were. The input is not altered."""
+    if estimator is not None and _is_plainly_valid(X, estimator):
+        estimator.__dict__.setdefault("n_features_in_", X.shape[1])
+        return X
     rows = unwrap(X)
     if gpu_of(rows) is not None:
         with at_home(rows):

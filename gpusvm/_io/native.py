@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._estimators.state import FORMAT, check_format, is_fitted_attribute
 from .._estimators.integrity import check_integrity
+from .._estimators.state import FORMAT, check_format, is_fitted_attribute
 from .estimators import ESTIMATORS, check_storable
 from .files import PathLike, replacing
 

@@ -3,9 +3,9 @@
 import platform
 from importlib import metadata
 
-from .._version import __version__
 from .._backends import DeviceUnavailableError, cuda_backend
 from .._estimators.models import SVC
+from .._version import __version__
 
 PACKAGES = ("numpy", "scipy", "scikit-learn", "numba", "array-api-compat")
 

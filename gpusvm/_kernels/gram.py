@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backends import Backend
 from .._backends.types import Array, Source, Stored
-from .jobs import whole_job
+from .jobs import block_jobs, whole_job
 from .layout import spans
 
 
@@ -21,6 +21,7 @@ class Gram:
         self.backend, self.source = backend, source
         self.dtype = np.dtype(float) if isinstance(source, Stored) else source.left.shift.dtype
         self.cost = source.cost
+        self.halves = not isinstance(source, Stored) and self.cost > backend.tuning.cache_above
 
     def expect(self, rows: np.ndarray, blocks: np.ndarray | None = None) -> None:
         """Hear that each of these rows is about to be a source against its blocks, or all."""
@@ -28,6 +29,10 @@ class Gram:
     def write_tiles(self, targets: Array, sources: Array, jobs: np.ndarray, out: Array) -> None:
         """See `Backend.tiles`."""
         self.backend.tiles(self.source, targets, sources, jobs, out)
+
+    def write_blocks(self, rows: Array, numbers: np.ndarray, size: int, out: Array) -> None:
+        """For each number, that run of `size` rows against itself, as that square of `out`."""
+        self.write_tiles(rows, rows, block_jobs(numbers, size, halved=self.halves), out)
 
     def add_products(
         self, targets: Array, sources: Array, weights: Array, jobs: np.ndarray, out: Array
@@ -39,7 +44,10 @@ class Gram:
         """The kernel between two lists of rows, with a row for each source."""
         xp, shape = self.backend.xp, (sources.shape[0], targets.shape[0])
         out = xp.empty(shape[0] * shape[1], dtype=self.dtype)
-        self.write_tiles(targets, sources, whole_job(shape[1], shape[0]), out)
+        if targets is sources:
+            self.write_blocks(targets, np.zeros(1, np.int64), shape[0], out)
+        else:
+            self.write_tiles(targets, sources, whole_job(shape[1], shape[0]), out)
         return xp.reshape(out, shape)
 
 
@@ -77,7 +85,7 @@ class PiecewiseGram(Gram):
         self, backend: Backend, piece: Callable[[np.ndarray, np.ndarray], Array], budget: int
     ) -> None:
         self.backend, self.piece, self.budget = backend, piece, budget
-        self.dtype, self.cost = np.dtype(float), 1000.0
+        self.dtype, self.cost, self.halves = np.dtype(float), 1000.0, False
 
     def _pieces(
         self, targets: Array, sources: Array, jobs: np.ndarray

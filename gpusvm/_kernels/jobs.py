@@ -6,6 +6,8 @@ import numpy as np
 
 from .._backends.types import JOB, table
 
+BAND = 64
+
 
 def product_jobs(
     target_start: Any, target_count: Any, source_start: Any, source_count: np.ndarray
@@ -28,18 +30,26 @@ def ragged_jobs(targets: np.ndarray, sources: np.ndarray) -> np.ndarray:
     return product_jobs(targets[:-1], np.diff(targets), sources[:-1], np.diff(sources))
 
 
-def block_jobs(numbers: np.ndarray, size: int) -> np.ndarray:
-    """Square blocks, each of one run of `size` rows against itself."""
+def block_jobs(numbers: np.ndarray, size: int, *, halved: bool = False) -> np.ndarray:
+    """Square blocks, each of one run of `size` rows against itself.
+
+    `halved` computes bands on one side of the diagonal and mirrors them. Only a computed source
+    can do that, and it pays only where a value costs more than a transposed write.
+    """
+    band = BAND if halved else size
+    skip = np.tile(np.arange(0, size, band), len(numbers))
+    first = np.repeat(numbers * size, -(-size // band)) + skip
     return table(
         JOB,
-        len(numbers),
-        target_start=numbers * size,
-        target_count=size,
-        source_start=numbers * size,
-        source_count=size,
-        out_start=numbers * size * size,
+        len(first),
+        target_start=first,
+        target_count=np.minimum(size - skip, band),
+        source_start=first,
+        source_count=size - skip,
+        out_start=first * size + skip,
         row_stride=1,
         column_stride=size,
+        mirrored=halved,
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import Array, Computed, Matrix
+from .._backends.types import Array, Computed, Features, Link, Matrix
 from .cache import CachedGram, Partition
 from .formulas import Kernel
 from .gram import Gram, PiecewiseGram, stored
@@ -20,6 +20,9 @@ CACHE_SHARE = 0.5
 
 TRIVIAL_BYTES = 1 << 20
 """Memory that is taken without asking what is free."""
+
+MANY_REPEATS, WIDEST_REPEATS = 0.1, 512
+"""The share of repeated rows that repays merging, and the widest rows in which to look."""
 
 MAX_LOG10 = {4: 30.0, 8: 150.0}
 """By item size, the largest kernel values whose sums and squares are still safe."""
@@ -90,6 +93,24 @@ class FeatureSet(TrainingSet):
         return self.backend.download(self.backend.xp.argsort(self.norms)[-32:])[0]
 
     @cached_property
+    def twins(self) -> np.ndarray | None:
+        """A number for each row that equal rows share, or None if too few repeat to matter.
+
+        Rows count as equal if two random projections of them agree to the last bit.
+        """
+        backend, width = self.backend, self.matrix.shape[1]
+        if width > WIDEST_REPEATS:
+            return None
+        xp, rows = backend.xp, self.exact.right._replace(shift=backend.xp.zeros(self.size))
+        directions = backend.asarray(np.random.default_rng(0).standard_normal((2, width)))
+        probes = Features(self.space.lay_out(directions), xp.zeros(2))
+        projections = Gram(backend, Computed(probes, rows, Link.IDENTITY, 1.0, 0))
+        (both,) = backend.download(projections.matrix(xp.arange(2), xp.arange(self.size)))
+        order = np.argsort(both[:, 0])
+        numbers = np.r_[0, np.diff(both[order], axis=0).any(axis=1).cumsum()]
+        return numbers[np.argsort(order)] if numbers[-1] < (1 - MANY_REPEATS) * self.size else None
+
+    @cached_property
     def rounding(self) -> Rounding | None:
         """How wrong float32 values are, on a sample; None if they would overflow."""
         if self.magnitude > MAX_LOG10[4]:
@@ -111,7 +132,7 @@ class FeatureSet(TrainingSet):
         if demand is None or source.cost < backend.tuning.cache_above:
             return direct
         whole = self.size**2 * direct.dtype.itemsize
-        if demand.block_entries > self.size**2 and self.budget(whole) == whole:
+        if demand.block_entries > self.size**2 / 2 and self.budget(whole) == whole:
             rows = backend.xp.arange(self.size)
             return Gram(backend, stored(backend, direct.matrix(rows, rows), symmetric=True))
         if demand.revisits:

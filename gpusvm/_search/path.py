@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,9 +61,26 @@ def _fold_model(model: Any, y: np.ndarray, weights: np.ndarray, fold: Fold) -> t
             zip(present, balance, strict=True)
         )
     try:
-        return own, own._tasks(y, weights * np.bincount(fold.train, minlength=len(weights)))
+        tasks = own._tasks(y, weights * np.bincount(fold.train, minlength=len(weights)))
     except ValueError as error:
         raise ValueError(f"Fold {fold.number} cannot be fitted. {error}") from error
+    if tasks.are_pairs:
+        return own, tasks
+    # Given the same rows, folds can share products, and held-out rows get their scores with them.
+    everyone, by_row = model._twin(class_weight=None)._tasks(y, np.ones(len(y))), np.zeros(len(y))
+    by_row[tasks.rows] = tasks.weights
+    return own, replace(everyone, weights=by_row[everyone.rows])
+
+
+def _held_out(model: Any, tasks: Tasks, solution: Solution, test: np.ndarray) -> np.ndarray | None:
+    """The test rows' decisions from the solver's scores, if it has them within its tolerance."""
+    if tasks.are_pairs or (solution.rounding or 0.0) > 2 * model.tol:
+        return None
+    places = np.empty(len(tasks.labels), np.int64)
+    places[tasks.rows[: len(places)]] = np.arange(len(places))
+    return np.asarray(
+        solution.scores.reshape(len(tasks), -1)[:, places[test]] + model.intercept_[:, None]
+    )
 
 
 def _walk(
@@ -78,33 +95,11 @@ def _walk(
         problems, anchor = model._twin(**params)._formulate(tasks), None
         if last is not None:
             ratio = params["C"] / last[0] if np.isfinite(params["C"]) else 1.0
-            import os
-
-            if os.environ.get("W") == "0":
-                ratio = 1.0
-            before = last[1].problems
-            b = last[1].coefficients
-            guess = (
-                np.where(
-                    b == before.upper,
-                    problems.upper,
-                    np.where(b == before.lower, problems.lower, ratio * b),
-                )
-                if ratio != 1
-                else b
-            )
-            problems = restart(problems, guess)
-            anchor = Anchor(guess.sum(axis=0), ratio * last[1].scores)
-        if os_cold():
-            problems, anchor = model._twin(**params)._formulate(tasks), None
+            problems = restart(problems, ratio * last[1].coefficients)
+            focus = last[1].near_margin(2.0) | (last[1].net != 0)
+            anchor = Anchor(ratio * last[1].net, ratio * last[1].scores, focus)
         last = params["C"], engine.solve(problems, anchor)
         yield params, last[1]
-
-
-def os_cold():
-    import os
-
-    return os.environ.get("W") == "c"
 
 
 def run_piece(
@@ -120,7 +115,7 @@ def run_piece(
     tasks, width = join(each), len(each[0])
 
     with warnings.catch_warnings(record=True) as caught, model._engine(rows, tasks) as engine:
-        clock = time.perf_counter()
+        engine.solves, clock = sum(map(len, piece.paths)), time.perf_counter()
         for path in piece.paths:
             for params, solution in _walk(engine, model, tasks, path):
                 solving = (time.perf_counter() - clock) / len(piece.folds)
@@ -132,7 +127,8 @@ def run_piece(
                     fitted._after_solving(engine, each[at], own)
                     fit_time, clock = solving + time.perf_counter() - clock, time.perf_counter()
 
-                    fitted._answer_from(engine.gram_of(solution), tests[at][0], fold.test)
+                    known = _held_out(fitted, each[at], own, fold.test)
+                    fitted._answer_from(engine.gram_of(solution), tests[at][0], fold.test, known)
                     score = piece.scorer(fitted, *tests[at], **fold.score_arguments)
                     score_time = time.perf_counter() - clock
                     outcomes.append(Outcome(params, fold.number, score, fit_time, score_time))

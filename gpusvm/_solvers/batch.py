@@ -8,8 +8,11 @@ import numpy as np
 from .._backends import Backend
 from .._backends.types import ORDER, Array, Variables, table
 from .._kernels.gram import Gram
-from .._kernels.jobs import ragged_jobs
+from .._kernels.jobs import ragged_jobs, whole_job
 from .problem import Problems
+
+WEIGHING_COST = 2.5
+"""What one more column of weights adds to each kernel value, in multiply-adds."""
 
 
 class Subset(NamedTuple):
@@ -29,6 +32,7 @@ class Batch:
     numbers: np.ndarray
     blocks: np.ndarray  # see `Partition.of_problem`
     groups: int
+    same_rows: bool = False  # whether all problems have the same list of rows
 
     @classmethod
     def upload(cls, backend: Backend, problems: Problems, scores: np.ndarray, first: int) -> Self:
@@ -37,7 +41,12 @@ class Batch:
         arrays = (p.rows, scores.copy(), p.start.copy(), p.linear, p.lower, p.upper)
         variables = Variables(*(backend.asarray(np.ascontiguousarray(a)) for a in arrays))
         numbers = first + np.arange(len(p))
-        return cls(backend, variables, p.offsets, numbers, p.blocks.of_problem, p.groups)
+        same = (
+            len(p) > 1 and np.ptp(p.counts) == 0 and not np.ptp(p.rows.reshape(len(p), -1), 0).any()
+        )
+        return cls(
+            backend, variables, p.offsets, numbers, p.blocks.of_problem, p.groups, bool(same)
+        )
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -78,40 +87,44 @@ class Batch:
         numbers, blocks = self.numbers[kept], self.blocks[kept]
         return type(self)(self.backend, variables, offsets, numbers, blocks, self.groups)
 
-    def products(self, gram: Gram, weights: Array, targets: Subset | None = None) -> Array:
-        """K @ weights within each problem, at some positions or all. Zero weights cost nothing."""
+    def products(self, gram: Gram, weights: Array, targets: Subset) -> Array:
+        """K @ weights within each problem, at some positions. Zero weights cost nothing."""
         xp, rows = self.backend.xp, self.variables.rows
         sources = self.where(weights != 0)
-        target_rows = rows if targets is None else xp.take(rows, targets.positions)
-        out = xp.zeros(target_rows.shape, dtype=xp.float64)
-        gram.add_products(
-            target_rows,
-            xp.take(rows, sources.positions),
-            xp.take(weights, sources.positions)[None, :],
-            ragged_jobs(self.offsets if targets is None else targets.offsets, sources.offsets),
-            out,
-        )
+        jobs = ragged_jobs(targets.offsets, sources.offsets)
+        if self.same_rows:
+            apart = int(jobs["target_count"] @ jobs["source_count"]) * gram.cost
+            if (shared := self._shared_products(gram, weights, apart)) is not None:
+                return xp.take(shared, targets.positions)
+        out = xp.zeros(targets.positions.shape, dtype=xp.float64)
+        lists = (xp.take(rows, targets.positions), xp.take(rows, sources.positions))
+        gram.add_products(*lists, xp.take(weights, sources.positions)[None, :], jobs, out)
         return out
 
-    def catch_up(self, gram: Gram, rows: np.ndarray, change: np.ndarray) -> None:
-        """Add to the scores the effect of a change in the coefficients, given on the host."""
-        moved = np.flatnonzero(change)
-        if moved.size:
-            offsets, send = np.searchsorted(moved, self.offsets), self.backend.asarray
-            gram.expect(rows[moved], np.repeat(self.blocks, np.diff(offsets), axis=0))
-            jobs, variables = ragged_jobs(self.offsets, offsets), self.variables
-            sources, weights = send(rows[moved]), send(change[None, moved])
-            gram.add_products(variables.rows, sources, weights, jobs, variables.scores)
+    def _shared_products(self, gram: Gram, weights: Array, limit: float) -> Array | None:
+        """`products` at all positions, from one pass for all problems, if that costs less."""
+        xp, count = self.backend.xp, int(self.counts[0])
+        weights, rows = xp.reshape(weights, (len(self), count)), self.variables.rows[:count]
+        (used,) = xp.nonzero(xp.any(weights != 0, axis=0))
+        if count * used.shape[0] * (gram.cost + WEIGHING_COST * len(self)) >= limit:
+            return None
+        out, job = xp.zeros(len(self) * count, dtype=xp.float64), whole_job(count, used.shape[0])
+        gram.add_products(rows, xp.take(rows, used), xp.take(weights, used, axis=1), job, out)
+        return out
+
+    def add_products(self, gram: Gram, weights: Array, targets: Subset) -> None:
+        """Add `products` to the scores."""
+        scores, change = self.variables.scores, self.products(gram, weights, targets)
+        self.backend.scatter(
+            scores, targets.positions, self.backend.xp.take(scores, targets.positions) + change
+        )
 
     def download(self) -> list[np.ndarray]:
         """The coefficients and the scores."""
         return self.backend.download(self.variables.coefficients, self.variables.scores)
 
-    def absorb(self, gram: Gram, part: Self, active: Array, kept: Subset) -> None:
-        """Take back a restricted copy's progress, and bring the other scores up to date."""
-        scatter, scores = self.backend.scatter, self.variables.scores
-        before, dropped = self.net, self.where(~active)
-        scatter(self.variables.coefficients, kept.positions, part.variables.coefficients)
-        scatter(scores, kept.positions, part.variables.scores)
-        change = self.products(gram, self.net - before, dropped)
-        scatter(scores, dropped.positions, self.backend.xp.take(scores, dropped.positions) + change)
+    def absorb(self, part: Self, kept: Subset) -> None:
+        """Take back a restricted copy's coefficients and scores."""
+        scatter, ours, theirs = self.backend.scatter, self.variables, part.variables
+        scatter(ours.coefficients, kept.positions, theirs.coefficients)
+        scatter(ours.scores, kept.positions, theirs.scores)

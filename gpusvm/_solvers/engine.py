@@ -10,16 +10,20 @@ from .._kernels.gram import Gram
 from .._kernels.training import OVERFLOW, Demand, FeatureSet, TrainingSet
 from . import interior, precision
 from .batch import Batch
+from .duplicates import Merger
 from .gradient_batch import solve_by_gradient
 from .problem import Problems
 from .progress import Observer, Progress
 from .smo import Smo
 from .solution import Anchor, Solution
 from .unbounded import refuse_if_unbounded
-from .working_set import set_size
+from .working_set import LARGEST, set_size
 
 BYTES_PER_VARIABLE = 400
 """Solver state, with its shrunk copies and temporaries."""
+
+FEWEST_OUTER_STEPS = 8
+"""What a problem that does not fit in its working set takes, at the least."""
 
 FIRST_ROUND = 1 << 16
 """Pair updates before the first look at whether an unbounded problem has any solution."""
@@ -43,13 +47,21 @@ class Engine:
     def __init__(self, data: TrainingSet, settings: Settings) -> None:
         self.data, self.settings, self.backend = data, settings, data.backend
         self._grams: dict[Any, Gram] = {}
+        self.solves = 1
+        """How many batches like the first will be solved, if the caller knows."""
 
     def solve(self, problems: Problems, anchor: Anchor | None = None) -> Solution:
         """Solve from the problems' start. An anchor near it saves computing its scores afresh."""
+        anchor, data = anchor or Anchor(*np.zeros((2, len(problems.rows)))), self.data
+        if isinstance(data, FeatureSet) and data.size > precision.SMALL and data.twins is not None:
+            merger = Merger(problems, data.twins)
+            return merger.expand(self._solve(merger.problems, merger.anchor(anchor))).settled()
+        return self._solve(problems, anchor).settled()
+
+    def _solve(self, problems: Problems, anchor: Anchor) -> Solution:
         s = self.settings
         support = int(np.count_nonzero(problems.start))
         progress = Progress(len(problems), s.max_iter, support, s.observer)
-        anchor = anchor or Anchor(*np.zeros((2, len(problems.rows))))
         if s.solver == "pg":
             dtype = precision.choose_dtype(self.data, problems, s.precision, 0.0)
             solution = solve_by_gradient(self.data, problems, dtype, s.tol, progress)
@@ -59,12 +71,12 @@ class Engine:
             solution = self._by_smo(problems, anchor, progress)
         if not np.isfinite(solution.scores).all():
             raise ValueError(OVERFLOW)
-        return solution.settled()
+        return solution
 
     def gram_of(self, solution: Solution) -> Gram:
         """A kernel matrix that is accurate enough for a solution; the one in use, if that is."""
         xp = self.backend.xp
-        dtype = xp.float32 if solution.float32_suffices else xp.float64
+        dtype = xp.float32 if precision.suffices(solution, self.settings.tol) else xp.float64
         return self._grams.get(dtype) or self.data.gram(dtype)
 
     def _set_size(self, problems: Problems, gram: Gram) -> int:
@@ -76,7 +88,8 @@ class Engine:
             self._grams.clear()
             size = self._set_size(problems, self.data.gram(dtype))
             revisits = size < problems.counts.max() * len(problems.linear)
-            demand = Demand(problems.blocks, len(problems) * size**2, revisits)
+            blocks = self.solves * len(problems) * (FEWEST_OUTER_STEPS if revisits else 1)
+            demand = Demand(problems.blocks, blocks * size**2, revisits or self.solves > 1)
             self._grams[dtype] = self.data.gram(dtype, demand)
         return self._grams[dtype]
 
@@ -106,24 +119,39 @@ class Engine:
         dtype = precision.choose_dtype(self.data, problems, s.precision, s.tol)
         gram = self._gram(problems, dtype)
         coefficients, scores = np.empty_like(problems.start), np.empty(len(problems.rows))
-        accurate = dtype == self.backend.xp.float32
+        rounding = 0.0 if dtype == self.backend.xp.float32 else None
 
         for first, end in self._waves(problems, gram):
             wave, span = problems.part(first, end), slice(*problems.offsets[[first, end]])
             batch = Batch.upload(self.backend, wave, anchor.scores[span], first)
-            batch.catch_up(gram, wave.rows, wave.start.sum(axis=0) - anchor.net[span])
             smo = Smo(gram, progress, s.shrinking)
-            windows = self._descend(smo, batch, wave)
-            if dtype == self.backend.xp.float32 and s.precision == "auto":
-                accurate &= self._finish(smo, batch, wave, windows)
+            self._leave_anchor(smo, batch, wave, anchor.part(span))
+            windows = self._descend(smo, batch, wave, look=anchor.focus is not None)
+            if rounding is not None and s.precision == "auto":
+                rounding = max(rounding, self._finish(smo, batch, wave, windows))
             coefficients[:, span], scores[span] = batch.download()
-        return Solution(problems, coefficients, scores, progress.steps, bool(accurate))
+        return Solution(problems, coefficients, scores, progress.steps, rounding)
 
-    def _descend(self, smo: Smo, batch: Batch, wave: Problems) -> np.ndarray:
+    def _leave_anchor(self, smo: Smo, batch: Batch, wave: Problems, anchor: Anchor) -> None:
+        """Bring the scores up to date with the start. If there is a focus, solve it on the way."""
+        send, change = self.backend.asarray, wave.start.sum(axis=0) - anchor.net
+        moved, focus = np.flatnonzero(change), anchor.focus
+        if not smo.shrinking or np.isinf(wave.reach) or wave.counts.max() <= LARGEST:
+            focus = None
+        if moved.size:
+            owners = np.searchsorted(wave.offsets, moved, side="right") - 1
+            smo.gram.expect(wave.rows[moved], batch.blocks[owners])
+            wanted = np.ones(len(change), bool) if focus is None else focus
+            batch.add_products(smo.gram, send(change), batch.where(send(wanted)))
+        if focus is not None:
+            tol = np.full(len(batch), self.settings.tol)
+            smo.shrink(batch, send(focus), tol, scored=send(anchor.net))
+
+    def _descend(self, smo: Smo, batch: Batch, wave: Problems, look: bool) -> np.ndarray:
         """Run SMO. Without bounds, pause now and then to see whether it can ever end."""
         tol, progress = np.full(len(batch), self.settings.tol), smo.progress
         if np.isfinite(wave.reach):
-            return smo.descend(batch, tol)
+            return smo.descend(batch, tol, look=look)
         pause = FIRST_ROUND
         while True:
             windows = replace(smo, progress=progress.until(pause)).descend(batch, tol)
@@ -134,11 +162,10 @@ class Engine:
                 return windows
             pause *= 2
 
-    def _finish(self, smo: Smo, batch: Batch, wave: Problems, windows: np.ndarray) -> bool:
-        """Apply the precision rule to a float32 solution. Return whether it was good as it was."""
+    def _finish(self, smo: Smo, batch: Batch, wave: Problems, windows: np.ndarray) -> float:
+        """Apply the precision rule to a float32 solution. Return the largest error measured."""
         assert isinstance(self.data, FeatureSet)
-        tol = self.settings.tol
-        error = precision.measure_error(self.data, batch, wave.rows)
+        error = precision.score_error(self.data, batch, wave, self.settings.tol)
         exact = replace(smo, gram=self.data.gram(self.backend.xp.float64))
-        precision.finish(exact, batch, windows, error, tol)
-        return bool(error.max() <= precision.HARMLESS * tol)
+        precision.finish(smo, exact, batch, windows, error, self.settings.tol)
+        return float(error.max())

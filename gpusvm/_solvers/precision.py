@@ -13,6 +13,7 @@ from .._kernels.training import OVERFLOW, FeatureSet, TrainingSet
 from .batch import Batch, Subset
 from .problem import Problems, ranges
 from .smo import Smo
+from .solution import Solution
 
 SMALL = 2048
 """Up to this many rows, float32 would gain less than measuring it costs."""
@@ -20,7 +21,7 @@ SMALL = 2048
 HOPELESS = 30.0
 """The expected error of the scores, in tolerances, over which float32 is no use even as a start."""
 
-HARMLESS = 0.25
+HARMLESS = 1 / 3
 """The sampled error, in tolerances, under which the true violation is within two tolerances."""
 
 SAMPLE_ONE_IN, FEWEST_SAMPLES = 200, 16
@@ -42,7 +43,21 @@ def choose_dtype(data: TrainingSet, problems: Problems, precision: str, tol: flo
     return xp.float32 if error * problems.reach < HOPELESS * tol else xp.float64
 
 
-def measure_error(data: FeatureSet, batch: Batch, rows: np.ndarray) -> np.ndarray:
+def suffices(solution: Solution, tol: float) -> bool:
+    """Whether float32 kernel values can also make this solution's predictions."""
+    return solution.rounding is not None and solution.rounding <= tol / 2
+
+
+def score_error(data: FeatureSet, batch: Batch, problems: Problems, tol: float) -> np.ndarray:
+    """Each problem's error: a bound where all of those are harmless, and else a measurement."""
+    if data.kernel.name == "rbf" and data.rounding is not None:  # Its values are at most one.
+        weight = problems.reduce(np.add, np.abs(batch.download()[0]))
+        if (bound := (data.rounding.worst + 2e-7) * weight).max() <= HARMLESS * tol:
+            return bound
+    return _measure(data, batch, problems.rows)
+
+
+def _measure(data: FeatureSet, batch: Batch, rows: np.ndarray) -> np.ndarray:
     """Each problem's largest score error, on evenly spaced positions and the longest rows."""
     backend, xp = batch.backend, batch.backend.xp
     counts = np.minimum(batch.counts, np.maximum(batch.counts // SAMPLE_ONE_IN, FEWEST_SAMPLES))
@@ -58,10 +73,12 @@ def measure_error(data: FeatureSet, batch: Batch, rows: np.ndarray) -> np.ndarra
     return np.maximum.reduceat(errors, sample.offsets[:-1])
 
 
-def finish(exact: Smo, batch: Batch, windows: np.ndarray, error: np.ndarray, tol: float) -> None:
+def finish(
+    rounded: Smo, exact: Smo, batch: Batch, windows: np.ndarray, error: np.ndarray, tol: float
+) -> None:
     """Solve again until every row within twice its problem's error of the margin is exact."""
     xp, doubtful = batch.backend.xp, np.flatnonzero(error > HARMLESS * tol)
-    redone = xp.zeros(batch.variables.rows.shape, dtype=xp.bool)
+    redone, tols = xp.zeros(batch.variables.rows.shape, dtype=xp.bool), np.full(len(batch), tol)
     while doubtful.size:
         wide = windows + 2 * error[:, None, None] * np.array([-1.0, 1.0])
         near, _ = batch.screen(doubtful, wide[doubtful])
@@ -71,4 +88,5 @@ def finish(exact: Smo, batch: Batch, windows: np.ndarray, error: np.ndarray, tol
         scores = batch.products(exact.gram, batch.net, fresh)
         batch.backend.scatter(batch.variables.scores, fresh.positions, scores)
         redone = redone | near
-        windows = exact.descend(batch, np.full(len(batch), tol))
+        rounded.shrink(batch, redone, tols, inner=exact)
+        windows = exact.descend(batch, tols, look=True)

@@ -24,7 +24,7 @@ from .working_set import Subproblems
 REDUCTION = 0.2
 """A subproblem ends at this share of its first violation: going further is soon undone."""
 
-SCREEN_EVERY = 200
+SCREEN_EVERY = 100
 """Moves between counts of the rows that matter. A count costs as much as a few moves."""
 
 SHRINK_BELOW = 0.7
@@ -46,31 +46,41 @@ class Smo:
     progress: Progress
     shrinking: bool = True
 
-    def descend(self, batch: Batch, tol: np.ndarray) -> np.ndarray:
-        """Run each problem to its tolerance, its step limit or a stall. Return the last windows."""
+    def descend(self, batch: Batch, tol: np.ndarray, *, look: bool = False) -> np.ndarray:
+        """Run each problem to its tolerance, its step limit or a stall. Return the last windows.
+
+        With `look`, the first step only measures, as after a shrink: little may be left to do.
+        """
         subproblems = Subproblems(batch, self.gram)
         watch = StallWatch(PATIENCE + PATIENCE_PER_ROW * batch.counts)
         windows = np.empty((len(batch), batch.groups, 2))
+        shrinks = self.shrinking and not subproblems.complete
         live, outer_steps, unscreened = np.arange(len(batch)), 0, 0.0
 
         while live.size:
-            due = self.shrinking and not subproblems.complete and unscreened > SCREEN_EVERY
+            due = shrinks and unscreened > SCREEN_EVERY and not look
             screened = [batch.screen(live, windows[live])[1]] if due else []
-            report, *active = self._step(batch, subproblems, live, tol[live], screened)
+            report, *active = self._step(batch, subproblems, live, tol[live], look, screened)
 
             windows[live] = report[:, : 2 * batch.groups].reshape(-1, batch.groups, 2)
             violation, numbers = violation_of(windows[live]), batch.numbers[live]
-            in_play = int(batch.counts[live].sum())
             steps, new = report[:, Report.STEPS].astype(int), report[:, Report.NEW_SUPPORT].sum()
-            self.progress.record(numbers, steps, violation, int(new), in_play)
+            self.progress.record(numbers, steps, violation, int(new), int(batch.counts[live].sum()))
             outer_steps += 1
             unscreened = report[:, Report.MOVED].mean() + (0.0 if due else unscreened)
 
             effort = self.progress.steps[numbers] + OUTER_STEP * outer_steps
-            going = (report[:, Report.MOVED] > 0) & watch.hopeful(live, violation, effort)
+            unfinished = (violation > tol[live]) & (self.progress.allowance(numbers) > 0)
+            going = unfinished if look else report[:, Report.MOVED] > 0
+            going &= watch.hopeful(live, violation, effort)
             live = live[going]
-            if due and live.size and active[0].sum() < SHRINK_BELOW * in_play:
-                self._shrink(batch, live, windows[live], tol)
+            if look and shrinks and live.size:
+                active = batch.backend.download(batch.screen(live, windows[live])[1])
+            elif active:
+                active = [active[0][going]]
+            look = bool(active) and active[0].sum() < SHRINK_BELOW * batch.counts[live].sum()
+            if look:
+                self.shrink(batch, batch.screen(live, windows[live])[0], tol)
         return windows
 
     def _step(
@@ -79,14 +89,15 @@ class Smo:
         subproblems: Subproblems,
         live: np.ndarray,
         tol: np.ndarray,
+        look: bool,
         extras: list[Array],
     ) -> list[np.ndarray]:
         """One outer step. Returns its report, and `extras` from the same synchronisation."""
         backend, variables, size = batch.backend, batch.variables, subproblems.size
         allowance = np.minimum(self.progress.allowance(batch.numbers[live]), STEPS_PER_SLOT * size)
-        orders = batch.orders(live, steps=allowance, tol=tol)
+        orders = batch.orders(live, steps=0 if look else allowance, tol=tol)
 
-        subproblems.renew(orders)
+        subproblems.renew(orders, blocks=not look)
         reduction = 0.0 if subproblems.complete else REDUCTION
         report = backend.solve_subproblems(
             variables, subproblems.sets, orders, batch.groups, reduction
@@ -105,11 +116,23 @@ class Smo:
             )
         return [report, *fetched]
 
-    def _shrink(self, batch: Batch, live: np.ndarray, windows: np.ndarray, tol: np.ndarray) -> None:
-        """Solve the rows that matter on their own, then catch the others up."""
-        active, _ = batch.screen(live, windows)
-        kept = batch.where(active)
+    def shrink(
+        self,
+        batch: Batch,
+        active: Array,
+        tol: np.ndarray,
+        *,
+        inner: "Smo | None" = None,
+        scored: Array | None = None,
+    ) -> None:
+        """Solve the positions of a mask on their own, then bring the other scores up to date.
+
+        `inner` solves them in place of this solver. `scored` is the net coefficients that the
+        other scores belong to, if not the present ones.
+        """
+        kept, scored = batch.where(active), batch.net if scored is None else scored
         if kept.offsets[-1]:
             part = batch.restrict(kept)
-            self.descend(part, tol[np.diff(kept.offsets) > 0])
-            batch.absorb(self.gram, part, active, kept)
+            (inner or self).descend(part, tol[np.diff(kept.offsets) > 0])
+            batch.absorb(part, kept)
+        batch.add_products(self.gram, batch.net - scored, batch.where(~active))

@@ -14,6 +14,13 @@ class Anchor(NamedTuple):
 
     net: np.ndarray
     scores: np.ndarray
+    focus: np.ndarray | None = None  # the positions that are most likely to move
+
+    def part(self, span: slice) -> "Anchor":
+        """The anchor of a run of positions."""
+        return Anchor(
+            self.net[span], self.scores[span], None if self.focus is None else self.focus[span]
+        )
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,7 @@ class Solution:
     coefficients: np.ndarray  # (sides, positions)
     scores: np.ndarray  # (positions,) Kb
     steps: np.ndarray
-    float32_suffices: bool = False
+    rounding: float | None = None  # the error that float32 kernel values made, if they were used
 
     def settled(self) -> "Solution":
         """Put coefficients on a bound that they miss by rounding, so that they are not free."""
@@ -37,7 +44,7 @@ class Solution:
         """The solution of a run of the problems."""
         span, problems = slice(*self.problems.offsets[[first, end]]), self.problems.part(first, end)
         arrays = (self.coefficients[:, span], self.scores[span], self.steps[first:end])
-        return Solution(problems, *arrays, self.float32_suffices)
+        return Solution(problems, *arrays, self.rounding)
 
     @cached_property
     def gradient(self) -> np.ndarray:
@@ -86,6 +93,24 @@ class Solution:
         return np.asarray(-self.levels.sum(axis=1) / self.problems.groups)
 
     @cached_property
+    def excess(self) -> np.ndarray:
+        """Each variable's gradient, less its group's level."""
+        p, level = self.problems, self.problems.spread(self.levels[:, 0])
+        if p.groups == 2:
+            level = np.where(p.in_group(0), level, p.spread(self.levels[:, 1]))
+        return np.asarray(self.gradient - level)
+
+    def near_margin(self, per_support_vector: float) -> np.ndarray:
+        """The free positions and so many of the nearest others, which a change would move first."""
+        p, b = self.problems, self.coefficients
+        free = p.reduce(np.add, 1 * ((p.lower < b) & (b < p.upper)))
+        others = per_support_vector * p.reduce(np.add, 1 * (b != 0))
+        ranks = np.minimum(free + others.astype(int), p.counts - 1)
+        distance = np.where(p.lower < p.upper, np.abs(self.excess), np.inf).min(axis=0)
+        runs = zip(np.split(distance, p.offsets[1:-1]), ranks, strict=True)
+        return np.asarray(distance <= p.spread(np.array([np.partition(d, k)[k] for d, k in runs])))
+
+    @cached_property
     def squared_norm(self) -> np.ndarray:
         """|w|² = bᵀKb."""
         return self.problems.reduce(np.add, self.coefficients * self.scores)
@@ -102,10 +127,7 @@ class Solution:
         An infinite bound is left out, since the violation already reports what it would add.
         """
         p, b = self.problems, self.coefficients
-        level = p.spread(self.levels[:, 0])
-        if p.groups == 2:
-            level = np.where(p.in_group(0), level, p.spread(self.levels[:, 1]))
-        excess = self.gradient - level
+        excess = self.excess
         room = b - np.where(excess > 0, p.lower, p.upper)
         return p.reduce(np.add, excess * np.where(np.isfinite(room), room, 0.0))
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from .._backends.types import Array, Tuning, WorkingSets
 from .._kernels.gram import Gram
-from .._kernels.jobs import block_jobs
 from .batch import Batch
 
 LARGEST = 1024
@@ -21,7 +20,7 @@ def set_size(counts: np.ndarray, sides: int, groups: int, cost: float, tuning: T
     block may cost what an outer step costs anyway: its share of the fixed cost, and a few rows.
     """
     grain, longest = GRAIN * groups, int(counts.max())
-    wanted = (tuning.step_cost / (len(counts) * cost) + 12 * longest) ** 0.5 * groups
+    wanted = (tuning.step_cost / (len(counts) * cost) + 12 * counts.mean()) ** 0.5 * groups
     everything = longest * sides * groups
     if everything <= 3 * wanted and everything <= LARGEST:
         wanted = everything
@@ -71,10 +70,11 @@ class Subproblems:
         return members, xp.reshape(rows, members.shape)
 
     def _compute_blocks(self, problems: np.ndarray) -> None:
-        self.gram.write_tiles(self._rows, self._rows, block_jobs(problems, self.size), self._blocks)
+        self.gram.write_blocks(self._rows, problems, self.size, self._blocks)
 
-    def renew(self, orders: np.ndarray) -> None:
+    def renew(self, orders: np.ndarray, *, blocks: bool = True) -> None:
         """Choose the next working set of each ordered problem, and compute its kernel block."""
         if not self.complete:
             self.batch.backend.select(self.batch.variables, self.sets, orders, self.batch.groups)
-            self._compute_blocks(orders["problem"])
+            if blocks:
+                self._compute_blocks(orders["problem"])

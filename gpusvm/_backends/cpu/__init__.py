@@ -46,9 +46,9 @@ def _rows(features: Features) -> computed.Rows:
     return computed.Rows(_frozen(matrix), NO_INDICES, NO_INDPTR, shift, matrix.shape[1])
 
 
-def _aligned_zeros(size: int, dtype: np.dtype) -> np.ndarray:
-    """Zeros on a cache-line boundary, so that no vector load straddles two lines."""
-    buffer = np.zeros(size + PACK_BYTES, dtype)
+def _aligned(size: int, dtype: np.dtype) -> np.ndarray:
+    """Memory on a cache-line boundary, so that no vector load straddles two lines."""
+    buffer = np.empty(size + PACK_BYTES, dtype)
     start = -buffer.__array_interface__["data"][0] % PACK_BYTES // dtype.itemsize
     return buffer[start : start + size]
 
@@ -132,7 +132,8 @@ class CpuBackend:
             strip = (computed.STRIP + 1) * width
 
             def loop(queue: np.ndarray) -> None:
-                floats = _aligned_zeros(strip + width + lines * width, dtype)
+                floats = _aligned(strip + width + lines * width, dtype)
+                floats[: strip + width if len(left.indptr) else None] = 0
                 scratch = computed.Scratch(
                     panel=floats[strip + width :],
                     lines=np.zeros(left.width, np.int32),
@@ -167,7 +168,7 @@ class CpuBackend:
         report, size = np.zeros((len(orders), Report.WIDTH)), sets.members.shape[1]
 
         def loop(queue: np.ndarray) -> None:
-            vectors = _aligned_zeros(4 * size, sets.blocks.dtype).reshape(4, size)
+            vectors = _aligned(4 * size, sets.blocks.dtype).reshape(4, size)
             local = subproblem.Local(*np.empty((3, size)), *vectors)
             subproblem.solve(queue, variables, sets, orders, groups, reduction, report, local)
 

@@ -36,7 +36,7 @@ class Rows(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One thread's memory. `panel` and `lines` start as zeros; CSR panels leave them so."""
+    """One thread's memory. All but a CSR panel starts as zeros."""
 
     panel: np.ndarray
     lines: np.ndarray  # for CSR, each feature's line of the panel; line 0 stays zero
@@ -55,32 +55,29 @@ def pack_dense(rows: Rows, targets: Any, first: int, count: int, panel: Any) -> 
 
 
 @inlined
-def pack_sparse(rows: Rows, targets: Any, first: int, count: int, scratch: Scratch) -> int:
-    """Lay targets out as panel[line, target], a line for each feature in use. Count the lines."""
-    width, used = PACKS * lanes(scratch.panel), 1
+def pack_sparse(rows: Rows, targets: Any, first: int, count: int, scratch: Scratch) -> None:
+    """Lay targets out as panel[line, target], with a line for each feature that they use."""
+    width, zero = PACKS * lanes(scratch.panel), full(load_four(scratch.panel, 0), 0)
+    store(scratch.panel, 0, zero)
+    used = 1
     for t in range(count):
         row = targets[first + t]
         for k in range(rows.indptr[row], rows.indptr[row + 1]):
             feature = np.uintp(item(rows.indices, k))
-            line = scratch.lines[feature]
-            fresh = line == 0
-            line = used if fresh else line
-            used += fresh
-            scratch.lines[feature] = line
-            scratch.panel[np.uintp(line * width + t)] = item(rows.values, k)
-    return used
+            if scratch.lines[feature] == 0:
+                store(scratch.panel, used * width, zero)
+                scratch.lines[feature] = used
+                used += 1
+            scratch.panel[np.uintp(scratch.lines[feature] * width + t)] = item(rows.values, k)
 
 
 @inlined
-def clear_sparse(rows: Rows, targets: Any, first: int, count: int, used: int, scratch: Any) -> None:
-    """Undo `pack_sparse`."""
-    n = lanes(scratch.panel)
+def forget_lines(rows: Rows, targets: Any, first: int, count: int, lines: Any) -> None:
+    """Point the features of a finished CSR panel back at the line of zeros."""
     for t in range(count):
         row = targets[first + t]
         for k in range(rows.indptr[row], rows.indptr[row + 1]):
-            scratch.lines[np.uintp(item(rows.indices, k))] = 0
-    for pack in range(used * PACKS):
-        store(scratch.panel, pack * n, full(scratch.panel, 0))
+            lines[np.uintp(item(rows.indices, k))] = 0
 
 
 @inlined
@@ -164,16 +161,18 @@ def apply_link(
 
 
 @inlined
-def write_strip(strip: Any, height: int, count: int, job: Any, at: int, out: Any) -> None:
-    """Copy `height` sources by `count` targets to their place in the job's result."""
+def write_strip(
+    strip: Any, height: int, count: int, at: int, down: int, across: int, out: Any
+) -> None:
+    """Copy target t of source s to out[at + t * down + s * across]."""
     n = lanes(strip)
-    whole = count // n if job.row_stride == 1 else 0
+    whole = count // n if down == 1 else 0
     for s in range(height):
-        column = at + s * job.column_stride
         for pack in range(whole):
-            store(out, column + pack * n, load(strip, (s * PACKS + pack) * n))
-        for t in range(whole * n, count):
-            out[np.uintp(column + t * job.row_stride)] = item(strip, s * PACKS * n + t)
+            store(out, at + s * across + pack * n, load(strip, (s * PACKS + pack) * n))
+    for t in range(whole * n, count):
+        for s in range(height):
+            out[np.uintp(at + t * down + s * across)] = item(strip, s * PACKS * n + t)
 
 
 @inlined
@@ -193,7 +192,7 @@ def evaluate(
     """Write kernel values into `values` or, given weights, add weighted sums to `work.sums`."""
     n, sparse = lanes(values), len(left.indptr) > 0
     targets, sources, weights = work.targets, work.sources, work.weights
-    j = used = np.intp(0)
+    j = np.intp(0)
     while True:
         number = claim(queue)
         if number >= queue[1]:
@@ -204,7 +203,7 @@ def evaluate(
         for t in range(count):
             scratch.shift[t] = left.shift[targets[first_target + t]]
         if sparse:
-            used = pack_sparse(left, targets, first_target, count, scratch)
+            pack_sparse(left, targets, first_target, count, scratch)
         else:
             pack_dense(left, targets, first_target, count, scratch.panel)
 
@@ -215,9 +214,11 @@ def evaluate(
             else:
                 dots_dense(right, sources, first, height, packs, scratch)
             apply_link(formula, right.shift, sources, first, height, packs, scratch)
-            if len(weights) == 0:
-                corner = at + source * job.column_stride
-                write_strip(scratch.strip, height, count, job, corner, values)
+            down, across = job.row_stride, job.column_stride
+            for _ in range(0 if len(weights) else 1 + job.mirrored):
+                corner = job.out_start + target * down + source * across
+                write_strip(scratch.strip, height, count, corner, down, across, values)
+                down, across = across, down
             for column in range(len(weights)):
                 sums = weigh_strip(scratch.strip, height, weights, column * len(sources) + first)
                 for t in range(count):
@@ -226,4 +227,4 @@ def evaluate(
             source += STRIP
 
         if sparse:
-            clear_sparse(left, targets, first_target, count, used, scratch)
+            forget_lines(left, targets, first_target, count, scratch.lines)

@@ -5,7 +5,7 @@ typedef long long i64;
 // These mirror JOB, ORDER and Report in _backends/types.py.
 struct Job {
     i64 target_start, target_count, source_start, source_count;
-    i64 out_start, row_stride, column_stride, item_end;
+    i64 out_start, row_stride, column_stride, mirrored, item_end;
 };
 
 struct Order {

@@ -142,11 +142,12 @@ __device__ inline const Job& find_job(const Work& work, i64 item) {
 
 // Neighbouring threads write along whichever axis is contiguous.
 template <typename T>
-__device__ inline void write_tile(T (*tile)[PITCH], int height, int count, const Job& job, T* out) {
-    const bool by_target = job.row_stride == 1;
+__device__ inline void write_tile(T (*tile)[PITCH], int height, int count, i64 target_stride,
+                                  i64 source_stride, T* out) {
+    const bool by_target = target_stride == 1;
     for (int at = threadIdx.x; at < TILE * TILE; at += THREADS) {
         const int t = by_target ? at % TILE : at / TILE, s = by_target ? at / TILE : at % TILE;
-        if (t < count && s < height) out[t * job.row_stride + s * job.column_stride] = tile[s][t];
+        if (t < count && s < height) out[t * target_stride + s * source_stride] = tile[s][t];
     }
 }
 
@@ -193,10 +194,15 @@ __device__ inline void run_item(const Source& source, const Work& work, T* value
         __syncthreads();  // The rows are named, and the last tile has been read.
         source.fill(targets, sources, tile);
         __syncthreads();  // The tile is full.
-        if (work.columns == 0)
-            write_tile(tile, height, count, job, values + corner + at * job.column_stride);
-        else
+        if (work.columns > 0) {
             weigh_tile(tile, height, count, job, work, first, work.sums + corner);
+            continue;
+        }
+        const i64 down = job.row_stride, across = job.column_stride;
+        write_tile(tile, height, count, down, across, values + corner + at * across);
+        if (job.mirrored)
+            write_tile(tile, height, count, across, down,
+                       values + job.out_start + target * across + at * down);
     }
 }
 
