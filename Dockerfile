@@ -1,4 +1,5 @@
 # The benchmark, with data and results on mounted folders. See docs/benchmarks.md.
+# pip installs the checkout itself, so there is no version to pin (DL3013).
 
 FROM python:3.12-slim-bookworm AS base
 ENV HOME=/tmp NUMBA_CACHE_DIR=/tmp/numba
@@ -6,12 +7,14 @@ WORKDIR /opt/gpusvm
 COPY pyproject.toml README.md LICENSE ./
 COPY gpusvm gpusvm
 COPY benchmarks benchmarks
+# hadolint ignore=DL3013
 RUN pip install --no-cache-dir ".[bench]" && install -d -o 1000 -g 1000 /data /results
 ENTRYPOINT ["python", "-m", "benchmarks.run", "--data", "/data", "--out", "/results/main.json"]
 
 # The extra brings CUDA's libraries as wheels, and the container runtime brings the driver.
 FROM base AS cuda
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# hadolint ignore=DL3013
 RUN pip install --no-cache-dir ".[cuda12]"
 USER 1000:1000
 

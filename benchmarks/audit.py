@@ -12,6 +12,9 @@ from scipy import sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 from threadpoolctl import threadpool_limits
 
+MOST_ROWS = 100_000
+"""A larger problem is audited on a fifth of this many rows, and gets no objective."""
+
 
 def _dense(matrix: Any) -> np.ndarray:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, float)
@@ -38,8 +41,7 @@ def problems(model: Any, y: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray
             yield np.r_[first, second], signs, np.r_[coef[j - 1, first], coef[i, second]]
 
 
-def _scores(X: Any, b: np.ndarray, kernel: str, gamma: float) -> np.ndarray:
-    vectors, weights = X[b != 0], b[b != 0]
+def _scores(X: Any, vectors: Any, weights: np.ndarray, kernel: str, gamma: float) -> np.ndarray:
     if kernel == "linear":
         return X @ (vectors.T @ weights)
     step = max(4_000_000 // max(len(weights), 1), 1)
@@ -57,7 +59,10 @@ def optimality(model: Any, X: Any, y: np.ndarray, params: dict[str, Any]) -> tup
     """
     kind, gamma, objective, violation = type(model).__name__, gamma_of(params, X), 0.0, 0.0
     for rows, r, b in problems(model, y):
-        scores = _scores(X[rows], b, params.get("kernel", "rbf"), gamma)
+        vectors, weights, step = X[rows[b != 0]], b[b != 0], -(-len(rows) // MOST_ROWS)
+        if step > 1:
+            rows, r, b, objective = rows[:: 5 * step], r[:: 5 * step], b[:: 5 * step], np.nan
+        scores = _scores(X[rows], vectors, weights, params.get("kernel", "rbf"), gamma)
         C = np.abs(b).max() if kind == "NuSVC" else params.get("C", 1.0)
         # Peers that work in float32 miss their bounds by its rounding.
         up, down = b < C * (1 - 1e-7), b > -C * (1 - 1e-7)

@@ -21,6 +21,6 @@ if __name__ == "__main__":
         model.fit(X, y)
         seconds = time.perf_counter() - start
         print(
-            f"{type(model).__name__} on {name}: device {model.device_}, fit {1000 * seconds:.1f} ms, "
-            f"test {metric} {model.score(X_test, y_test):.3f}"
+            f"{type(model).__name__} on {name}: device {model.device_}, "
+            f"fit {1000 * seconds:.1f} ms, test {metric} {model.score(X_test, y_test):.3f}"
         )

@@ -103,13 +103,13 @@ def one_vs_rest(folder: Path) -> Rows:
 
 
 def probability(folder: Path) -> Rows:
-    """The cost and quality of probabilities. A fifth of the rows are held out for the log loss."""
+    """The cost and quality of probabilities. Half of the rows are held out for the log loss."""
     yield ["Data", "Plain, s", "With probabilities, s", "Ratio", "Log loss", "LIBSVM's"]
     for name in ("a9a", "letter"):
         (X, y), params = _sample(name, folder, 10**9), WORKLOADS[name].params
         models = [gpusvm.SVC(**params, probability=flag) for flag in (False, True)]
         plain, full = (timed(lambda m=m, X=X, y=y: m.fit(X, y)) for m in models)
-        cut, losses = len(y) * 4 // 5, []
+        cut, losses = len(y) // 2, []
         for model in (
             models[1],
             svm.SVC(**params, probability=True, cache_size=4000, random_state=0),
