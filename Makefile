@@ -15,11 +15,12 @@ test: $(VENV)/has-test $(VENV)/has-test-cuda
 	$(PYTEST)
 
 # The estimator tests, on the oldest versions that pyproject.toml allows.
+# scikit-learn 1.6.0's checks cannot be imported without SCIPY_ARRAY_API.
 test-oldest:
 	$(PYTHON) -m venv $(VENV)-oldest
 	$(VENV)-oldest/bin/pip install -q pytest pytest-xdist pandas array-api-strict \
 	    $$(sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
-	$(VENV)-oldest/bin/python -m pytest -q -n 2 -k 'not emulated and not cuda' \
+	SCIPY_ARRAY_API=1 $(VENV)-oldest/bin/python -m pytest -q -n 2 -k 'not emulated and not cuda' \
 	    $(patsubst %,tests/test_%.py,answers compatibility input model_files probability search)
 
 lint: $(VENV)/has-lint

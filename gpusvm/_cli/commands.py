@@ -132,7 +132,7 @@ def predict(options: Namespace) -> None:
 
 
 def tune(options: Namespace) -> None:
-    """Print each candidate's cross-validated score and the best flags; write that model if asked."""
+    """Print each cross-validated score and the best flags; write that model if asked."""
     data, say, classifies = TrainingFile.read(options), _speaker(options), options.type == 0
     search = data.configure(SVCCV() if classifies else SVRCV(scoring="neg_mean_squared_error"))
     with _about(options.training_file):

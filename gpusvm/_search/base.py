@@ -130,7 +130,7 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
             return Bunch(split=routed.splitter.split, score=routed.scorer.score)
         if unknown := params.keys() - {"groups"}:
             raise TypeError(f"fit got {sorted(unknown)}, which needs enable_metadata_routing=True.")
-        takes_weights = "sample_weight" in inspect.signature(scorer).parameters
+        takes_weights = not self.scoring or "sample_weight" in inspect.signature(scorer).parameters
         if weight and not getattr(scorer, "_accept_sample_weight", lambda: takes_weights)():
             warnings.warn(f"The scorer {scorer} does not take sample_weight.", stacklevel=4)
             weight = {}
