@@ -12,7 +12,7 @@ from gpusvm import SVC, SVCCV, SVR, OneClassSVM, _backends, kernel_matrix
 from gpusvm._backends import choose_backend, cuda
 from gpusvm._backends.cuda import CudaBackend
 from gpusvm._kernels.cache import CachedGram
-from gpusvm._solvers import smo, working_set
+from gpusvm._solvers import smo, standing, working_set
 
 from .conftest import emulation
 from .oracle import assert_optimal, blobs, noisy_sign, noisy_wave, thinned
@@ -44,7 +44,7 @@ def no_gpu(monkeypatch):
 def small_sets(monkeypatch):
     """Working sets far smaller than the problems, so that emulated fits select and shrink."""
     monkeypatch.setattr(working_set, "LARGEST", 32)
-    monkeypatch.setattr(smo, "SCREEN_EVERY", 40)
+    monkeypatch.setattr(standing, "SCREEN_EVERY", 40)
 
 
 @pytest.mark.parametrize(
@@ -143,13 +143,12 @@ def trace_steps(emulated, monkeypatch):
     """Counts from each outer step to the next of the same batch, leaving out those that shrink."""
     steps, last, step = [], {}, smo.Smo._step
 
-    def traced(self, batch, subproblems, live, *rest):
+    def traced(self, subproblems, state):
         now = emulated.state.counts.copy()
-        if last.get("batch") is batch:
+        if last.get("batch") is state.batch:
             steps.append((now - last["counts"], last["live"]))
-        # The look after a shrink belongs to it, and may count the rows for another.
-        last.update(batch=None if rest[1] else batch, counts=now, live=len(live))
-        return step(self, batch, subproblems, live, *rest)
+        last.update(batch=state.batch, counts=now, live=len(state.live))
+        return step(self, subproblems, state)
 
     shrink = smo.Smo.shrink
     monkeypatch.setattr(smo.Smo, "_step", traced)

@@ -10,7 +10,7 @@ from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
 
 from gpusvm import SVC, SVR, NuSVC, OneClassSVM
-from gpusvm._solvers import precision, smo
+from gpusvm._solvers import precision, standing
 
 from .oracle import assert_optimal, audit, blobs, noisy_sign, noisy_wave
 
@@ -20,8 +20,8 @@ def rows(request, device, monkeypatch):
     """A row count on each side of the float32 threshold, which is lowered for the emulator."""
     if device == "cuda:1" and "emulated" in request.node.name:
         monkeypatch.setattr(precision, "SMALL", 2048 if request.param == "small" else 0)
-        monkeypatch.setattr(smo, "PATIENCE", 5_000)
-        monkeypatch.setattr(smo, "PATIENCE_PER_ROW", 0)
+        monkeypatch.setattr(standing, "PATIENCE", 5_000)
+        monkeypatch.setattr(standing, "PATIENCE_PER_ROW", 0)
         return 30
     return 200 if request.param == "small" else 2500
 

@@ -174,7 +174,8 @@ def check_selection(backend, form="svc"):
 def check_subproblems(backend, form="svc", dtype=np.float32):
     now, batch, subproblems, K = midway(backend, form, dtype)
     p, orders = now.problems, batch.orders(np.arange(len(now.problems)), steps=60, tol=1e-3)
-    subproblems.renew(orders)
+    subproblems.select(orders)
+    subproblems.compute_blocks(orders["problem"])
     report = backend.solve_subproblems(batch.variables, subproblems.sets, orders, p.groups, 0.01)
     report, moved_rows, moved_by = backend.download(report, *subproblems.sets[3:])
     after = batch.download()[0]

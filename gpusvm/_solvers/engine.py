@@ -126,7 +126,7 @@ class Engine:
             batch = Batch.upload(self.backend, wave, anchor.scores[span], first)
             smo = Smo(gram, progress, s.shrinking)
             self._leave_anchor(smo, batch, wave, anchor.part(span))
-            windows = self._descend(smo, batch, wave, look=anchor.focus is not None)
+            windows = self._descend(smo, batch, wave, nearly_done=anchor.focus is not None)
             if rounding is not None and s.precision == "auto":
                 rounding = max(rounding, self._finish(smo, batch, wave, windows))
             coefficients[:, span], scores[span] = batch.download()
@@ -147,11 +147,11 @@ class Engine:
             tol = np.full(len(batch), self.settings.tol)
             smo.shrink(batch, send(focus), tol, scored=send(anchor.net))
 
-    def _descend(self, smo: Smo, batch: Batch, wave: Problems, look: bool) -> np.ndarray:
+    def _descend(self, smo: Smo, batch: Batch, wave: Problems, nearly_done: bool) -> np.ndarray:
         """Run SMO. Without bounds, pause now and then to see whether it can ever end."""
         tol, progress = np.full(len(batch), self.settings.tol), smo.progress
         if np.isfinite(wave.reach):
-            return smo.descend(batch, tol, look=look)
+            return smo.descend(batch, tol, nearly_done=nearly_done)
         pause = FIRST_ROUND
         while True:
             windows = replace(smo, progress=progress.until(pause)).descend(batch, tol)

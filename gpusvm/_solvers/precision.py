@@ -89,4 +89,4 @@ def finish(
         batch.backend.scatter(batch.variables.scores, fresh.positions, scores)
         redone = redone | near
         rounded.shrink(batch, redone, tols, inner=exact)
-        windows = exact.descend(batch, tols, look=True)
+        windows = exact.descend(batch, tols, nearly_done=True)

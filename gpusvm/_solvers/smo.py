@@ -17,25 +17,12 @@ from .._backends.types import Array, Report
 from .._kernels.gram import Gram
 from .._kernels.jobs import product_jobs
 from .batch import Batch
-from .progress import Progress, StallWatch
-from .solution import violation_of
+from .progress import Progress
+from .standing import Standing
 from .working_set import Subproblems
-
-REDUCTION = 0.2
-"""A subproblem ends at this share of its first violation: going further is soon undone."""
-
-SCREEN_EVERY = 100
-"""Moves between counts of the rows that matter. A count costs as much as a few moves."""
-
-SHRINK_BELOW = 0.7
-"""The share of rows that matter under which the rest are set aside."""
 
 STEPS_PER_SLOT = 100
 """Caps a subproblem, so that Ctrl-C and the stall watch get their turn."""
-
-PATIENCE, PATIENCE_PER_ROW = 10_000_000, 200
-"""Pair updates in which a violation must halve. An outer step counts for at least OUTER_STEP."""
-OUTER_STEP = 2_000
 
 
 @dataclass(frozen=True)
@@ -46,75 +33,53 @@ class Smo:
     progress: Progress
     shrinking: bool = True
 
-    def descend(self, batch: Batch, tol: np.ndarray, *, look: bool = False) -> np.ndarray:
-        """Run each problem to its tolerance, its step limit or a stall. Return the last windows.
-
-        With `look`, the first step only measures, as after a shrink: little may be left to do.
-        """
+    def descend(self, batch: Batch, tol: np.ndarray, *, nearly_done: bool = False) -> np.ndarray:
+        """Run each problem to its tolerance, its step limit or a stall. Return the last windows."""
         subproblems = Subproblems(batch, self.gram)
-        watch = StallWatch(PATIENCE + PATIENCE_PER_ROW * batch.counts)
-        windows = np.empty((len(batch), batch.groups, 2))
-        shrinks = self.shrinking and not subproblems.complete
-        live, outer_steps, unscreened = np.arange(len(batch)), 0, 0.0
+        standing = Standing(batch, tol, self.progress, self.shrinking and not subproblems.complete)
+        if nearly_done:
+            self._measure(subproblems, standing)
+        while standing.live.size:
+            if standing.mostly_settled:
+                self.shrink(batch, standing.screen()[0], tol)
+                self._measure(subproblems, standing)
+            else:
+                self._step(subproblems, standing)
+        return standing.windows
 
-        while live.size:
-            due = shrinks and unscreened > SCREEN_EVERY and not look
-            screened = [batch.screen(live, windows[live])[1]] if due else []
-            report, *active = self._step(batch, subproblems, live, tol[live], look, screened)
+    def _step(self, subproblems: Subproblems, standing: Standing) -> None:
+        """One outer step."""
+        batch, backend, size = standing.batch, standing.batch.backend, subproblems.size
+        live, orders = standing.live, standing.orders(STEPS_PER_SLOT * size)
+        nothing = backend.xp.empty(0)
+        active = standing.screen()[1] if standing.screening_is_due else nothing
 
-            windows[live] = report[:, : 2 * batch.groups].reshape(-1, batch.groups, 2)
-            violation, numbers = violation_of(windows[live]), batch.numbers[live]
-            steps, new = report[:, Report.STEPS].astype(int), report[:, Report.NEW_SUPPORT].sum()
-            self.progress.record(numbers, steps, violation, int(new), int(batch.counts[live].sum()))
-            outer_steps += 1
-            unscreened = report[:, Report.MOVED].mean() + (0.0 if due else unscreened)
+        subproblems.select(orders)
+        subproblems.compute_blocks(live)
+        report = subproblems.solve(orders)
 
-            effort = self.progress.steps[numbers] + OUTER_STEP * outer_steps
-            unfinished = (violation > tol[live]) & (self.progress.allowance(numbers) > 0)
-            going = unfinished if look else report[:, Report.MOVED] > 0
-            going &= watch.hopeful(live, violation, effort)
-            live = live[going]
-            if look and shrinks and live.size:
-                active = batch.backend.download(batch.screen(live, windows[live])[1])
-            elif active:
-                active = [active[0][going]]
-            look = bool(active) and active[0].sum() < SHRINK_BELOW * batch.counts[live].sum()
-            if look:
-                self.shrink(batch, batch.screen(live, windows[live])[0], tol)
-        return windows
-
-    def _step(
-        self,
-        batch: Batch,
-        subproblems: Subproblems,
-        live: np.ndarray,
-        tol: np.ndarray,
-        look: bool,
-        extras: list[Array],
-    ) -> list[np.ndarray]:
-        """One outer step. Returns its report, and `extras` from the same synchronisation."""
-        backend, variables, size = batch.backend, batch.variables, subproblems.size
-        allowance = np.minimum(self.progress.allowance(batch.numbers[live]), STEPS_PER_SLOT * size)
-        orders = batch.orders(live, steps=0 if look else allowance, tol=tol)
-
-        subproblems.renew(orders, blocks=not look)
-        reduction = 0.0 if subproblems.complete else REDUCTION
-        report = backend.solve_subproblems(
-            variables, subproblems.sets, orders, batch.groups, reduction
-        )
-
-        wanted = [subproblems.sets.moved_rows] if self.gram.follows_moves else []
-        report, *fetched = backend.download(report, *extras, *wanted)
+        moved_rows = subproblems.sets.moved_rows if self.gram.follows_moves else nothing
+        report, active, moved_rows = backend.download(report, active, moved_rows)
         moved = report[:, Report.MOVED].astype(int)
-        if wanted:
-            rows = fetched.pop()[live][np.arange(size) < moved[:, None]]
-            self.gram.expect(rows, np.repeat(batch.blocks[live], moved, axis=0))
+        if moved_rows.size:
+            sources = moved_rows[live][np.arange(size) < moved[:, None]]
+            self.gram.expect(sources, np.repeat(batch.blocks[live], moved, axis=0))
         if moved.any():
             jobs = product_jobs(orders["start"], orders["count"], live * size, moved)
-            self.gram.add_products(
-                variables.rows, subproblems.sources, subproblems.weights, jobs, variables.scores
-            )
-        return [report, *fetched]
+            rows, scores = batch.variables.rows, batch.variables.scores
+            self.gram.add_products(rows, subproblems.sources, subproblems.weights, jobs, scores)
+
+        going = standing.record(report, could_move=True)
+        if active.size:
+            standing.weigh(active[going])
+
+    def _measure(self, subproblems: Subproblems, standing: Standing) -> None:
+        """Find the windows without paying for kernel blocks, when little may be left to do."""
+        download, orders = standing.batch.backend.download, standing.orders(most_steps=0)
+        subproblems.select(orders)
+        standing.record(*download(subproblems.solve(orders)), could_move=False)
+        if standing.shrinks and standing.live.size:
+            standing.weigh(*download(standing.screen()[1]))
 
     def shrink(
         self,

@@ -1,4 +1,4 @@
-"""The subproblems of SMO's outer loop: how large they are, and who is in them."""
+"""The subproblems of SMO's outer loop: their size, their members and their solution."""
 
 import numpy as np
 
@@ -11,6 +11,9 @@ LARGEST = 1024
 
 GRAIN = 32
 """A group's share of the slots is a multiple of this: four for each of eight buckets."""
+
+REDUCTION = 0.2
+"""A subproblem ends at this share of its first violation: going further is soon undone."""
 
 
 def set_size(counts: np.ndarray, sides: int, groups: int, cost: float, tuning: Tuning) -> int:
@@ -51,7 +54,7 @@ class Subproblems:
         self.sources = xp.reshape(self.sets.moved_rows, (-1,))
         self.weights = xp.reshape(self.sets.moved_by, (1, -1))
         if self.complete:
-            self._compute_blocks(np.arange(len(batch)))
+            gram.write_blocks(self._rows, np.arange(len(batch)), self.size, self._blocks)
 
     def _everything(self, sides: int) -> tuple[Array, Array]:
         """Members and rows of sets that hold every variable, each in its group's share."""
@@ -69,12 +72,19 @@ class Subproblems:
             members = xp.where(belongs, members, -1)
         return members, xp.reshape(rows, members.shape)
 
-    def _compute_blocks(self, problems: np.ndarray) -> None:
-        self.gram.write_blocks(self._rows, problems, self.size, self._blocks)
-
-    def renew(self, orders: np.ndarray, *, blocks: bool = True) -> None:
-        """Choose the next working set of each ordered problem, and compute its kernel block."""
+    def select(self, orders: np.ndarray) -> None:
+        """Choose the next working set of each ordered problem."""
         if not self.complete:
             self.batch.backend.select(self.batch.variables, self.sets, orders, self.batch.groups)
-            if blocks:
-                self._compute_blocks(orders["problem"])
+
+    def compute_blocks(self, problems: np.ndarray) -> None:
+        """Compute the kernel values within these problems' sets."""
+        if not self.complete:
+            self.gram.write_blocks(self._rows, problems, self.size, self._blocks)
+
+    def solve(self, orders: np.ndarray) -> Array:
+        """Run SMO inside each ordered problem's set. The report stays on the device."""
+        batch, reduction = self.batch, 0.0 if self.complete else REDUCTION
+        return batch.backend.solve_subproblems(
+            batch.variables, self.sets, orders, batch.groups, reduction
+        )
