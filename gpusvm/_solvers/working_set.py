@@ -6,8 +6,8 @@ from .._backends.types import Array, Tuning, WorkingSets
 from .._kernels.gram import Gram
 from .batch import Batch
 
-LARGEST = 1024
-"""The most threads in a CUDA block; on a CPU, larger sets gain nothing."""
+LARGEST = 960
+"""A CUDA block has at most 1,024 threads. On a CPU, rows of just that length collide in caches."""
 
 GRAIN = 32
 """A group's share of the slots is a multiple of this: four for each of eight buckets."""

@@ -23,7 +23,7 @@ from .simd import PACK_BYTES
 from .work import Work
 
 TILE_SPAN = 8 * computed.STRIP
-"""Sources in an item of `tiles`. An item of `products` takes all, so that it owns its sums."""
+"""The fewest sources in an item of `tiles`. One of `products` takes all, to own its sums."""
 
 NO_WEIGHTS, NO_SUMS = np.empty((0, 0)), np.empty(0)
 
@@ -97,7 +97,9 @@ class CpuBackend:
     def tiles(
         self, source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array
     ) -> None:
-        work = Work(targets, sources, NO_WEIGHTS, NO_SUMS, jobs, TILE_SPAN)
+        # Each item packs its targets anew, so items are as long as keeps the threads balanced.
+        spans = max(int(jobs["source_count"].sum()) // (8 * threads.cores() * TILE_SPAN), 1)
+        work = Work(targets, sources, NO_WEIGHTS, NO_SUMS, jobs, spans * TILE_SPAN)
         self._evaluate(source, work, out)
 
     def products(

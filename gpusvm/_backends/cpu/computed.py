@@ -11,7 +11,7 @@ import numpy as np
 
 from ..types import Link
 from .jit import compiled, inlined
-from .simd import exp2, fma, full, item, lanes, load, load_four, load_two, maximum, store, where
+from .simd import exp2, fma, full, item, lanes, load, load_four, maximum, store, where
 from .threads import claim
 from .work import locate
 
@@ -140,24 +140,31 @@ def power(base: Any, exponent: int) -> Any:
 
 
 @inlined
+def argument(scale: float, shift: float, s: int, scratch: Scratch) -> Any:
+    """What the link is applied to, for source s of the strip against the whole panel."""
+    dots = load_four(scratch.strip, s * PACKS * lanes(scratch.strip))
+    return fma(dots, scale, load_four(scratch.shift, 0) + shift)
+
+
+@inlined
 def apply_link(
-    formula: Any, shift: Any, sources: Any, first: int, count: int, packs: int, scratch: Any
+    formula: Any, shift: Any, sources: Any, first: int, count: int, scratch: Scratch
 ) -> None:
     """Turn the strip's dot products into kernel values, in place."""
     link, scale, degree = formula
-    strip, n = scratch.strip, lanes(scratch.strip)
-    for pack in range(0, packs, 2):
-        own = load_two(scratch.shift, pack * n)
+    width = PACKS * lanes(scratch.strip)
+    if link == EXP2:  # In a loop of its own, it has all the registers.
         for s in range(count):
-            at = (s * PACKS + pack) * n
-            x = fma(load_two(strip, at), scale, own + item(shift, item(sources, first + s)))
-            if link == EXP2:
-                x = exp2(x)
-            elif link == TANH:
-                x = tanh(x)
-            elif link == POWER:
-                x = power(x, degree)
-            store(strip, at, x)
+            x = argument(scale, item(shift, item(sources, first + s)), s, scratch)
+            store(scratch.strip, s * width, exp2(x))
+        return
+    for s in range(count):
+        x = argument(scale, item(shift, item(sources, first + s)), s, scratch)
+        if link == TANH:
+            x = tanh(x)
+        elif link == POWER:
+            x = power(x, degree)
+        store(scratch.strip, s * width, x)
 
 
 @inlined
@@ -213,7 +220,7 @@ def evaluate(
                 dots_sparse(right, sources, first, height, scratch)
             else:
                 dots_dense(right, sources, first, height, packs, scratch)
-            apply_link(formula, right.shift, sources, first, height, packs, scratch)
+            apply_link(formula, right.shift, sources, first, height, scratch)
             down, across = job.row_stride, job.column_stride
             for _ in range(0 if len(weights) else 1 + job.mirrored):
                 corner = job.out_start + target * down + source * across

@@ -15,6 +15,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.polynomial import Chebyshev, Polynomial
 
 PACK_BYTES = 64
 INT32 = ir.IntType(32)
@@ -131,8 +132,8 @@ def _loader(packs: int) -> Any:
     return load
 
 
-load, load_two, load_four = _loader(1), _loader(2), _loader(4)
-"""One, two or four packs from a flat index. Wider vectors keep more operations in flight."""
+load, load_four = _loader(1), _loader(4)
+"""One pack or four from a flat index. Wider vectors keep more operations in flight."""
 
 
 @intrinsic
@@ -239,16 +240,23 @@ def lowest(_: Any, pack: Any) -> Any:
     return pack.dtype(pack), _fold(_lesser)
 
 
+def _exp2_polynomial(degree: int) -> list[float]:
+    """2 ** x on [-½, ½], exact at zero: the Taylor series, economised by Chebyshev's."""
+    slope = Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 20)])
+    short = slope.convert([-0.5, 0.5], Chebyshev).truncate(degree).convert(kind=Polynomial)
+    return [1.0, *short.coef.tolist()]
+
+
 @intrinsic
 def exp2(_: Any, pack: Any) -> Any:
     """2 ** x for x <= 0, to rounding.
 
     Adding 1.5 * 2 ** mantissa rounds x to an integer and leaves it in the low bits, from where
-    it is shifted into the exponent of a Taylor polynomial of the remainder. The floor on x
+    it is shifted into the exponent of a polynomial of the remainder. The floor on x
     keeps later products clear of subnormal numbers, which are slow.
     """
     bits = pack.dtype.bitwidth
-    mantissa, degree, floor = (23, 6, -80.0) if bits == 32 else (52, 12, -900.0)
+    mantissa, degree, floor = (23, 5, -80.0) if bits == 32 else (52, 11, -900.0)
 
     def emit(builder: Any, x: Any) -> Any:
         floats, integers = x.type, ir.VectorType(ir.IntType(bits), pack.lanes)
@@ -256,12 +264,9 @@ def exp2(_: Any, pack: Any) -> Any:
         magic = floats(1.5 * 2.0**mantissa)
         rounded = builder.fadd(x, magic)
         remainder = builder.fsub(x, builder.fsub(rounded, magic))
-        terms = [floats(math.log(2) ** k / math.factorial(k)) for k in range(degree + 1)]
-        square = builder.fmul(remainder, remainder)
-        series = terms.pop()
-        while terms:  # Two terms at a time halves the chain of dependent operations.
-            pair = _llvm(builder, "fmuladd", terms.pop(), remainder, terms.pop())
-            series = _llvm(builder, "fmuladd", series, square, pair)
+        series, *terms = map(floats, reversed(_exp2_polynomial(degree)))
+        for term in terms:
+            series = _llvm(builder, "fmuladd", series, remainder, term)
         exponent = builder.shl(builder.bitcast(rounded, integers), integers(mantissa))
         return builder.bitcast(builder.add(builder.bitcast(series, integers), exponent), floats)
 
