@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, SVCCV, SVR, OneClassSVM, _backends, kernel_matrix
 from gpusvm._backends import choose_backend, cuda
+from gpusvm._backends.cpu import CpuBackend
 from gpusvm._backends.cuda import CudaBackend
 from gpusvm._kernels.cache import CachedGram
 from gpusvm._solvers import smo, standing, working_set
@@ -44,6 +45,8 @@ def no_gpu(monkeypatch):
 def small_sets(monkeypatch):
     """Working sets far smaller than the problems, so that emulated fits select and shrink."""
     monkeypatch.setattr(working_set, "LARGEST", 32)
+    for backend in (CpuBackend, CudaBackend):
+        monkeypatch.setattr(backend, "tuning", backend.tuning._replace(largest_set=32))
     monkeypatch.setattr(standing, "SCREEN_EVERY", 40)
 
 

@@ -138,7 +138,7 @@ def midway(backend, form, dtype=np.float64):
     matrix = to_device(backend, X)
     space = Space(backend, Kernel("rbf", 0.5), matrix)
     features, _ = space.embed(matrix, dtype)
-    subproblems = Subproblems(batch, Gram(backend, space.source(features, features)))
+    subproblems = Subproblems(batch, Gram(backend, space.source(features, features)), room=0)
     assert not subproblems.complete
     return (
         Solution(problems, problems.start, scores, np.zeros(len(problems))),

@@ -164,3 +164,4 @@ class Tuning(NamedTuple):
     sparse_below: float  # density under which CSR beats dense rows
     cache_above: float  # cost of a value over which reading it back beats computing it
     step_cost: float  # fixed cost of an outer step, in multiply-adds
+    largest_set: int  # the most slots in a subproblem

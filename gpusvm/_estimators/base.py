@@ -26,7 +26,7 @@ from .._solvers.tasks import Tasks
 from .arrays import reachable, to_host
 from .fitted import FittedModel
 from .kernels import call_kernel, resolve_gamma, take_items
-from .reporting import progress_bar, warn_unless_converged
+from .reporting import progress_bar, shortfall, warn_unless_converged
 from .state import is_fitted_attribute
 from .validation import as_floats, check_rows, check_weights, count_rows
 
@@ -120,6 +120,7 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
         with draft._engine(rows, tasks, observer) as engine:
             solution = engine.solve(problems)
             draft._adopt(rows, tasks, solution, engine)
+            warn_unless_converged(solution, engine.settings)
             draft._after_solving(engine, tasks, solution)
             del engine  # Its memory must be free when the device is released.
         self.__dict__ = draft.__dict__
@@ -238,8 +239,7 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
         self.n_iter_: Any = solution.steps if len(tasks) > 1 else int(solution.steps[0])
         self.objective_, self.dual_gap_ = solution.objective, solution.dual_gap
         self.kkt_violation_ = solution.violation
-        converged = warn_unless_converged(solution, engine.settings.tol, self.max_iter)
-        self.fit_status_ = int(not converged)
+        self.fit_status_ = int(shortfall(solution, engine.settings) is not None)
         # Only the RBF kernel keeps its float32 error bounded on rows unlike the training rows.
         rounded = suffices(solution, engine.settings.tol)
         rounded &= self.kernel == "rbf" or self.precision != "auto"

@@ -115,7 +115,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         known = (solution.net, solution.scores, solution.near_margin(0.5))
         anchor = Anchor(*(np.tile(array, count) for array in known))
         solved = engine.solve(restart(self._formulate_folds(copies), anchor.net), anchor)
-        warn_unless_converged(solved, engine.settings.tol, self.max_iter)
+        warn_unless_converged(solved, engine.settings)
 
         scale = self._scale(solved)
         decisions = solved.scores + copies.spread(solved.intercept)
@@ -217,4 +217,9 @@ class BaseSVC(ClassifierMixin, BaseSVM):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`. Each argument may be on any device."""
         y, predicted, sample_weight = map(to_host, (y, self.predict(X), sample_weight))
+        plain = sample_weight is None and type(y) is np.ndarray and y.shape == predicted.shape
+        if (
+            plain and np.isin(y, self.classes_).all()
+        ):  # Checking these would be a tenth of a search.
+            return float(np.mean(y == predicted))
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))

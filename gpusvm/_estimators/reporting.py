@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
+from .._solvers.engine import Settings
 from .._solvers.progress import Observer, Snapshot
 from .._solvers.solution import Solution
 
@@ -30,20 +31,23 @@ def progress_bar(name: str, tol: float) -> Iterator[Observer]:
         yield show
 
 
-def warn_unless_converged(solution: Solution, tol: float, max_iter: int) -> bool:
-    """Warn if any problem is over `tol` or, as in LIBSVM, has used all of its steps."""
-    exhausted = 0 <= max_iter <= solution.steps.max()
-    if not exhausted and solution.violation.max() <= tol:
-        return True
-    reached = f"The largest KKT violation is {solution.violation.max():.3g}, against tol={tol:.3g}."
-    if exhausted:
-        message = (
+def shortfall(solution: Solution, settings: Settings) -> str | None:
+    """What to say if any problem is over `tol` or, as in LIBSVM, has used all of its steps."""
+    tol, max_iter, violation = settings.tol, settings.max_iter, solution.violation.max()
+    reached = f"The largest KKT violation is {violation:.3g}, against tol={tol:.3g}."
+    if 0 <= max_iter <= solution.steps.max():
+        return (
             f"Solver terminated early (max_iter={max_iter}).  Consider pre-processing your data "
             f"with StandardScaler or MinMaxScaler. {reached}"
         )
-    elif np.isinf(solution.problems.reach):
-        message = f"The solver stalled, and no hard solution may exist. {reached} Use a finite C."
-    else:
-        message = f"The solver stalled. {reached} Scale the features, lower C or raise tol."
-    warnings.warn(message, ConvergenceWarning, stacklevel=5)
-    return False
+    if violation <= tol:
+        return None
+    if np.isinf(solution.problems.reach):
+        return f"The solver stalled, and no hard solution may exist. {reached} Use a finite C."
+    return f"The solver stalled. {reached} Scale the features, lower C or raise tol."
+
+
+def warn_unless_converged(solution: Solution, settings: Settings) -> None:
+    """Give the `shortfall`, if there is one, as a warning."""
+    if (message := shortfall(solution, settings)) is not None:
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -12,6 +12,7 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn import get_config
 from sklearn.base import is_classifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid, check_cv
 from sklearn.utils import Bunch, check_consistent_length
@@ -175,11 +176,16 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
             tick = bar.update if effective_n_jobs(self.n_jobs) == 1 else None
             # The data are arguments of their own, so that joblib sends them to a worker once.
             calls = (delayed(run_piece)(piece, *data, tick) for piece in pieces)
-            for done, caught in Parallel(self.n_jobs, return_as="generator", batch_size=1)(calls):
+            for done in Parallel(self.n_jobs, return_as="generator", batch_size=1)(calls):
                 outcomes += done
                 bar.update(len(outcomes) - bar.n)
-                for warning in caught:
-                    warnings.warn(warning, stacklevel=3)
+        if short := [outcome for outcome in outcomes if outcome.shortfall]:
+            warnings.warn(
+                f"{len(short)} of {total} fits did not converge, among them {short[0].params} "
+                f"on fold {short[0].fold}. {short[0].shortfall}",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
         return outcomes
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:

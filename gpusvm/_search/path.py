@@ -1,7 +1,6 @@
 """One piece of a search: some folds at one gamma, as one batch, walked upward in C."""
 
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from .._estimators.arrays import to_host
 from .._estimators.base import BaseSVM
 from .._estimators.kernels import take_items
+from .._estimators.reporting import shortfall
 from .._solvers.engine import Engine
 from .._solvers.feasible import restart
 from .._solvers.solution import Anchor, Solution
@@ -36,6 +36,7 @@ class Outcome(NamedTuple):
     score: Any
     fit_time: float
     score_time: float
+    shortfall: str | None  # A warning would be lost in a worker.
 
 
 @dataclass(frozen=True)
@@ -85,54 +86,69 @@ def _held_out(model: Any, tasks: Tasks, solution: Solution, test: np.ndarray) ->
 
 def _walk(
     engine: Engine, model: Any, tasks: Tasks, path: list[dict[str, float]]
-) -> Iterator[tuple[dict[str, float], Solution]]:
-    """Solve at each C, from the solution at the last.
+) -> Iterator[tuple[dict[str, float], Solution, float]]:
+    """Solve at each C, from the solution at the last, and time it.
 
     Scaling the coefficients with C keeps those at a bound there, and scales their scores too.
     """
     last: tuple[float, Solution] | None = None
     for params in path:
+        began = time.perf_counter()
         problems, anchor = model._twin(**params)._formulate(tasks), None
         if last is not None:
             ratio = params["C"] / last[0] if np.isfinite(params["C"]) else 1.0
             problems = restart(problems, ratio * last[1].coefficients)
-            focus = last[1].near_margin(2.0) | (last[1].net != 0)
+            focus = last[1].near_margin(0.5) | (last[1].net != 0)
             anchor = Anchor(ratio * last[1].net, ratio * last[1].scores, focus)
         last = params["C"], engine.solve(problems, anchor)
-        yield params, last[1]
+        yield params, last[1], time.perf_counter() - began
+
+
+@dataclass(frozen=True)
+class _Judge:
+    """Turns one fold's share of a solution into a fitted estimator, and scores that."""
+
+    fold: Fold
+    model: Any
+    tasks: Tasks
+    rows: Any
+    test: tuple[Any, np.ndarray]
+    scorer: Callable[..., Any]
+
+    def outcome(
+        self, engine: Engine, params: dict[str, float], solution: Solution, solve_time: float
+    ) -> Outcome:
+        fold, began, fitted = self.fold, time.perf_counter(), self.model._twin(**params)
+        fitted._adopt(self.rows, self.tasks, solution, engine)
+        fitted._after_solving(engine, self.tasks, solution)
+
+        adopted, known = time.perf_counter(), _held_out(fitted, self.tasks, solution, fold.test)
+        fitted._answer_from(engine.gram_of(solution), self.test[0], fold.test, known)
+        score = self.scorer(fitted, *self.test, **fold.score_arguments)
+        times = solve_time + adopted - began, time.perf_counter() - adopted
+        return Outcome(params, fold.number, score, *times, shortfall(solution, engine.settings))
 
 
 def run_piece(
     piece: Piece, X: Any, y: np.ndarray, weights: np.ndarray, tick: Callable[[int], Any] | None
-) -> tuple[list[Outcome], list[Warning | str]]:
-    """Each candidate's outcome on each fold, and the warnings, which a worker would lose."""
-    model, outcomes = piece.template._blank(), []
+) -> list[Outcome]:
+    """Each candidate's outcome on each fold."""
+    model, judges, outcomes = piece.template._blank(), [], []
     rows, _ = model._check(X, y, weights)
-    members, each = zip(
-        *(_fold_model(model, y, weights, fold) for fold in piece.folds), strict=True
-    )
-    tests = [(to_host(take_items(X, fold.test)), y[fold.test]) for fold in piece.folds]
-    tasks, width = join(each), len(each[0])
+    for fold in piece.folds:
+        test = to_host(take_items(X, fold.test)), y[fold.test]
+        judges.append(_Judge(fold, *_fold_model(model, y, weights, fold), rows, test, piece.scorer))
+    tasks, width = join([judge.tasks for judge in judges]), len(judges[0].tasks)
 
-    with warnings.catch_warnings(record=True) as caught, model._engine(rows, tasks) as engine:
-        engine.solves, clock = sum(map(len, piece.paths)), time.perf_counter()
+    with model._engine(rows, tasks) as engine:
+        engine.solves = sum(map(len, piece.paths))
+        for judge in judges:
+            judge.model.gamma_, judge.model.device_ = model.gamma_, model.device_
         for path in piece.paths:
-            for params, solution in _walk(engine, model, tasks, path):
-                solving = (time.perf_counter() - clock) / len(piece.folds)
-                for at, fold in enumerate(piece.folds):
-                    clock = time.perf_counter()
-                    fitted = members[at]._twin(**params, gamma_=model.gamma_, device_=model.device_)
+            for params, solution, seconds in _walk(engine, model, tasks, path):
+                for at, judge in enumerate(judges):
                     own = solution.part(at * width, (at + 1) * width)
-                    fitted._adopt(rows, each[at], own, engine)
-                    fitted._after_solving(engine, each[at], own)
-                    fit_time, clock = solving + time.perf_counter() - clock, time.perf_counter()
-
-                    known = _held_out(fitted, each[at], own, fold.test)
-                    fitted._answer_from(engine.gram_of(solution), tests[at][0], fold.test, known)
-                    score = piece.scorer(fitted, *tests[at], **fold.score_arguments)
-                    score_time = time.perf_counter() - clock
-                    outcomes.append(Outcome(params, fold.number, score, fit_time, score_time))
+                    outcomes.append(judge.outcome(engine, params, own, seconds / len(judges)))
                 if tick is not None:
-                    tick(len(piece.folds))
-                clock = time.perf_counter()
-    return outcomes, [warning.message for warning in caught]
+                    tick(len(judges))
+    return outcomes

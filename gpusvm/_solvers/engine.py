@@ -124,7 +124,7 @@ class Engine:
         for first, end in self._waves(problems, gram):
             wave, span = problems.part(first, end), slice(*problems.offsets[[first, end]])
             batch = Batch.upload(self.backend, wave, anchor.scores[span], first)
-            smo = Smo(gram, progress, s.shrinking)
+            smo = Smo(gram, progress, s.shrinking, self.data.limit)
             self._leave_anchor(smo, batch, wave, anchor.part(span))
             windows = self._descend(smo, batch, wave, nearly_done=anchor.focus is not None)
             if rounding is not None and s.precision == "auto":

@@ -32,10 +32,11 @@ class Smo:
     gram: Gram
     progress: Progress
     shrinking: bool = True
+    room: float = np.inf  # see `set_size`
 
     def descend(self, batch: Batch, tol: np.ndarray, *, nearly_done: bool = False) -> np.ndarray:
         """Run each problem to its tolerance, its step limit or a stall. Return the last windows."""
-        subproblems = Subproblems(batch, self.gram)
+        subproblems = Subproblems(batch, self.gram, self.room)
         standing = Standing(batch, tol, self.progress, self.shrinking and not subproblems.complete)
         if nearly_done:
             self._measure(subproblems, standing)

@@ -7,7 +7,7 @@ from .._kernels.gram import Gram
 from .batch import Batch
 
 LARGEST = 960
-"""A CUDA block has at most 1,024 threads. On a CPU, rows of just that length collide in caches."""
+"""Larger sets gain nothing unless they take everything. Rows of 1,024 would collide in caches."""
 
 GRAIN = 32
 """A group's share of the slots is a multiple of this: four for each of eight buckets."""
@@ -16,27 +16,32 @@ REDUCTION = 0.2
 """A subproblem ends at this share of its first violation: going further is soon undone."""
 
 
-def set_size(counts: np.ndarray, sides: int, groups: int, cost: float, tuning: Tuning) -> int:
+def set_size(
+    counts: np.ndarray, sides: int, groups: int, cost: float, tuning: Tuning, room: float = np.inf
+) -> int:
     """The slots in each working set, for problems of these sizes.
 
     Larger sets need fewer outer steps and fewer moves, but their blocks cost size² values. So a
     block may cost what an outer step costs anyway: its share of the fixed cost, and a few rows.
+    A set that takes everything needs only one block, so that may be larger, within `room`
+    bytes for the batch.
     """
     grain, longest = GRAIN * groups, int(counts.max())
     wanted = (tuning.step_cost / (len(counts) * cost) + 12 * counts.mean()) ** 0.5 * groups
-    everything = longest * sides * groups
-    if everything <= 3 * wanted and everything <= LARGEST:
+    wanted, everything = min(wanted, LARGEST), longest * sides * groups
+    affordable = max((room / (8 * len(counts))) ** 0.5, wanted)
+    if everything <= min(4 * wanted, tuning.largest_set, affordable):
         wanted = everything
-    return int(min(-(-wanted // grain) * grain, LARGEST))
+    return int(-(-wanted // grain) * grain)
 
 
 class Subproblems:
     """Working sets for a batch. Where all variables fit in them, they are filled only once."""
 
-    def __init__(self, batch: Batch, gram: Gram) -> None:
+    def __init__(self, batch: Batch, gram: Gram, room: float = np.inf) -> None:
         self.batch, self.gram = batch, gram
         xp, sides, counts = batch.backend.xp, batch.variables.linear.shape[0], batch.counts
-        self.size = set_size(counts, sides, batch.groups, gram.cost, batch.backend.tuning)
+        self.size = set_size(counts, sides, batch.groups, gram.cost, batch.backend.tuning, room)
         self.complete = counts.max() * sides * batch.groups <= self.size
         shape = (len(batch), self.size)
         if self.complete:

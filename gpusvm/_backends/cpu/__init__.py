@@ -60,7 +60,12 @@ class CpuBackend:
     xp: Any = np
     shares_host_memory = True
     tuning = Tuning(
-        tile_bytes=1 << 20, wave_bytes=24 << 20, sparse_below=0.2, cache_above=120, step_cost=3e7
+        tile_bytes=1 << 20,
+        wave_bytes=24 << 20,
+        sparse_below=0.2,
+        cache_above=120,
+        step_cost=3e7,
+        largest_set=1984,
     )
 
     def active(self, *, release: bool = False) -> AbstractContextManager[None]:

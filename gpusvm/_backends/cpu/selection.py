@@ -103,16 +103,21 @@ def screen(
         number = claim(queue)
         if number >= queue[1]:
             return
-        order, count = orders[number], 0
-        for position in range(order.start, order.start + order.count):
-            matters = False
-            for side in range(len(variables.linear)):
-                v = side * len(variables.rows) + position
+        start, length, count = orders[number].start, orders[number].count, 0
+        # The groups' windows are read once, so that the loop has no lookup and vectorises.
+        first_low, first_high = windows[number, 0, 0], windows[number, 0, 1]
+        last_low, last_high = windows[number, -1, 0], windows[number, -1, 1]
+        for side in range(len(variables.linear)):
+            offset, count = side * len(variables.rows), 0
+            for position in range(start, start + length):
+                v = offset + position
                 b, lower = item(variables.coefficients, v), item(variables.lower, v)
                 gradient = item(variables.scores, position) + item(variables.linear, v)
-                window = 2 * (number * windows.shape[1] + (windows.shape[1] - 1) * (lower < 0))
-                matters |= (b < item(variables.upper, v)) & (gradient <= item(windows, window + 1))
-                matters |= (b > lower) & (gradient >= item(windows, window))
-            active[np.uintp(position)] = matters
-            count += matters
+                matters = (side > 0) & active[np.uintp(position)]
+                matters |= (b < item(variables.upper, v)) & (
+                    gradient <= (last_high if lower < 0 else first_high)
+                )
+                matters |= (b > lower) & (gradient >= (last_low if lower < 0 else first_low))
+                active[np.uintp(position)] = matters
+                count += matters
         counts[number] = count

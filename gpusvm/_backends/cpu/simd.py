@@ -12,6 +12,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
@@ -244,7 +245,7 @@ def _exp2_polynomial(degree: int) -> list[float]:
     """2 ** x on [-½, ½], exact at zero: the Taylor series, economised by Chebyshev's."""
     slope = Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 20)])
     short = slope.convert([-0.5, 0.5], Chebyshev).truncate(degree).convert(kind=Polynomial)
-    return [1.0, *short.coef.tolist()]
+    return [1.0, *np.asarray(short.coef, float)]
 
 
 @intrinsic

@@ -46,7 +46,12 @@ class CudaBackend:
     shares_host_memory = False
     # Estimated from data sheets. No GPU has tuned these.
     tuning = Tuning(
-        tile_bytes=64 << 20, wave_bytes=2 << 30, sparse_below=0.02, cache_above=200, step_cost=1e9
+        tile_bytes=64 << 20,
+        wave_bytes=2 << 30,
+        sparse_below=0.02,
+        cache_above=200,
+        step_cost=1e9,
+        largest_set=1024,  # A slot is a thread of one block.
     )
 
     def __init__(self, cupy: Any, xp: Any, index: int) -> None:
