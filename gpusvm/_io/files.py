@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import numpy as np
-from sklearn.datasets import load_svmlight_file
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -53,6 +52,8 @@ def read_text(path: PathLike) -> str:
 
 def parse_rows(text: str) -> tuple[Any, np.ndarray]:
     """Lines of `label index:value ...` as CSR rows, in which index i is column i, and labels."""
+    from sklearn.datasets import load_svmlight_file  # It would be a third of `import gpusvm`.
+
     X, y = load_svmlight_file(BytesIO(text.encode()), zero_based=True)
     if not (np.isfinite(X.data).all() and np.isfinite(y).all()):
         raise ValueError("a value is NaN or infinite")
