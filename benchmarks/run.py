@@ -66,6 +66,8 @@ def run_workload(name: str, libraries: list[str], folder: Path) -> dict[str, Any
     best = float("inf")
     for library in libraries:
         peer = not library.startswith("gpusvm")
+        if peer and not WORKLOADS[name].peers:
+            continue
         try:
             record = alone(measure, library, name, folder, FAR_BEHIND * best if peer else 30.0)
         except Exception as error:

@@ -24,6 +24,7 @@ class Workload:
     model: str
     params: dict[str, Any] = field(default_factory=dict)
     rows: int | None = None
+    peers: bool = True  # False where they would take very long
 
     def missing_file(self, folder: Path) -> Path | None:
         """The data file that this workload needs and the folder lacks, if any."""
@@ -114,7 +115,9 @@ SUITES = {
     "unscaled": {
         "spambase-rbf": Workload("spambase", "dense", "SVC"),
         **{
-            f"spambase-C{C}": Workload("spambase", "dense", "SVC", {"kernel": "linear", "C": C})
+            f"spambase-C{C}": Workload(
+                "spambase", "dense", "SVC", {"kernel": "linear", "C": C}, peers=False
+            )
             for C in (1, 10, 100, 1000)
         },
     },
@@ -125,7 +128,7 @@ SUITES = {
     },
     "growth": {
         f"synthetic-{rows // 1000}k": Workload(
-            "synthetic", "dense", "SVC", {"gamma": 0.1, "cache_size": 1000}, rows
+            "synthetic", "dense", "SVC", {"gamma": 0.1, "cache_size": 1000}, rows, peers=False
         )
         for rows in (50_000, 500_000)
     },
