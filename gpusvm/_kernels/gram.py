@@ -30,9 +30,19 @@ class Gram:
         """See `Backend.tiles`."""
         self.backend.tiles(self.source, targets, sources, jobs, out)
 
-    def write_blocks(self, rows: Array, numbers: np.ndarray, size: int, out: Array) -> None:
-        """For each number, that run of `size` rows against itself, as that square of `out`."""
-        self.write_tiles(rows, rows, block_jobs(numbers, size, halved=self.halves), out)
+    def write_blocks(
+        self,
+        rows: Array,
+        numbers: np.ndarray,
+        size: int,
+        out: Array,
+        used: np.ndarray | None = None,
+    ) -> None:
+        """For each number, that run of `size` rows against itself, as that square of `out`.
+
+        Given `used`, only so many of each run's rows are computed.
+        """
+        self.write_tiles(rows, rows, block_jobs(numbers, size, used, halved=self.halves), out)
 
     def add_products(
         self, targets: Array, sources: Array, weights: Array, jobs: np.ndarray, out: Array

@@ -30,22 +30,25 @@ def ragged_jobs(targets: np.ndarray, sources: np.ndarray) -> np.ndarray:
     return product_jobs(targets[:-1], np.diff(targets), sources[:-1], np.diff(sources))
 
 
-def block_jobs(numbers: np.ndarray, size: int, *, halved: bool = False) -> np.ndarray:
-    """Square blocks, each of one run of `size` rows against itself.
+def block_jobs(
+    numbers: np.ndarray, size: int, used: np.ndarray | None = None, *, halved: bool = False
+) -> np.ndarray:
+    """Square blocks, each of one run of `size` rows, or its first `used`, against itself.
 
     `halved` computes bands on one side of the diagonal and mirrors them. Only a computed source
     can do that, and it pays only where a value costs more than a transposed write.
     """
-    band = BAND if halved else size
-    skip = np.tile(np.arange(0, size, band), len(numbers))
-    first = np.repeat(numbers * size, -(-size // band)) + skip
+    band, used = BAND if halved else size, np.full(len(numbers), size) if used is None else used
+    block, number = np.nonzero(np.arange(0, size, band) < used[:, None])
+    skip = number * band
+    first, rest = numbers[block] * size + skip, used[block] - skip
     return table(
         JOB,
         len(first),
         target_start=first,
-        target_count=np.minimum(size - skip, band),
+        target_count=np.minimum(rest, band),
         source_start=first,
-        source_count=size - skip,
+        source_count=rest,
         out_start=first * size + skip,
         row_stride=1,
         column_stride=size,

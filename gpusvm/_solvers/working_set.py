@@ -51,7 +51,7 @@ class Subproblems:
         self.sets = WorkingSets(
             members,
             rows,
-            blocks=xp.empty((*shape, self.size), dtype=gram.dtype),
+            blocks=(xp.zeros if self.complete else xp.empty)((*shape, self.size), dtype=gram.dtype),
             moved_rows=xp.empty(shape, dtype=xp.int64),
             moved_by=xp.empty(shape, dtype=xp.float64),
         )
@@ -59,7 +59,8 @@ class Subproblems:
         self.sources = xp.reshape(self.sets.moved_rows, (-1,))
         self.weights = xp.reshape(self.sets.moved_by, (1, -1))
         if self.complete:
-            gram.write_blocks(self._rows, np.arange(len(batch)), self.size, self._blocks)
+            used = self.size - self.size // batch.groups + counts * sides
+            gram.write_blocks(self._rows, np.arange(len(batch)), self.size, self._blocks, used)
 
     def _everything(self, sides: int) -> tuple[Array, Array]:
         """Members and rows of sets that hold every variable, each in its group's share."""

@@ -116,20 +116,23 @@ def partner(local: Local, blocks: Any, row: int, i: int, first: int, end: int) -
 @inlined
 def descend(local: Local, blocks: Any, problem: int, groups: int, tol: float, limit: int) -> int:
     """Take SMO steps, each in the group that violates most. Return how many."""
-    size = len(local.b)
-    corner, share = problem * size * size, size // groups
+    size, n = len(local.b), lanes(blocks)
+    corner, share, filled = problem * size * size, size // groups, n
+    for slot in range(size):  # A small problem of a batch leaves the end of each share vacant.
+        if local.lower[slot] < local.upper[slot] and slot % share >= filled:
+            filled = (slot % share // n + 1) * n
     steps, step = 0, 0.0
     i = j = first = 0
     while True:
         rising, falling, worst = corner + i * size, corner + j * size, -np.inf
         for group in range(groups):
             start = group * share
-            riser, violation = advance(local, blocks, rising, falling, step, start, start + share)
+            riser, violation = advance(local, blocks, rising, falling, step, start, start + filled)
             if violation > worst:
                 i, first, worst = riser, start, violation
         if steps >= limit or not worst > tol:
             return steps
-        j = partner(local, blocks, corner + i * size, i, first, first + share)
+        j = partner(local, blocks, corner + i * size, i, first, first + filled)
         if j < 0:
             return steps
 
