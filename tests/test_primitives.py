@@ -93,6 +93,18 @@ def test_mirrored_blocks(backend, layout):
     assert_allclose(backend.download(out)[0].reshape(3, size, size), expected, atol=1e-14)
 
 
+@pytest.mark.parametrize("halved", [False, True])
+def test_partly_used_blocks(backend, halved):
+    source, K = make_source(backend, "rbf", "dense", np.float64)
+    rows, used = np.random.default_rng(0).integers(150, size=(3, 96)), np.array([5, 96, 70])
+    out, sent = backend.asarray(np.zeros(3 * 96 * 96)), backend.asarray(rows.ravel())
+    backend.tiles(source, sent, sent, block_jobs(np.arange(3), 96, used, halved=halved), out)
+    expected = [
+        np.pad(K[np.ix_(r[:n], r[:n])], (0, 96 - n)) for r, n in zip(rows, used, strict=True)
+    ]
+    assert_allclose(backend.download(out)[0].reshape(3, 96, 96), expected, atol=1e-14)
+
+
 @pytest.mark.parametrize("given", [np.float32, np.float64])
 @pytest.mark.parametrize("wanted", [np.float32, np.float64])
 def test_convert(backend, given, wanted):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 
 from gpusvm import SVC, NuSVC
@@ -77,3 +78,10 @@ def test_coupling_recovers_consistent_probabilities(backend):
         Pairs(backend, 5), backend.asarray(p[first] / (p[first] + p[second]))
     )
     assert_allclose(backend.download(coupled)[0], p)
+
+
+def test_unfinished_fit_and_folds_both_warn_at_the_caller():
+    X = np.random.default_rng(0).standard_normal((200, 5))
+    with pytest.warns(ConvergenceWarning, match="max_iter=2") as caught:
+        SVC(probability=True, max_iter=2).fit(X, X[:, 0] > 0)
+    assert [warning.filename for warning in caught] == [__file__] * 2

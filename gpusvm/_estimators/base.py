@@ -1,5 +1,6 @@
 """The course of a fit, which all five estimators share."""
 
+import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
 from .._backends import DEVICE_PATTERN, Backend, choose_backend
@@ -26,7 +28,7 @@ from .._solvers.tasks import Tasks
 from .arrays import reachable, to_host
 from .fitted import FittedModel
 from .kernels import call_kernel, resolve_gamma, take_items
-from .reporting import progress_bar, shortfall, warn_unless_converged
+from .reporting import progress_bar, shortfall
 from .state import is_fitted_attribute
 from .validation import as_floats, check_rows, check_weights, count_rows
 
@@ -92,8 +94,9 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
         """What each problem's coefficients and intercept are divided by."""
         return np.ones(len(solution.problems))
 
-    def _after_solving(self, engine: Engine, tasks: Tasks, solution: Solution) -> None:
-        """Further work that needs the training data."""
+    def _after_solving(self, engine: Engine, tasks: Tasks, solution: Solution) -> str | None:
+        """Further work that needs the training data. Returns the `shortfall` of what it solved."""
+        return None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
@@ -120,8 +123,9 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
         with draft._engine(rows, tasks, observer) as engine:
             solution = engine.solve(problems)
             draft._adopt(rows, tasks, solution, engine)
-            warn_unless_converged(solution, engine.settings)
-            draft._after_solving(engine, tasks, solution)
+            further = draft._after_solving(engine, tasks, solution)
+            for message in filter(None, (shortfall(solution, engine.settings), further)):
+                warnings.warn(message, ConvergenceWarning, stacklevel=3)
             del engine  # Its memory must be free when the device is released.
         self.__dict__ = draft.__dict__
         return self

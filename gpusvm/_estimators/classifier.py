@@ -25,7 +25,7 @@ from .arrays import home_of, like, to_host
 from .base import BaseSVM
 from .decisions import Predictor
 from .fitted import dense
-from .reporting import warn_unless_converged
+from .reporting import shortfall
 
 NEVER = -1e30
 """The one-vs-rest discriminant of a class that has no weight."""
@@ -101,21 +101,20 @@ class BaseSVC(ClassifierMixin, BaseSVM):
     def _formulate_folds(self, tasks: Tasks) -> Problems:
         return self._formulate(tasks)
 
-    def _after_solving(self, engine: Engine, tasks: Tasks, solution: Solution) -> None:
+    def _after_solving(self, engine: Engine, tasks: Tasks, solution: Solution) -> str | None:
         """Fit the sigmoids. All folds are one batch, which starts from the full solution.
 
         A held-out row stays in its fold's problems at zero weight. Its coefficient is then zero,
         so its label cannot reach that model, and its score is its decision value.
         """
         if not self._wants_probability:
-            return
+            return None
         random = check_random_state(0 if self.random_state is None else self.random_state)
         folds, count = probability.assign_folds(tasks, random), probability.FOLDS
         copies = join([tasks.without(folds == fold) for fold in range(count)])
         known = (solution.net, solution.scores, solution.near_margin(0.5))
         anchor = Anchor(*(np.tile(array, count) for array in known))
         solved = engine.solve(restart(self._formulate_folds(copies), anchor.net), anchor)
-        warn_unless_converged(solved, engine.settings)
 
         scale = self._scale(solved)
         decisions = solved.scores + copies.spread(solved.intercept)
@@ -126,6 +125,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         self.probA_, self.probB_ = probability.fit_sigmoids(tasks, held_out, weights)
         if len(self.classes_) == 2:
             self.probB_ *= -1  # LIBSVM's sigmoid is the first class's, of the negated decision.
+        return shortfall(solved, engine.settings)
 
     def _coefficient_rows(self) -> Any:
         if not self._form["pairs"]:
@@ -218,8 +218,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         """The accuracy of `predict`. Each argument may be on any device."""
         y, predicted, sample_weight = map(to_host, (y, self.predict(X), sample_weight))
         plain = sample_weight is None and type(y) is np.ndarray and y.shape == predicted.shape
-        if (
-            plain and np.isin(y, self.classes_).all()
-        ):  # Checking these would be a tenth of a search.
+        # Known labels need none of scikit-learn's checks, which would be a tenth of a search.
+        if plain and np.isin(y, self.classes_).all():
             return float(np.mean(y == predicted))
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))

@@ -1,12 +1,10 @@
 """Telling the user how a fit is going, and how it ended."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
 from .._solvers.engine import Settings
@@ -45,9 +43,3 @@ def shortfall(solution: Solution, settings: Settings) -> str | None:
     if np.isinf(solution.problems.reach):
         return f"The solver stalled, and no hard solution may exist. {reached} Use a finite C."
     return f"The solver stalled. {reached} Scale the features, lower C or raise tol."
-
-
-def warn_unless_converged(solution: Solution, settings: Settings) -> None:
-    """Give the `shortfall`, if there is one, as a warning."""
-    if (message := shortfall(solution, settings)) is not None:
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -120,13 +120,14 @@ class _Judge:
     ) -> Outcome:
         fold, began, fitted = self.fold, time.perf_counter(), self.model._twin(**params)
         fitted._adopt(self.rows, self.tasks, solution, engine)
-        fitted._after_solving(engine, self.tasks, solution)
+        further = fitted._after_solving(engine, self.tasks, solution)
 
         adopted, known = time.perf_counter(), _held_out(fitted, self.tasks, solution, fold.test)
         fitted._answer_from(engine.gram_of(solution), self.test[0], fold.test, known)
         score = self.scorer(fitted, *self.test, **fold.score_arguments)
         times = solve_time + adopted - began, time.perf_counter() - adopted
-        return Outcome(params, fold.number, score, *times, shortfall(solution, engine.settings))
+        short = shortfall(solution, engine.settings) or further
+        return Outcome(params, fold.number, score, *times, short)
 
 
 def run_piece(
