@@ -19,7 +19,7 @@ from .._solvers.engine import Engine
 from .._solvers.feasible import restart
 from .._solvers.problem import Problems, offsets_of, ranges
 from .._solvers.solution import Anchor, Solution
-from .._solvers.tasks import Tasks, class_pairs, join, one_vs_one, one_vs_rest
+from .._solvers.tasks import Tasks, class_pairs, one_vs_one, one_vs_rest
 from . import probability
 from .arrays import home_of, like, to_host
 from .base import BaseSVM
@@ -111,15 +111,14 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             return None
         random = check_random_state(0 if self.random_state is None else self.random_state)
         folds, count = probability.assign_folds(tasks, random), probability.FOLDS
-        copies = join([tasks.without(folds == fold) for fold in range(count)])
+        copies, places = tasks.folded(folds, count)
         known = (solution.net, solution.scores, solution.near_margin(0.5))
-        anchor = Anchor(*(np.tile(array, count) for array in known))
+        anchor = Anchor(*(tasks.repeat(array, count) for array in known))
         solved = engine.solve(restart(self._formulate_folds(copies), anchor.net), anchor)
 
-        scale = self._scale(solved)
-        decisions = solved.scores + copies.spread(solved.intercept)
-        decisions /= copies.spread(np.where(scale > 0, scale, 1.0))
-        held_out = decisions.reshape(count, -1)[folds[tasks.rows], np.arange(len(tasks.rows))]
+        owners, scale = tasks.spread(count * np.arange(len(tasks))) + folds[tasks.rows], self._scale(solved)
+        held_out = solved.scores[places] + solved.intercept[owners]
+        held_out /= np.where(scale > 0, scale, 1.0)[owners]
         class_weights = np.where(self.class_weight_ > 0, self.class_weight_, 1.0)
         weights = tasks.weights / class_weights[tasks.labels[tasks.rows]]
         self.probA_, self.probB_ = probability.fit_sigmoids(tasks, held_out, weights)

@@ -17,6 +17,8 @@ class Gram:
     follows_moves = False
     """Whether `expect` must hear of rows before they are sources of `add_products`."""
 
+    _workspace: Array | None = None
+
     def __init__(self, backend: Backend, source: Source) -> None:
         self.backend, self.source = backend, source
         self.dtype = np.dtype(float) if isinstance(source, Stored) else source.left.shift.dtype
@@ -25,6 +27,13 @@ class Gram:
 
     def expect(self, rows: np.ndarray, blocks: np.ndarray | None = None) -> None:
         """Hear that each of these rows is about to be a source against its blocks, or all."""
+
+    def workspace(self, size: int) -> Array:
+        """Room for values, the same for every caller: clearing memory costs as much as they do."""
+        if self._workspace is None or self._workspace.shape[0] < size:
+            self._workspace = None  # The old is freed before the new is taken.
+            self._workspace = self.backend.xp.zeros(size, dtype=self.dtype)
+        return self._workspace[:size]
 
     def write_tiles(self, targets: Array, sources: Array, jobs: np.ndarray, out: Array) -> None:
         """See `Backend.tiles`."""

@@ -8,8 +8,8 @@ import numpy as np
 from .._backends import Backend
 from .._backends.types import ORDER, Array, Variables, table
 from .._kernels.gram import Gram
-from .._kernels.jobs import ragged_jobs, whole_job
-from .problem import Problems
+from .._kernels.jobs import product_jobs, ragged_jobs
+from .problem import Problems, offsets_of, ranges
 
 WEIGHING_COST = 2.5
 """What one more column of weights adds to each kernel value, in multiply-adds."""
@@ -32,7 +32,7 @@ class Batch:
     numbers: np.ndarray
     blocks: np.ndarray  # see `Partition.of_problem`
     groups: int
-    same_rows: bool = False  # whether all problems have the same list of rows
+    copies: int = 1  # see `Problems.copies`
 
     @classmethod
     def upload(cls, backend: Backend, problems: Problems, scores: np.ndarray, first: int) -> Self:
@@ -41,12 +41,7 @@ class Batch:
         arrays = (p.rows, scores.copy(), p.start.copy(), p.linear, p.lower, p.upper)
         variables = Variables(*(backend.asarray(np.ascontiguousarray(a)) for a in arrays))
         numbers = first + np.arange(len(p))
-        same = (
-            len(p) > 1 and np.ptp(p.counts) == 0 and not np.ptp(p.rows.reshape(len(p), -1), 0).any()
-        )
-        return cls(
-            backend, variables, p.offsets, numbers, p.blocks.of_problem, p.groups, bool(same)
-        )
+        return cls(backend, variables, p.offsets, numbers, p.blocks.of_problem, p.groups, p.copies)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -92,7 +87,7 @@ class Batch:
         xp, rows = self.backend.xp, self.variables.rows
         sources = self.where(weights != 0)
         jobs = ragged_jobs(targets.offsets, sources.offsets)
-        if self.same_rows:
+        if self.copies > 1:
             apart = int(jobs["target_count"] @ jobs["source_count"]) * gram.cost
             if (shared := self._shared_products(gram, weights, apart)) is not None:
                 return xp.take(shared, targets.positions)
@@ -102,14 +97,21 @@ class Batch:
         return out
 
     def _shared_products(self, gram: Gram, weights: Array, limit: float) -> Array | None:
-        """`products` at all positions, from one pass for all problems, if that costs less."""
-        xp, count = self.backend.xp, int(self.counts[0])
-        weights, rows = xp.reshape(weights, (len(self), count)), self.variables.rows[:count]
-        (used,) = xp.nonzero(xp.any(weights != 0, axis=0))
-        if count * used.shape[0] * (gram.cost + WEIGHING_COST * len(self)) >= limit:
+        """`products` at all positions, from one pass for each run of copies, if that costs less."""
+        send, xp, rows = self.backend.asarray, self.backend.xp, self.variables.rows
+        starts, counts = self.offsets[: -1 : self.copies], self.counts[:: self.copies]
+        # A column for each row of each run, which holds that row's position in each copy.
+        places = ranges(starts, counts) + np.arange(self.copies)[:, None] * counts.repeat(counts)
+        stacked = xp.reshape(xp.take(weights, send(places.ravel())), places.shape)
+        (used,) = xp.nonzero(xp.any(stacked != 0, axis=0))
+        (ends,) = self.backend.download(xp.searchsorted(used, send(offsets_of(counts))))
+        if counts @ np.diff(ends) * (gram.cost + WEIGHING_COST * self.copies) >= limit:
             return None
-        out, job = xp.zeros(len(self) * count, dtype=xp.float64), whole_job(count, used.shape[0])
-        gram.add_products(rows, xp.take(rows, used), xp.take(weights, used, axis=1), job, out)
+        jobs = product_jobs(starts, counts, ends[:-1], np.diff(ends))
+        jobs["column_stride"] = counts
+        sources = xp.take(rows, xp.take(send(places[0]), used))
+        out = xp.zeros(rows.shape, dtype=xp.float64)
+        gram.add_products(rows, sources, xp.take(stacked, used, axis=1), jobs, out)
         return out
 
     def add_products(self, gram: Gram, weights: Array, targets: Subset) -> None:

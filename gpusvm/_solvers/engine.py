@@ -100,6 +100,8 @@ class Engine:
         count = max(min(self.backend.tuning.wave_bytes // blocks, len(problems)), 1)
         if count > 1 and count * each > self.backend.tuning.tile_bytes:
             count = max(min(count, self.backend.free_bytes() // (4 * each)), 1)
+        if count > problems.copies:
+            count -= count % problems.copies
         for first in range(0, len(problems), count):
             yield first, min(first + count, len(problems))
 

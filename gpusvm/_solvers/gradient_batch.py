@@ -1,7 +1,6 @@
 """Running projected gradient on a ragged batch: sharing matrices, stopping and reporting."""
 
-from collections.abc import Callable, Iterator
-from itertools import groupby
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,13 +38,6 @@ def _multiplier(data: TrainingSet, gram: Gram, rows: Array) -> Callable[[Array],
         return xp.astype(xp.concat(parts, axis=1), xp.float64, copy=False)
 
     return multiply
-
-
-def _sharing(problems: Problems) -> Iterator[tuple[int, int]]:
-    """Runs of problems that have the same rows."""
-    first = 0
-    for _, run in groupby(np.split(problems.rows, problems.offsets[1:-1]), np.ndarray.tobytes):
-        yield first, (first := first + len(list(run)))
 
 
 def _solve_shared(
@@ -88,9 +80,10 @@ def solve_by_gradient(
     data: TrainingSet, problems: Problems, dtype: Any, tol: float, progress: Progress
 ) -> Solution:
     """Problems with the same rows advance together, in one matrix product a step."""
+    gram, copies = data.gram(dtype), problems.copies
     parts = [
-        _solve_shared(data, data.gram(dtype), problems.part(first, end), tol, progress, first)
-        for first, end in _sharing(problems)
+        _solve_shared(data, gram, problems.part(first, first + copies), tol, progress, first)
+        for first in range(0, len(problems), copies)
     ]
     coefficients = np.hstack([part.coefficients for part in parts])
     return Solution(problems, coefficients, np.hstack([p.scores for p in parts]), progress.steps)

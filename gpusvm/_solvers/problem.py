@@ -7,6 +7,7 @@ With g = Kb + linear, b is optimal when no variable that can rise has a lower g 
 group that can fall. The largest such difference is the *violation*.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -54,6 +55,15 @@ class Problems:
     def counts(self) -> np.ndarray:
         """The positions in each problem."""
         return self.offsets[1:] - self.offsets[:-1]
+
+    @cached_property
+    def copies(self) -> int:
+        """The problems come in runs of this many that have the same rows, as folds do."""
+        copies, rows, at = len(self), self.rows, self.offsets
+        for n in range(1, len(self)):
+            if n % copies and not np.array_equal(rows[at[n - 1] : at[n]], rows[at[n] : at[n + 1]]):
+                copies = math.gcd(copies, n)
+        return copies
 
     @cached_property
     def reach(self) -> float:

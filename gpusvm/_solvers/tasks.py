@@ -48,9 +48,25 @@ class Tasks:
         rival = self.spread(self.blocks.of_problem.sum(axis=1)) - own
         return rival - (rival > own), int(self.blocks.of_problem.max())
 
-    def without(self, held_out: np.ndarray) -> Self:
-        """The same tasks, with zero weight on the data rows that a mask picks."""
-        return replace(self, weights=self.weights * ~held_out[self.rows])
+    def repeat(self, values: np.ndarray, copies: int) -> np.ndarray:
+        """A value of each position, with each task's run so many times over."""
+        runs = np.split(values, self.offsets[1:-1])
+        return np.concatenate([run for run in runs for _ in range(copies)])
+
+    def folded(self, folds: np.ndarray, count: int) -> tuple[Self, np.ndarray]:
+        """Each task once for each fold, whose rows weigh nothing, and where each position does so.
+
+        `folds` gives each data row's fold. A task's copies are neighbours, to share kernel values.
+        """
+        lengths = np.diff(self.offsets)
+        offsets = offsets_of(lengths.repeat(count))
+        held_out = ranges(offsets[:-1:count], lengths) + folds[self.rows] * self.spread(lengths)
+        rows, targets, weights = (
+            self.repeat(values, count) for values in (self.rows, self.targets, self.weights)
+        )
+        weights[held_out] = 0.0
+        blocks = self.blocks._replace(of_problem=self.blocks.of_problem.repeat(count, axis=0))
+        return type(self)(rows, offsets, targets, weights, blocks, self.labels), held_out
 
 
 def join(parts: Sequence[Tasks]) -> Tasks:

@@ -36,7 +36,10 @@ def set_size(
 
 
 class Subproblems:
-    """Working sets for a batch. Where all variables fit in them, they are filled only once."""
+    """Working sets for a batch. Where all variables fit in them, they are filled only once.
+
+    The blocks lie in the gram's workspace, so solving another batch overwrites them.
+    """
 
     def __init__(self, batch: Batch, gram: Gram, room: float = np.inf) -> None:
         self.batch, self.gram = batch, gram
@@ -48,19 +51,16 @@ class Subproblems:
             members, rows = self._everything(sides)
         else:
             members, rows = xp.full(shape, -1, dtype=xp.int64), xp.empty(shape, dtype=xp.int64)
+        self._blocks, self._filled = gram.workspace(len(batch) * self.size**2), False
         self.sets = WorkingSets(
             members,
             rows,
-            blocks=(xp.zeros if self.complete else xp.empty)((*shape, self.size), dtype=gram.dtype),
+            blocks=xp.reshape(self._blocks, (*shape, self.size)),
             moved_rows=xp.empty(shape, dtype=xp.int64),
             moved_by=xp.empty(shape, dtype=xp.float64),
         )
-        self._rows, self._blocks = xp.reshape(rows, (-1,)), xp.reshape(self.sets.blocks, (-1,))
-        self.sources = xp.reshape(self.sets.moved_rows, (-1,))
+        self._rows, self.sources = xp.reshape(rows, (-1,)), xp.reshape(self.sets.moved_rows, (-1,))
         self.weights = xp.reshape(self.sets.moved_by, (1, -1))
-        if self.complete:
-            used = self.size - self.size // batch.groups + counts * sides
-            gram.write_blocks(self._rows, np.arange(len(batch)), self.size, self._blocks, used)
 
     def _everything(self, sides: int) -> tuple[Array, Array]:
         """Members and rows of sets that hold every variable, each in its group's share."""
@@ -87,6 +87,11 @@ class Subproblems:
         """Compute the kernel values within these problems' sets."""
         if not self.complete:
             self.gram.write_blocks(self._rows, problems, self.size, self._blocks)
+        elif not self._filled:
+            batch, self._filled = self.batch, True
+            variables = batch.counts[problems] * batch.variables.linear.shape[0]
+            used = self.size - self.size // batch.groups + variables
+            self.gram.write_blocks(self._rows, problems, self.size, self._blocks, used)
 
     def solve(self, orders: np.ndarray) -> Array:
         """Run SMO inside each ordered problem's set. The report stays on the device."""
