@@ -11,7 +11,7 @@ import numpy as np
 
 from ..types import Link
 from .jit import compiled, inlined
-from .simd import exp2, fma, full, item, lanes, load, load_four, maximum, store, where
+from .simd import exp2, fma, full, item, lanes, load, load_four, maximum, prefetch, store, where
 from .threads import claim
 from .work import locate
 
@@ -168,6 +168,14 @@ def apply_link(
 
 
 @inlined
+def prefetch_strip(height: int, at: int, across: int, out: Any) -> None:
+    """Ask for the lines that `write_strip` will fill: too far apart for the processor to guess."""
+    for s in range(height):
+        for pack in range(PACKS):
+            prefetch(out, at + s * across + pack * lanes(out))
+
+
+@inlined
 def write_strip(
     strip: Any, height: int, count: int, at: int, down: int, across: int, out: Any
 ) -> None:
@@ -216,12 +224,14 @@ def evaluate(
 
         while source < end:
             first, height = job.source_start + source, min(STRIP, end - source)
+            down, across = job.row_stride, job.column_stride
+            if len(weights) == 0 and down == 1:
+                prefetch_strip(height, at + source * across, across, values)
             if sparse:
                 dots_sparse(right, sources, first, height, scratch)
             else:
                 dots_dense(right, sources, first, height, packs, scratch)
             apply_link(formula, right.shift, sources, first, height, scratch)
-            down, across = job.row_stride, job.column_stride
             for _ in range(0 if len(weights) else 1 + job.mirrored):
                 corner = job.out_start + target * down + source * across
                 write_strip(scratch.strip, height, count, corner, down, across, values)
@@ -229,7 +239,7 @@ def evaluate(
             for column in range(len(weights)):
                 sums = weigh_strip(scratch.strip, height, weights, column * len(sources) + first)
                 for t in range(count):
-                    place = np.uintp(at + column * job.column_stride + t * job.row_stride)
+                    place = np.uintp(at + column * across + t * down)
                     work.sums[place] += item(scratch.strip, sums + t)
             source += STRIP
 

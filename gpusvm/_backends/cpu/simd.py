@@ -165,6 +165,19 @@ def store(_: Any, array: Any, index: Any, pack: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring the cache line at a flat index near. A wrong index does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, array, Pack(array.dtype), values)
+        operands = [builder.bitcast(address, cgutils.voidptr_t), INT32(0), INT32(3), INT32(1)]
+        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), operands)
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def item(_: Any, array: Any, index: Any) -> Any:
     """One element, without the test for a negative index that `array[index]` makes."""
 

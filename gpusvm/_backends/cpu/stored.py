@@ -38,7 +38,7 @@ def weigh_run(
         r2 = row_start(stored, sources, min(s + 2, last), block)
         r3 = row_start(stored, sources, min(s + 3, last), block)
         for t in range(count):
-            c = columns[t]
+            c = item(columns, t)
             first = w0 * item(values, r0 + c) + w1 * item(values, r1 + c)
             sums[t] += first + (w2 * item(values, r2 + c) + w3 * item(values, r3 + c))
 
@@ -61,17 +61,18 @@ def read(queue: Any, work: Any, values: Any, stored: Stored, scratch: Any) -> No
                 columns[count] = stored.column[work.targets[first + count]]
                 count += 1
 
-            at = job.out_start + target * job.row_stride
+            down, across = job.row_stride, job.column_stride
+            at = job.out_start + target * down
             if len(work.weights) == 0:
                 for s in range(source, end):
                     start = row_start(stored, work.sources, job.source_start + s, block)
                     for t in range(count):
-                        place = np.uintp(at + s * job.column_stride + t * job.row_stride)
-                        values[place] = item(stored.values, start + columns[t])
+                        place = np.uintp(at + s * across + t * down)
+                        values[place] = item(stored.values, start + item(columns, t))
             for column in range(len(work.weights)):
                 for t in range(count):
                     sums[t] = 0.0
                 weigh_run(stored, work, job, column, block, count, scratch)
                 for t in range(count):
-                    work.sums[at + column * job.column_stride + t * job.row_stride] += sums[t]
+                    work.sums[np.uintp(at + column * across + t * down)] += sums[t]
             target, remaining = target + count, remaining - count

@@ -65,7 +65,6 @@ def gather(
             local.upper[slot] = item(variables.upper, member)
             low = gradient if b < local.upper[slot] and gradient < low else low
             high = gradient if b > local.lower[slot] and gradient > high else high
-        local.diagonal[slot] = sets.blocks[problem, slot, slot]
         assign(local, slot, b)
     middle = (low + high) / 2 if np.isfinite(low + high) else 0.0
     for slot in range(first, end):
@@ -119,8 +118,10 @@ def descend(local: Local, blocks: Any, problem: int, groups: int, tol: float, li
     size, n = len(local.b), lanes(blocks)
     corner, share, filled = problem * size * size, size // groups, n
     for slot in range(size):  # A small problem of a batch leaves the end of each share vacant.
-        if local.lower[slot] < local.upper[slot] and slot % share >= filled:
-            filled = (slot % share // n + 1) * n
+        place, local.diagonal[slot] = slot - share * (slot >= share), 0
+        if local.lower[slot] < local.upper[slot]:
+            local.diagonal[slot] = item(blocks, corner + slot * size + slot)
+            filled = max(filled, (place // n + 1) * n)
     steps, step = 0, 0.0
     i = j = first = 0
     while True:
@@ -169,7 +170,7 @@ def solve(
             low, high = gather(variables, sets, problem, group * share, (group + 1) * share, local)
             report[number, 2 * group], report[number, 2 * group + 1] = low, high
             violation = max(violation, high - low)
-        if not violation > order.tol:
+        if not violation > order.tol or order.steps == 0:
             continue
 
         target = max(reduction * violation, order.tol / 2)
