@@ -25,6 +25,9 @@ BYTES_PER_VARIABLE = 400
 FEWEST_OUTER_STEPS = 8
 """What a problem that does not fit in its working set takes, at the least."""
 
+ROUGHLY = 100
+"""The tolerances to which a focus is solved. It nearly always misses rows, which undo the rest."""
+
 FIRST_ROUND = 1 << 16
 """Pair updates before the first look at whether an unbounded problem has any solution."""
 
@@ -141,12 +144,11 @@ class Engine:
         if not smo.shrinking or np.isinf(wave.reach) or wave.counts.max() <= LARGEST:
             focus = None
         if moved.size:
-            owners = np.searchsorted(wave.offsets, moved, side="right") - 1
-            smo.gram.expect(wave.rows[moved], batch.blocks[owners])
+            smo.gram.expect(wave.rows[moved], batch.blocks[wave.owners(moved)])
             wanted = np.ones(len(change), bool) if focus is None else focus
             batch.add_products(smo.gram, send(change), batch.where(send(wanted)))
         if focus is not None:
-            tol = np.full(len(batch), self.settings.tol)
+            tol = np.full(len(batch), ROUGHLY * self.settings.tol)
             smo.shrink(batch, send(focus), tol, scored=send(anchor.net))
 
     def _descend(self, smo: Smo, batch: Batch, wave: Problems, nearly_done: bool) -> np.ndarray:

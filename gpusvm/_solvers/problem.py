@@ -82,6 +82,10 @@ class Problems:
         """Repeat a value of each problem over its positions."""
         return np.repeat(values, self.counts)
 
+    def owners(self, positions: np.ndarray) -> np.ndarray:
+        """The problem that each of these positions is in."""
+        return np.searchsorted(self.offsets, positions, side="right") - 1
+
     def part(self, first: int, end: int) -> Self:
         """A run of the problems."""
         if (first, end) == (0, len(self)):

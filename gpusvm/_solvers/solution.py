@@ -35,10 +35,13 @@ class Solution:
 
     def settled(self) -> "Solution":
         """Put coefficients on a bound that they miss by rounding, so that they are not free."""
-        p, b = self.problems, self.coefficients
-        hair = 1e-13 * p.spread(p.reduce(np.maximum, np.abs(b)))
-        nearest = np.where(b - p.lower < p.upper - b, p.lower, p.upper)
-        return replace(self, coefficients=np.where(np.abs(b - nearest) < hair, nearest, b))
+        p, settled = self.problems, self.coefficients.copy()
+        at = np.divmod(np.flatnonzero(settled != 0), len(p.rows))
+        b, lower, upper = settled[at], p.lower[at], p.upper[at]
+        hair = 1e-13 * p.reduce(np.maximum, np.abs(settled))[p.owners(at[1])]
+        nearest = np.where(b - lower < upper - b, lower, upper)
+        settled[at] = np.where(np.abs(b - nearest) < hair, nearest, b)
+        return replace(self, coefficients=settled)
 
     def part(self, first: int, end: int) -> "Solution":
         """The solution of a run of the problems."""
