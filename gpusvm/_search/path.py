@@ -14,8 +14,8 @@ from .._estimators.base import BaseSVM
 from .._estimators.kernels import take_items
 from .._estimators.reporting import shortfall
 from .._solvers.engine import Engine
-from .._solvers.feasible import restart
-from .._solvers.solution import Anchor, Solution
+from .._solvers.feasible import widen
+from .._solvers.solution import Solution
 from .._solvers.tasks import Tasks, join
 
 
@@ -87,19 +87,14 @@ def _held_out(model: Any, tasks: Tasks, solution: Solution, test: np.ndarray) ->
 def _walk(
     engine: Engine, model: Any, tasks: Tasks, path: list[dict[str, float]]
 ) -> Iterator[tuple[dict[str, float], Solution, float]]:
-    """Solve at each C, from the solution at the last, and time it.
-
-    Scaling the coefficients with C keeps those at a bound there, and scales their scores too.
-    """
+    """Solve at each C, from the solution at the last, and time it."""
     last: tuple[float, Solution] | None = None
     for params in path:
         began = time.perf_counter()
         problems, anchor = model._twin(**params)._formulate(tasks), None
         if last is not None:
             ratio = params["C"] / last[0] if np.isfinite(params["C"]) else 1.0
-            problems = restart(problems, ratio * last[1].coefficients)
-            focus = last[1].near_margin(0.5) | (last[1].net != 0)
-            anchor = Anchor(ratio * last[1].net, ratio * last[1].scores, focus)
+            problems, anchor = widen(problems, last[1], ratio)
         last = params["C"], engine.solve(problems, anchor)
         yield params, last[1], time.perf_counter() - began
 

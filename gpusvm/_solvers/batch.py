@@ -9,7 +9,7 @@ from .._backends import Backend
 from .._backends.types import ORDER, Array, Variables, table
 from .._kernels.gram import Gram
 from .._kernels.jobs import product_jobs, ragged_jobs
-from .problem import Problems, offsets_of, ranges
+from .problem import Problems
 
 WEIGHING_COST = 2.5
 """What one more column of weights adds to each kernel value, in multiply-adds."""
@@ -86,32 +86,37 @@ class Batch:
         """K @ weights within each problem, at some positions. Zero weights cost nothing."""
         xp, rows = self.backend.xp, self.variables.rows
         sources = self.where(weights != 0)
+        values = xp.take(weights, sources.positions)
         jobs = ragged_jobs(targets.offsets, sources.offsets)
         if self.copies > 1:
             apart = int(jobs["target_count"] @ jobs["source_count"]) * gram.cost
-            if (shared := self._shared_products(gram, weights, apart)) is not None:
+            if (shared := self._shared_products(gram, values, sources, apart)) is not None:
                 return xp.take(shared, targets.positions)
         out = xp.zeros(targets.positions.shape, dtype=xp.float64)
         lists = (xp.take(rows, targets.positions), xp.take(rows, sources.positions))
-        gram.add_products(*lists, xp.take(weights, sources.positions)[None, :], jobs, out)
+        gram.add_products(*lists, values[None, :], jobs, out)
         return out
 
-    def _shared_products(self, gram: Gram, weights: Array, limit: float) -> Array | None:
+    def _shared_products(
+        self, gram: Gram, values: Array, sources: Subset, limit: float
+    ) -> Array | None:
         """`products` at all positions, from one pass for each run of copies, if that costs less."""
-        send, xp, rows = self.backend.asarray, self.backend.xp, self.variables.rows
-        starts, counts = self.offsets[: -1 : self.copies], self.counts[:: self.copies]
-        # A column for each row of each run, which holds that row's position in each copy.
-        places = ranges(starts, counts) + np.arange(self.copies)[:, None] * counts.repeat(counts)
-        stacked = xp.reshape(xp.take(weights, send(places.ravel())), places.shape)
-        (used,) = xp.nonzero(xp.any(stacked != 0, axis=0))
-        (ends,) = self.backend.download(xp.searchsorted(used, send(offsets_of(counts))))
+        backend, xp, rows = self.backend, self.backend.xp, self.variables.rows
+        owners = np.repeat(np.arange(len(self)), np.diff(sources.offsets))
+        (positions,), copy = backend.download(sources.positions), owners % self.copies
+        # A source is named by its row's position in the first problem of the run.
+        used, column = np.unique(positions - copy * self.counts[owners], return_inverse=True)
+        runs, counts = self.offsets[:: self.copies], self.counts[:: self.copies]
+        ends = np.searchsorted(used, runs)
         if counts @ np.diff(ends) * (gram.cost + WEIGHING_COST * self.copies) >= limit:
             return None
-        jobs = product_jobs(starts, counts, ends[:-1], np.diff(ends))
+
+        weights = xp.zeros(self.copies * len(used), dtype=xp.float64)
+        backend.scatter(weights, backend.asarray(copy * len(used) + column), values)
+        jobs = product_jobs(runs[:-1], counts, ends[:-1], np.diff(ends))
         jobs["column_stride"] = counts
-        sources = xp.take(rows, xp.take(send(places[0]), used))
-        out = xp.zeros(rows.shape, dtype=xp.float64)
-        gram.add_products(rows, sources, xp.take(stacked, used, axis=1), jobs, out)
+        shared, out = xp.take(rows, backend.asarray(used)), xp.zeros(rows.shape, dtype=xp.float64)
+        gram.add_products(rows, shared, xp.reshape(weights, (self.copies, -1)), jobs, out)
         return out
 
     def add_products(self, gram: Gram, weights: Array, targets: Subset) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .problem import Problems
+from .solution import Anchor, Solution
 
 ROUNDING = 1e-13
 """A sum's error, relative to its terms, that is not worth making another support vector."""
@@ -22,10 +23,10 @@ def _shift(b: np.ndarray, goal: np.ndarray, amount: float, slack: float) -> floa
     return float(left)
 
 
-def _repair(b: np.ndarray, lower: np.ndarray, upper: np.ndarray, total: float) -> None:
-    """Make b sum to `total`, changing few variables and adding few support vectors."""
-    slack = ROUNDING * max(np.abs(b).sum(), abs(total))
-    missing = total - b.sum()
+def _repair(
+    b: np.ndarray, lower: np.ndarray, upper: np.ndarray, missing: float, slack: float
+) -> None:
+    """Add `missing` to b's sum, changing few variables and adding few support vectors."""
     bound = upper if missing > 0 else lower
     free, towards_zero = (lower < b) & (b < upper), bound == 0
     for movers in (free, towards_zero, True):
@@ -39,12 +40,16 @@ def with_sums(problems: Problems, guess: np.ndarray, sums: np.ndarray) -> Proble
     # A guess that was rescaled may miss its bound by a rounding error.
     start = np.where(guess >= p.upper * (1 - ROUNDING), p.upper, guess)
     start = np.where(start <= p.lower * (1 - ROUNDING), p.lower, start)
-    for group in range(p.groups):
-        member = np.broadcast_to(p.in_group(group), start.shape) & (p.lower < p.upper)
-        for number, span in enumerate(map(slice, p.offsets[:-1], p.offsets[1:])):
+    for group, total in enumerate(sums.T):
+        own = start * p.in_group(group)
+        missing = total - p.reduce(np.add, own)
+        slack = ROUNDING * np.maximum(p.reduce(np.add, np.abs(own)), np.abs(total))
+        member = p.in_group(group) & (p.lower < p.upper)
+        for number in np.flatnonzero(np.abs(missing) > slack):
+            span = slice(*p.offsets[number : number + 2])
             mask = member[:, span]
-            b = start[:, span][mask]
-            _repair(b, p.lower[:, span][mask], p.upper[:, span][mask], sums[number, group])
+            b, lower, upper = (array[:, span][mask] for array in (start, p.lower, p.upper))
+            _repair(b, lower, upper, missing[number], slack[number])
             start[:, span][mask] = b
     return replace(p, start=start)
 
@@ -54,3 +59,18 @@ def restart(problems: Problems, guess: np.ndarray) -> Problems:
     p = problems
     sums = [p.reduce(np.add, p.start * p.in_group(group)) for group in range(p.groups)]
     return with_sums(p, guess, np.column_stack(sums))
+
+
+def widen(problems: Problems, last: Solution, ratio: float) -> tuple[Problems, Anchor]:
+    """A start for problems that are `last`'s with bounds `ratio` times as wide, and its scores.
+
+    Scaling the coefficients too keeps those at a bound there, and scales their scores. But a
+    problem that hardly meets its bounds is better left as it is. The objective decides.
+    """
+    gains = last.objective + ratio * last.squared_norm / 2 < 0
+    scale = problems.spread(np.where(gains, ratio, 1.0))
+    problems = restart(problems, scale * last.coefficients)
+    net, scaled = problems.start.sum(axis=0), scale * last.net
+    # A difference of mere rounding would cost a kernel row for every support vector.
+    known = np.where(np.abs(net - scaled) <= ROUNDING * np.abs(net), net, scaled)
+    return problems, Anchor(known, scale * last.scores, focus=last.net != 0)
