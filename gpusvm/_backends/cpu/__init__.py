@@ -127,7 +127,8 @@ class CpuBackend:
             width, frozen = stored.WIDTH, source._replace(values=_frozen(source.values))
 
             def loop(queue: np.ndarray) -> None:
-                stored.read(queue, work, out, frozen, (np.empty(width, np.int64), np.empty(width)))
+                scratch = np.empty(width, np.int64), np.empty(4 * width, frozen.values.dtype)
+                stored.read(queue, work, out, frozen, scratch)
 
         else:
             width = computed.PACKS * PACK_BYTES // dtype.itemsize

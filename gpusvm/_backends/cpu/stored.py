@@ -21,32 +21,44 @@ def row_start(stored: Stored, sources: Any, source: int, block: int) -> int:
 
 
 @inlined
-def weigh_run(
-    stored: Stored, work: Any, job: Any, column: int, block: int, count: int, scratch: Any
+def gather_four(
+    stored: Stored, sources: Any, s: int, last: int, block: int, count: int, scratch: Any
 ) -> None:
-    """Weighted sums for targets of one block, four sources to a pass."""
-    columns, sums = scratch
-    values, weights, sources = stored.values, work.weights, work.sources
-    last = job.source_start + job.source_count - 1
-    for four in range((job.source_count + 3) // 4):
-        s = job.source_start + 4 * four
-        w0, r0 = weights[column, s], row_start(stored, sources, s, block)
+    """Copy four sources' values against targets of one block. Four reads stream faster than one."""
+    columns, strip = scratch
+    r0 = row_start(stored, sources, s, block)
+    r1 = row_start(stored, sources, min(s + 1, last), block)
+    r2 = row_start(stored, sources, min(s + 2, last), block)
+    r3 = row_start(stored, sources, min(s + 3, last), block)
+    c0, adjacent = columns[0], True
+    for t in range(count):
+        adjacent &= item(columns, t) == c0 + t
+    for t in range(count):
+        c = c0 + t if adjacent else item(columns, t)
+        strip[t], strip[t + WIDTH] = item(stored.values, r0 + c), item(stored.values, r1 + c)
+        strip[t + 2 * WIDTH] = item(stored.values, r2 + c)
+        strip[t + 3 * WIDTH] = item(stored.values, r3 + c)
+
+
+@inlined
+def weigh_four(work: Any, job: Any, s: int, last: int, at: int, count: int, strip: Any) -> None:
+    """Add the strip's weighted sums, for each column of weights."""
+    weights, down, across = work.weights, job.row_stride, job.column_stride
+    for column in range(len(weights)):
+        w0 = weights[column, s]
         w1 = weights[column, s + 1] if s + 1 <= last else 0.0
         w2 = weights[column, s + 2] if s + 2 <= last else 0.0
         w3 = weights[column, s + 3] if s + 3 <= last else 0.0
-        r1 = row_start(stored, sources, min(s + 1, last), block)
-        r2 = row_start(stored, sources, min(s + 2, last), block)
-        r3 = row_start(stored, sources, min(s + 3, last), block)
         for t in range(count):
-            c = item(columns, t)
-            first = w0 * item(values, r0 + c) + w1 * item(values, r1 + c)
-            sums[t] += first + (w2 * item(values, r2 + c) + w3 * item(values, r3 + c))
+            first = w0 * item(strip, t) + w1 * item(strip, t + WIDTH)
+            second = w2 * item(strip, t + 2 * WIDTH) + w3 * item(strip, t + 3 * WIDTH)
+            work.sums[np.uintp(at + column * across + t * down)] += first + second
 
 
 @compiled
 def read(queue: Any, work: Any, values: Any, stored: Stored, scratch: Any) -> None:
     """Copy kernel values into `values` or, given weights, add weighted sums to `work.sums`."""
-    columns, sums = scratch
+    columns, strip = scratch
     j = np.intp(0)
     while True:
         number = claim(queue)
@@ -69,10 +81,9 @@ def read(queue: Any, work: Any, values: Any, stored: Stored, scratch: Any) -> No
                     for t in range(count):
                         place = np.uintp(at + s * across + t * down)
                         values[place] = item(stored.values, start + item(columns, t))
-            for column in range(len(work.weights)):
-                for t in range(count):
-                    sums[t] = 0.0
-                weigh_run(stored, work, job, column, block, count, scratch)
-                for t in range(count):
-                    work.sums[np.uintp(at + column * across + t * down)] += sums[t]
+            else:
+                last = job.source_start + job.source_count - 1
+                for s in range(job.source_start, last + 1, 4):
+                    gather_four(stored, work.sources, s, last, block, count, scratch)
+                    weigh_four(work, job, s, last, at, count, strip)
             target, remaining = target + count, remaining - count
