@@ -50,6 +50,10 @@ class CachedGram(Gram):
             )
         self.follows_moves = self.store is not None
 
+    @property
+    def product_cost(self) -> float:
+        return (self.store or self.source).cost
+
     def expect(self, rows: np.ndarray, blocks: np.ndarray | None = None) -> None:
         if self.store is None:
             return

@@ -25,6 +25,11 @@ class Gram:
         self.cost = source.cost
         self.halves = not isinstance(source, Stored) and self.cost > backend.tuning.cache_above
 
+    @property
+    def product_cost(self) -> float:
+        """The work for one value in `add_products`."""
+        return self.cost
+
     def expect(self, rows: np.ndarray, blocks: np.ndarray | None = None) -> None:
         """Hear that each of these rows is about to be a source against its blocks, or all."""
 

@@ -8,11 +8,9 @@ import numpy as np
 from .._backends import Backend
 from .._backends.types import ORDER, Array, Variables, table
 from .._kernels.gram import Gram
-from .._kernels.jobs import product_jobs, ragged_jobs
+from .._kernels.jobs import ragged_jobs
 from .problem import Problems
-
-WEIGHING_COST = 2.5
-"""What one more column of weights adds to each kernel value, in multiply-adds."""
+from .sharing import Sources, share
 
 
 class Subset(NamedTuple):
@@ -86,37 +84,17 @@ class Batch:
         """K @ weights within each problem, at some positions. Zero weights cost nothing."""
         xp, rows = self.backend.xp, self.variables.rows
         sources = self.where(weights != 0)
-        values = xp.take(weights, sources.positions)
+        source_rows, values = (xp.take(array, sources.positions) for array in (rows, weights))
         jobs = ragged_jobs(targets.offsets, sources.offsets)
         if self.copies > 1:
-            apart = int(jobs["target_count"] @ jobs["source_count"]) * gram.cost
-            if (shared := self._shared_products(gram, values, sources, apart)) is not None:
-                return xp.take(shared, targets.positions)
+            owners = np.repeat(np.arange(len(self)), jobs["source_count"])
+            terms = Sources(owners, *self.backend.download(source_rows, values))
+            if shared := share(gram, self.offsets, self.copies, terms, jobs):
+                everywhere = xp.zeros(rows.shape, dtype=xp.float64)
+                gram.add_products(rows, *shared, everywhere)
+                return xp.take(everywhere, targets.positions)
         out = xp.zeros(targets.positions.shape, dtype=xp.float64)
-        lists = (xp.take(rows, targets.positions), xp.take(rows, sources.positions))
-        gram.add_products(*lists, values[None, :], jobs, out)
-        return out
-
-    def _shared_products(
-        self, gram: Gram, values: Array, sources: Subset, limit: float
-    ) -> Array | None:
-        """`products` at all positions, from one pass for each run of copies, if that costs less."""
-        backend, xp, rows = self.backend, self.backend.xp, self.variables.rows
-        owners = np.repeat(np.arange(len(self)), np.diff(sources.offsets))
-        (positions,), copy = backend.download(sources.positions), owners % self.copies
-        # A source is named by its row's position in the first problem of the run.
-        used, column = np.unique(positions - copy * self.counts[owners], return_inverse=True)
-        runs, counts = self.offsets[:: self.copies], self.counts[:: self.copies]
-        ends = np.searchsorted(used, runs)
-        if counts @ np.diff(ends) * (gram.cost + WEIGHING_COST * self.copies) >= limit:
-            return None
-
-        weights = xp.zeros(self.copies * len(used), dtype=xp.float64)
-        backend.scatter(weights, backend.asarray(copy * len(used) + column), values)
-        jobs = product_jobs(runs[:-1], counts, ends[:-1], np.diff(ends))
-        jobs["column_stride"] = counts
-        shared, out = xp.take(rows, backend.asarray(used)), xp.zeros(rows.shape, dtype=xp.float64)
-        gram.add_products(rows, shared, xp.reshape(weights, (self.copies, -1)), jobs, out)
+        gram.add_products(xp.take(rows, targets.positions), source_rows, values[None, :], jobs, out)
         return out
 
     def add_products(self, gram: Gram, weights: Array, targets: Subset) -> None:
