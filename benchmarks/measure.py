@@ -34,9 +34,9 @@ def threaded_seconds() -> Iterator[list[float]]:
 
     run, spans = threads.run, []
 
-    def watched(loop: Any, items: int, cost: float) -> None:
+    def watched(loop: Any, arguments: Any, items: int, cost: float) -> None:
         start = time.perf_counter()
-        run(loop, items, cost)
+        run(loop, arguments, items, cost)
         if items > 1 and cost >= 2 * threads.THREAD_COST:
             spans.append(time.perf_counter() - start)
 

@@ -90,12 +90,9 @@ class CpuBackend:
         indptr = _frozen(matrix.indptr) if sparse else NO_INDPTR
         changes = centre is not None or values.dtype != dtype
         out, norms = np.empty(len(values) if changes else 0, dtype), np.empty(height)
-        origin = NO_SUMS if centre is None else centre
-
-        def loop(queue: np.ndarray) -> None:
-            conversion.convert(queue, values, indptr, width, origin, out, norms)
-
-        threads.run(loop, -(-height // conversion.ROWS), 30 * len(values))
+        arguments = values, indptr, width, NO_SUMS if centre is None else centre, out, norms
+        items = -(-height // conversion.ROWS)
+        threads.run(conversion.convert, lambda: arguments, items, 30 * len(values))
         result = out if changes else values
         return matrix._replace(values=result) if sparse else result.reshape(height, width), norms
 
@@ -124,14 +121,15 @@ class CpuBackend:
         out = np.empty(0, dtype) if values is None else values
 
         if isinstance(source, Stored):
-            width, frozen = stored.WIDTH, source._replace(values=_frozen(source.values))
+            loop, width = stored.read, stored.WIDTH
+            frozen = source._replace(values=_frozen(source.values))
 
-            def loop(queue: np.ndarray) -> None:
+            def arguments() -> tuple[Any, ...]:
                 scratch = np.empty(width, np.int64), np.empty(4 * width, frozen.values.dtype)
-                stored.read(queue, work, out, frozen, scratch)
+                return work, out, frozen, scratch
 
         else:
-            width = computed.PACKS * PACK_BYTES // dtype.itemsize
+            loop, width = computed.evaluate, computed.PACKS * PACK_BYTES // dtype.itemsize
             left, right = _rows(source.left), _rows(source.right)
             formula = (int(source.link), float(source.scale), int(source.degree))
             lines = min(left.width, len(left.values)) + 1
@@ -139,7 +137,7 @@ class CpuBackend:
                 lines = min(lines, width * int(np.diff(left.indptr).max()) + 1)
             strip = (computed.STRIP + 1) * width
 
-            def loop(queue: np.ndarray) -> None:
+            def arguments() -> tuple[Any, ...]:
                 floats = _aligned(strip + width + lines * width, dtype)
                 floats[: strip + width if len(left.indptr) else None] = 0
                 scratch = computed.Scratch(
@@ -148,22 +146,21 @@ class CpuBackend:
                     shift=floats[strip : strip + width],
                     strip=floats[:strip],
                 )
-                computed.evaluate(queue, work, out, left, right, formula, scratch)
+                return work, out, left, right, formula, scratch
 
         entries = int(work.jobs["target_count"] @ work.jobs["source_count"])
         items = number_items(work.jobs, width, work.span)
-        threads.run(loop, items, entries * (source.cost + len(work.weights)))
+        threads.run(loop, arguments, items, entries * (source.cost + len(work.weights)))
 
     def select(
         self, variables: Variables, sets: WorkingSets, orders: np.ndarray, groups: int
     ) -> None:
         slots = sets.members.shape[1] // groups
 
-        def loop(queue: np.ndarray) -> None:
-            scratch = (np.empty(slots), np.empty(slots // 2))
-            selection.select(queue, variables, sets, orders, groups, scratch)
+        def arguments() -> tuple[Any, ...]:
+            return variables, sets, orders, groups, (np.empty(slots), np.empty(slots // 2))
 
-        threads.run(loop, len(orders), 60 * int(orders["count"].sum()))
+        threads.run(selection.select, arguments, len(orders), 60 * int(orders["count"].sum()))
 
     def solve_subproblems(
         self,
@@ -175,21 +172,19 @@ class CpuBackend:
     ) -> Array:
         report, size = np.zeros((len(orders), Report.WIDTH)), sets.members.shape[1]
 
-        def loop(queue: np.ndarray) -> None:
+        def arguments() -> tuple[Any, ...]:
             vectors = _aligned(4 * size, sets.blocks.dtype).reshape(4, size)
             local = subproblem.Local(*np.empty((3, size)), *vectors)
-            subproblem.solve(queue, variables, sets, orders, groups, reduction, report, local)
+            return variables, sets, orders, groups, reduction, report, local
 
-        threads.run(loop, len(orders), 20 * size * size * len(orders))
+        threads.run(subproblem.solve, arguments, len(orders), 20 * size * size * len(orders))
         return report
 
     def screen(
         self, variables: Variables, orders: np.ndarray, windows: np.ndarray, active: Array
     ) -> Array:
-        counts, windows = np.empty(len(orders), np.int64), np.ascontiguousarray(windows)
-
-        def loop(queue: np.ndarray) -> None:
-            selection.screen(queue, variables, orders, windows, active, counts)
-
-        threads.run(loop, len(orders), 100 * int(orders["count"].sum()))
+        counts = np.empty(len(orders), np.int64)
+        arguments = variables, orders, np.ascontiguousarray(windows), active, counts
+        cost = 100 * int(orders["count"].sum())
+        threads.run(selection.screen, lambda: arguments, len(orders), cost)
         return counts

@@ -63,16 +63,22 @@ def thread_limit() -> int:
     return max(min([cores(), *limits]), 1)
 
 
-def run(loop: Callable[[np.ndarray], None], items: int, cost: float) -> None:
-    """Call `loop(queue)` on as many threads as `cost` repays, until all items are done."""
+def run(
+    loop: Callable[..., None], arguments: Callable[[], tuple[Any, ...]], items: int, cost: float
+) -> None:
+    """Call `loop(queue, *arguments())` on as many threads as `cost` repays, until all is done.
+
+    Every thread's arguments are made first, so that the threads do not take turns at the GIL.
+    """
     threads = min(items, int(cost / THREAD_COST))
     threads = min(threads, thread_limit()) if threads > 1 else 1
     stride = threads * max(int(items * SLICE_COST / max(cost, SLICE_COST)), 1)
+    own, *others = (arguments() for _ in range(threads))
     for start in range(0, items, stride):
         queue = np.array([start, min(start + stride, items)], np.int64)
-        helpers = [_pool().submit(loop, queue) for _ in range(threads - 1)]
+        helpers = [_pool().submit(loop, queue, *theirs) for theirs in others]
         try:
-            loop(queue)
+            loop(queue, *own)
         finally:
             for helper in helpers:
                 if not helper.cancel():
