@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 
 from gpusvm import SVC, NuSVC
-from gpusvm._estimators import probability
+from gpusvm._estimators import platt, probability
 from gpusvm._estimators.decisions import Pairs
 from gpusvm._solvers.tasks import class_pairs, columns
 
@@ -56,11 +56,11 @@ def test_weights_move_probabilities():
     assert heavy.predict_proba(X)[:, 1].mean() > plain.predict_proba(X)[:, 1].mean() + 0.2
 
 
-def test_sigmoids_minimise_the_weighted_loss():
+def test_sigmoids_minimise_the_weighted_loss(backend):
     X, y = noisy_sign()
     decisions, weights = np.stack([X[:, 0], 50 * y + X[:, 1]]), np.arange(200) % 3 + 0.5
     tasks = columns(np.stack([y, y]), weights)
-    lines = probability.fit_sigmoids(tasks, decisions.ravel(), tasks.weights)
+    lines = platt.fit_sigmoids(backend, tasks, decisions.ravel(), tasks.weights)
     ups, downs = weights @ (y > 0), weights @ (y < 0)
     soft = np.where(y > 0, (ups + 1) / (ups + 2), 1 / (downs + 2))
     for line, f in zip(lines.T, decisions, strict=True):

@@ -20,7 +20,7 @@ from .._solvers.feasible import restart
 from .._solvers.problem import Problems, offsets_of, ranges
 from .._solvers.solution import Anchor, Solution
 from .._solvers.tasks import Tasks, class_pairs, one_vs_one, one_vs_rest
-from . import probability
+from . import platt, probability
 from .arrays import home_of, like, to_host
 from .base import BaseSVM
 from .decisions import Predictor
@@ -102,29 +102,40 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         return self._formulate(tasks)
 
     def _after_solving(self, engine: Engine, tasks: Tasks, solution: Solution) -> str | None:
-        """Fit the sigmoids. All folds are one batch, which starts from the full solution.
-
-        A held-out row stays in its fold's problems at zero weight. Its coefficient is then zero,
-        so its label cannot reach that model, and its score is its decision value.
-        """
+        """Fit the sigmoids, for as many tasks at a time as keep their folds' arrays small."""
         if not self._wants_probability:
             return None
         random = check_random_state(0 if self.random_state is None else self.random_state)
-        folds, count = probability.assign_folds(tasks, random), probability.FOLDS
-        copies, places = tasks.folded(folds, count)
-        known = (solution.net, solution.scores, solution.near_margin(0.5))
-        anchor = Anchor(*(tasks.repeat(array, count) for array in known))
-        solved = engine.solve(restart(self._formulate_folds(copies), anchor.net), anchor)
-
-        owners, scale = tasks.spread(count * np.arange(len(tasks))) + folds[tasks.rows], self._scale(solved)
-        held_out = solved.scores[places] + solved.intercept[owners]
-        held_out /= np.where(scale > 0, scale, 1.0)[owners]
+        folds, lines, short = platt.assign_folds(tasks, random), [], None
         class_weights = np.where(self.class_weight_ > 0, self.class_weight_, 1.0)
-        weights = tasks.weights / class_weights[tasks.labels[tasks.rows]]
-        self.probA_, self.probB_ = probability.fit_sigmoids(tasks, held_out, weights)
+        for run in platt.runs(tasks, engine.backend.tuning.wave_bytes):
+            some = tasks.part(*run)
+            decisions, solved = self._cross_validate(engine, some, solution.part(*run), folds)
+            weights = some.weights / class_weights[some.labels[some.rows]]
+            lines.append(platt.fit_sigmoids(engine.backend, some, decisions, weights))
+            short = short or shortfall(solved, engine.settings)
+        self.probA_, self.probB_ = np.hstack(lines)
         if len(self.classes_) == 2:
             self.probB_ *= -1  # LIBSVM's sigmoid is the first class's, of the negated decision.
-        return shortfall(solved, engine.settings)
+        return short
+
+    def _cross_validate(
+        self, engine: Engine, tasks: Tasks, solution: Solution, folds: np.ndarray
+    ) -> tuple[np.ndarray, Solution]:
+        """Each position's decision when held out, and the folds' solution.
+
+        The folds are one batch, which starts from the full solution. A held-out row stays in its
+        fold's problem at zero weight. Its coefficient is then zero, so its label cannot reach
+        that model, and its score is its decision value.
+        """
+        copies, held_out = tasks.folded(folds, platt.FOLDS)
+        known = (solution.net, solution.scores, solution.near_margin(0.5))
+        anchor = Anchor(*(tasks.repeat(array, platt.FOLDS) for array in known))
+        solved = engine.solve(restart(self._formulate_folds(copies), anchor.net), anchor)
+
+        owners, scale = solved.problems.owners(held_out), self._scale(solved)
+        decisions = solved.scores[held_out] + solved.intercept[owners]
+        return decisions / np.where(scale > 0, scale, 1.0)[owners], solved
 
     def _coefficient_rows(self) -> Any:
         if not self._form["pairs"]:

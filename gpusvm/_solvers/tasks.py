@@ -48,13 +48,25 @@ class Tasks:
         rival = self.spread(self.blocks.of_problem.sum(axis=1)) - own
         return rival - (rival > own), int(self.blocks.of_problem.max())
 
+    def part(self, first: int, end: int) -> Self:
+        """A run of the tasks."""
+        span = slice(self.offsets[first], self.offsets[end])
+        return replace(
+            self,
+            rows=self.rows[span],
+            offsets=self.offsets[first : end + 1] - span.start,
+            targets=self.targets[span],
+            weights=self.weights[span],
+            blocks=self.blocks._replace(of_problem=self.blocks.of_problem[first:end]),
+        )
+
     def repeat(self, values: np.ndarray, copies: int) -> np.ndarray:
         """A value of each position, with each task's run so many times over."""
         runs = np.split(values, self.offsets[1:-1])
         return np.concatenate([run for run in runs for _ in range(copies)])
 
     def folded(self, folds: np.ndarray, count: int) -> tuple[Self, np.ndarray]:
-        """Each task once for each fold, whose rows weigh nothing, and where each position does so.
+        """Each task once for each fold, in which its rows weigh nothing, and where they do so.
 
         `folds` gives each data row's fold. A task's copies are neighbours, to share kernel values.
         """
