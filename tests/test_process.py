@@ -166,7 +166,9 @@ def test_ctrl_c_ends_a_fit_and_keeps_the_old_model(hardware):
 
 def test_long_products_return_to_python_between_slices():
     sizes = []
-    threads.run(lambda queue: sizes.append(queue[1] - queue[0]), tuple, 1000, 100 * threads.SLICE_COST)
+    threads.run(
+        lambda queue: sizes.append(queue[1] - queue[0]), tuple, 1000, 100 * threads.SLICE_COST
+    )
     assert max(sizes) == 10 * threads.thread_limit()
 
 

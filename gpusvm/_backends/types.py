@@ -141,7 +141,7 @@ class WorkingSets(NamedTuple):
 
     members: Array  # (problems, size) variables, -1 in a vacant slot
     rows: Array  # (problems, size) their data rows; any valid row in a vacant slot
-    blocks: Array  # (problems, size, size) their kernel values
+    blocks: Array  # (problems / copies, size, size) their kernel values; copies share them
     moved_rows: Array  # (problems, size) rows of the variables that last moved, packed left
     moved_by: Array  # (problems, size) how far each moved
 

@@ -129,7 +129,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         that model, and its score is its decision value.
         """
         copies, held_out = tasks.folded(folds, platt.FOLDS)
-        known = (solution.net, solution.scores, solution.near_margin(0.5))
+        known = (solution.net, solution.scores, solution.near_margin())
         anchor = Anchor(*(tasks.repeat(array, platt.FOLDS) for array in known))
         solved = engine.solve(restart(self._formulate_folds(copies), anchor.net), anchor)
 

@@ -11,7 +11,7 @@ from .._solvers.tasks import Tasks
 
 FOLDS = 5
 
-BYTES_PER_POSITION = 64
+BYTES_PER_POSITION = 88
 """The arrays that state a fold's problem and its solution."""
 
 STRIP = 128
@@ -41,7 +41,9 @@ class _Loss:
     ) -> None:
         positive, lengths = tasks.targets > 0, np.diff(tasks.offsets)
         ups, downs = tasks.total(weights * positive), tasks.total(weights * ~positive)
-        soft = np.where(positive, tasks.spread((ups + 1) / (ups + 2)), tasks.spread(1 / (downs + 2)))
+        soft = np.where(
+            positive, tasks.spread((ups + 1) / (ups + 2)), tasks.spread(1 / (downs + 2))
+        )
 
         self.backend, self.strips = backend, -(-lengths // STRIP)
         self.firsts = offsets_of(self.strips)[:-1]

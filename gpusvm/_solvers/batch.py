@@ -9,7 +9,7 @@ from .._backends import Backend
 from .._backends.types import ORDER, Array, Variables, table
 from .._kernels.gram import Gram
 from .._kernels.jobs import ragged_jobs
-from .problem import Problems
+from .problem import Problems, count_copies
 from .sharing import Sources, share
 
 
@@ -77,13 +77,18 @@ class Batch:
         take, kept = self.backend.xp.take, np.flatnonzero(np.diff(subset.offsets))
         variables = Variables(*(take(array, subset.positions, axis=-1) for array in self.variables))
         offsets = np.append(subset.offsets[kept], subset.offsets[-1])
-        numbers, blocks = self.numbers[kept], self.blocks[kept]
-        return type(self)(self.backend, variables, offsets, numbers, blocks, self.groups)
+        numbers, blocks, copies = self.numbers[kept], self.blocks[kept], self.copies
+        if copies > 1:
+            (rows,) = self.backend.download(variables.rows)
+            copies = count_copies(rows, offsets)
+        return type(self)(self.backend, variables, offsets, numbers, blocks, self.groups, copies)
 
     def products(self, gram: Gram, weights: Array, targets: Subset) -> Array:
         """K @ weights within each problem, at some positions. Zero weights cost nothing."""
+        return self._products(gram, weights, targets, self.where(weights != 0))
+
+    def _products(self, gram: Gram, weights: Array, targets: Subset, sources: Subset) -> Array:
         xp, rows = self.backend.xp, self.variables.rows
-        sources = self.where(weights != 0)
         source_rows, values = (xp.take(array, sources.positions) for array in (rows, weights))
         jobs = ragged_jobs(targets.offsets, sources.offsets)
         if self.copies > 1:
@@ -97,11 +102,14 @@ class Batch:
         gram.add_products(xp.take(rows, targets.positions), source_rows, values[None, :], jobs, out)
         return out
 
-    def add_products(self, gram: Gram, weights: Array, targets: Subset) -> None:
-        """Add `products` to the scores."""
-        scores, change = self.variables.scores, self.products(gram, weights, targets)
-        self.backend.scatter(
-            scores, targets.positions, self.backend.xp.take(scores, targets.positions) + change
+    def add_products(self, gram: Gram, weights: Array, wanted: Array) -> None:
+        """Add `products` to the scores of a mask's positions, in the problems that have any."""
+        backend, scores, sources = self.backend, self.variables.scores, self.where(weights != 0)
+        changing = np.repeat(np.diff(sources.offsets) > 0, self.counts)
+        targets = self.where(wanted & backend.asarray(changing))
+        change = self._products(gram, weights, targets, sources)
+        backend.scatter(
+            scores, targets.positions, backend.xp.take(scores, targets.positions) + change
         )
 
     def download(self) -> list[np.ndarray]:

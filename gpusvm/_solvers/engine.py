@@ -25,8 +25,9 @@ BYTES_PER_VARIABLE = 400
 FEWEST_OUTER_STEPS = 8
 """What a problem that does not fit in its working set takes, at the least."""
 
-ROUGHLY = 100
-"""The tolerances to which a focus is solved. It nearly always misses rows, which undo the rest."""
+ROOMY, ROUGHLY = 3, 100
+"""A focus with fewer positions than ROOMY for each support vector nearly always misses some that
+matter. They would undo fine work, so it is solved only to ROUGHLY tolerances."""
 
 FIRST_ROUND = 1 << 16
 """Pair updates before the first look at whether an unbounded problem has any solution."""
@@ -84,7 +85,7 @@ class Engine:
 
     def _set_size(self, problems: Problems, gram: Gram) -> int:
         sides, tuning = len(problems.linear), self.backend.tuning
-        return set_size(problems.counts, sides, problems.groups, gram.cost, tuning)
+        return set_size(problems, sides, gram.cost, tuning, self.data.limit)
 
     def _gram(self, problems: Problems, dtype: Any) -> Gram:
         if dtype not in self._grams:
@@ -146,9 +147,11 @@ class Engine:
         if moved.size:
             smo.gram.expect(wave.rows[moved], batch.blocks[wave.owners(moved)])
             wanted = np.ones(len(change), bool) if focus is None else focus
-            batch.add_products(smo.gram, send(change), batch.where(send(wanted)))
+            batch.add_products(smo.gram, send(change), send(wanted))
         if focus is not None:
-            tol = np.full(len(batch), ROUGHLY * self.settings.tol)
+            support = wave.reduce(np.add, wave.start != 0)
+            cramped = wave.reduce(np.add, focus[None]) < ROOMY * support
+            tol = self.settings.tol * np.where(cramped, ROUGHLY, 1.0)
             smo.shrink(batch, send(focus), tol, scored=send(anchor.net))
 
     def _descend(self, smo: Smo, batch: Batch, wave: Problems, nearly_done: bool) -> np.ndarray:

@@ -24,14 +24,22 @@ def _shift(b: np.ndarray, goal: np.ndarray, amount: float, slack: float) -> floa
 
 
 def _repair(
-    b: np.ndarray, lower: np.ndarray, upper: np.ndarray, missing: float, slack: float
+    b: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    member: np.ndarray,
+    missing: float,
+    slack: float,
 ) -> None:
-    """Add `missing` to b's sum, changing few variables and adding few support vectors."""
+    """Add `missing` to the members' sum, changing few and adding few support vectors."""
     bound = upper if missing > 0 else lower
     free, towards_zero = (lower < b) & (b < upper), bound == 0
     for movers in (free, towards_zero, True):
         if abs(missing) > slack:
-            missing = _shift(b, np.where(movers, bound, b), missing, slack)
+            at = np.divmod(np.flatnonzero(member & movers), b.shape[1])
+            moved = b[at]
+            missing = _shift(moved, bound[at], missing, slack)
+            b[at] = moved
 
 
 def with_sums(problems: Problems, guess: np.ndarray, sums: np.ndarray) -> Problems:
@@ -47,10 +55,8 @@ def with_sums(problems: Problems, guess: np.ndarray, sums: np.ndarray) -> Proble
         member = p.in_group(group) & (p.lower < p.upper)
         for number in np.flatnonzero(np.abs(missing) > slack):
             span = slice(*p.offsets[number : number + 2])
-            mask = member[:, span]
-            b, lower, upper = (array[:, span][mask] for array in (start, p.lower, p.upper))
-            _repair(b, lower, upper, missing[number], slack[number])
-            start[:, span][mask] = b
+            arrays = (array[:, span] for array in (start, p.lower, p.upper, member))
+            _repair(*arrays, missing[number], slack[number])
     return replace(p, start=start)
 
 

@@ -31,6 +31,15 @@ def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.asarray(np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts))
 
 
+def count_copies(rows: np.ndarray, offsets: np.ndarray) -> int:
+    """The most lists of rows in a run of equal ones, such that all runs are that long."""
+    copies, at = len(offsets) - 1, offsets.tolist()
+    for n in range(1, copies):
+        if n % copies and rows[at[n - 1] : at[n]].tobytes() != rows[at[n] : at[n + 1]].tobytes():
+            copies = math.gcd(copies, n)
+    return copies
+
+
 @dataclass(frozen=True)
 class Problems:
     """Problems over rows of one data set, end to end. None is empty.
@@ -59,11 +68,7 @@ class Problems:
     @cached_property
     def copies(self) -> int:
         """The problems come in runs of this many that have the same rows, as folds do."""
-        copies, rows, at = len(self), self.rows, self.offsets
-        for n in range(1, len(self)):
-            if n % copies and not np.array_equal(rows[at[n - 1] : at[n]], rows[at[n] : at[n + 1]]):
-                copies = math.gcd(copies, n)
-        return copies
+        return count_copies(self.rows, self.offsets)
 
     @cached_property
     def reach(self) -> float:

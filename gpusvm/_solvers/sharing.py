@@ -28,6 +28,8 @@ def share(
     gram: Gram, offsets: np.ndarray, copies: int, sources: Sources, apart: np.ndarray
 ) -> tuple[Array, Array, np.ndarray] | None:
     """Sources, weights and jobs for products at all positions, if cheaper than the jobs `apart`."""
+    if copies == 1:
+        return None
     run, copy = np.divmod(sources.problems, copies)
     span = sources.rows.max(initial=0) + 1
     used, column = np.unique(run * span + sources.rows, return_inverse=True)

@@ -17,7 +17,9 @@ from .._backends.types import Array, Report
 from .._kernels.gram import Gram
 from .._kernels.jobs import product_jobs
 from .batch import Batch
+from .problem import ranges
 from .progress import Progress
+from .sharing import Sources, share
 from .standing import Standing
 from .working_set import Subproblems
 
@@ -52,27 +54,35 @@ class Smo:
         """One outer step."""
         batch, backend, size = standing.batch, standing.batch.backend, subproblems.size
         live, orders = standing.live, standing.orders(STEPS_PER_SLOT * size)
-        nothing = backend.xp.empty(0)
-        active = standing.screen()[1] if standing.screening_is_due else nothing
+        active = standing.screen()[1] if standing.screening_is_due else backend.xp.empty(0)
 
         subproblems.select(orders)
         subproblems.compute_blocks(live)
         report = subproblems.solve(orders)
 
-        moved_rows = subproblems.sets.moved_rows if self.gram.follows_moves else nothing
-        report, active, moved_rows = backend.download(report, active, moved_rows)
-        moved = report[:, Report.MOVED].astype(int)
-        if moved_rows.size:
-            sources = moved_rows[live][np.arange(size) < moved[:, None]]
-            self.gram.expect(sources, np.repeat(batch.blocks[live], moved, axis=0))
-        if moved.any():
-            jobs = product_jobs(orders["start"], orders["count"], live * size, moved)
-            rows, scores = batch.variables.rows, batch.variables.scores
-            self.gram.add_products(rows, subproblems.sources, subproblems.weights, jobs, scores)
+        sets, follows = subproblems.sets, self.gram.follows_moves or batch.copies > 1
+        moves = (sets.moved_rows, sets.moved_by) if follows else ()
+        report, active, *moves_on_host = backend.download(report, active, *moves)
+        if (moved := report[:, Report.MOVED].astype(int)).any():
+            self._update_scores(subproblems, live, moved, moves_on_host)
 
         going = standing.record(report, could_move=True)
         if active.size:
             standing.weigh(active[going])
+
+    def _update_scores(
+        self, subproblems: Subproblems, live: np.ndarray, moved: np.ndarray, moves: list[np.ndarray]
+    ) -> None:
+        """Add what the moves changed. The cache and sharing need `moves`, a copy on the host."""
+        batch, size, shared = subproblems.batch, subproblems.size, None
+        jobs = product_jobs(batch.offsets[live], batch.counts[live], live * size, moved)
+        if moves:
+            slots = ranges(live * size, moved)
+            sources = Sources(slots // size, *(array.ravel()[slots] for array in moves))
+            self.gram.expect(sources.rows, batch.blocks[sources.problems])
+            shared = share(self.gram, batch.offsets, batch.copies, sources, jobs)
+        terms = shared or (subproblems.sources, subproblems.weights, jobs)
+        self.gram.add_products(batch.variables.rows, *terms, batch.variables.scores)
 
     def _measure(self, subproblems: Subproblems, standing: Standing) -> None:
         """Find the windows without paying for kernel blocks, when little may be left to do."""
@@ -101,4 +111,4 @@ class Smo:
             part = batch.restrict(kept)
             (inner or self).descend(part, tol[np.diff(kept.offsets) > 0])
             batch.absorb(part, kept)
-        batch.add_products(self.gram, batch.net - scored, batch.where(~active))
+        batch.add_products(self.gram, batch.net - scored, ~active)

@@ -8,6 +8,9 @@ import numpy as np
 
 from .problem import Problems
 
+FEWEST_NEAR = 512
+"""A working set of up to this size takes its steps nearly as fast as a tiny one."""
+
 
 class Anchor(NamedTuple):
     """Net coefficients, feasible or not, whose scores are already known."""
@@ -103,12 +106,13 @@ class Solution:
             level = np.where(p.in_group(0), level, p.spread(self.levels[:, 1]))
         return np.asarray(self.gradient - level)
 
-    def near_margin(self, per_support_vector: float) -> np.ndarray:
-        """The free positions and so many of the nearest others, which a change would move first."""
+    def near_margin(self) -> np.ndarray:
+        """The free positions and the nearest others, which a change would move first."""
         p, b = self.problems, self.coefficients
-        free = p.reduce(np.add, 1 * ((p.lower < b) & (b < p.upper)))
-        others = per_support_vector * p.reduce(np.add, 1 * (b != 0))
-        ranks = np.minimum(free + others.astype(int), p.counts - 1)
+        free = p.reduce(np.add, (p.lower < b) & (b < p.upper))
+        ranks = (
+            np.minimum(np.maximum(free + p.reduce(np.add, b != 0) // 2, FEWEST_NEAR), p.counts) - 1
+        )
         distance = np.where(p.lower < p.upper, np.abs(self.excess), np.inf).min(axis=0)
         runs = zip(np.split(distance, p.offsets[1:-1]), ranks, strict=True)
         return np.asarray(distance <= p.spread(np.array([np.partition(d, k)[k] for d, k in runs])))

@@ -1,10 +1,13 @@
 """The subproblems of SMO's outer loop: their size, their members and their solution."""
 
+import math
+
 import numpy as np
 
 from .._backends.types import Array, Tuning, WorkingSets
 from .._kernels.gram import Gram
 from .batch import Batch
+from .problem import Problems
 
 LARGEST = 960
 """Larger sets gain nothing unless they take everything. Rows of 1,024 would collide in caches."""
@@ -16,21 +19,24 @@ REDUCTION = 0.2
 """A subproblem ends at this share of its first violation: going further is soon undone."""
 
 
-def set_size(
-    counts: np.ndarray, sides: int, groups: int, cost: float, tuning: Tuning, room: float = np.inf
-) -> int:
-    """The slots in each working set, for problems of these sizes.
+def set_size(batch: Batch | Problems, sides: int, cost: float, tuning: Tuning, room: float) -> int:
+    """The slots in each working set.
 
     Larger sets need fewer outer steps and fewer moves, but their blocks cost size² values. So a
     block may cost what an outer step costs anyway: its share of the fixed cost, and a few rows.
-    A set that takes everything needs only one block, so that may be larger, within `room`
-    bytes for the batch.
+    A set that takes everything needs only one block, which its copies share, so that may be
+    larger, within `room` bytes for the batch.
     """
-    grain, longest = GRAIN * groups, int(counts.max())
-    wanted = (tuning.step_cost / (len(counts) * cost) + 12 * counts.mean()) ** 0.5 * groups
-    wanted, everything = min(wanted, LARGEST), longest * sides * groups
-    affordable = max((room / (8 * len(counts))) ** 0.5, wanted)
-    if everything <= min(4 * wanted, tuning.largest_set, affordable):
+    counts, groups, shared = batch.counts, batch.groups, len(batch) // batch.copies
+
+    def worth(blocks: int) -> float:
+        values = tuning.step_cost / (blocks * cost) + 12 * float(counts.mean())
+        return min(math.sqrt(values) * groups, LARGEST)
+
+    grain, wanted = GRAIN * groups, worth(len(batch))
+    everything = int(counts.max()) * sides * groups
+    affordable = max((room / (8 * shared)) ** 0.5, wanted)
+    if everything <= min(4 * worth(shared), tuning.largest_set, affordable):
         wanted = everything
     return int(-(-wanted // grain) * grain)
 
@@ -44,18 +50,19 @@ class Subproblems:
     def __init__(self, batch: Batch, gram: Gram, room: float = np.inf) -> None:
         self.batch, self.gram = batch, gram
         xp, sides, counts = batch.backend.xp, batch.variables.linear.shape[0], batch.counts
-        self.size = set_size(counts, sides, batch.groups, gram.cost, batch.backend.tuning, room)
+        self.size = set_size(batch, sides, gram.cost, batch.backend.tuning, room)
         self.complete = counts.max() * sides * batch.groups <= self.size
         shape = (len(batch), self.size)
         if self.complete:
             members, rows = self._everything(sides)
         else:
             members, rows = xp.full(shape, -1, dtype=xp.int64), xp.empty(shape, dtype=xp.int64)
-        self._blocks, self._filled = gram.workspace(len(batch) * self.size**2), False
+        blocks = len(batch) // batch.copies if self.complete else len(batch)
+        self._blocks, self._filled = gram.workspace(blocks * self.size**2), False
         self.sets = WorkingSets(
             members,
             rows,
-            blocks=xp.reshape(self._blocks, (*shape, self.size)),
+            blocks=xp.reshape(self._blocks, (blocks, self.size, self.size)),
             moved_rows=xp.empty(shape, dtype=xp.int64),
             moved_by=xp.empty(shape, dtype=xp.float64),
         )
@@ -88,10 +95,12 @@ class Subproblems:
         if not self.complete:
             self.gram.write_blocks(self._rows, problems, self.size, self._blocks)
         elif not self._filled:
-            batch, self._filled = self.batch, True
-            variables = batch.counts[problems] * batch.variables.linear.shape[0]
+            batch, xp, self._filled = self.batch, self.batch.backend.xp, True
+            runs = np.unique(problems // batch.copies)
+            variables = batch.counts[runs * batch.copies] * batch.variables.linear.shape[0]
             used = self.size - self.size // batch.groups + variables
-            self.gram.write_blocks(self._rows, problems, self.size, self._blocks, used)
+            rows = xp.reshape(self.sets.rows[:: batch.copies, :], (-1,), copy=True)
+            self.gram.write_blocks(rows, runs, self.size, self._blocks, used)
 
     def solve(self, orders: np.ndarray) -> Array:
         """Run SMO inside each ordered problem's set. The report stays on the device."""

@@ -82,7 +82,9 @@ class CpuBackend:
         return list(arrays)
 
     def scatter(self, into: Array, index: Array, values: Array) -> None:
-        into[..., index] = values
+        # NumPy's fast path takes only a flat array and a bare index.
+        for line, new in zip(np.atleast_2d(into), np.atleast_2d(values), strict=True):
+            line[index] = new
 
     def convert(self, matrix: Matrix, centre: Array | None, dtype: Any) -> tuple[Matrix, Array]:
         (height, width), sparse = matrix.shape, isinstance(matrix, Csr)

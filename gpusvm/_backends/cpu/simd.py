@@ -172,7 +172,9 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         address = _address(context, builder, array, Pack(array.dtype), values)
         operands = [builder.bitcast(address, cgutils.voidptr_t), INT32(0), INT32(3), INT32(1)]
         kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), operands)
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), operands
+        )
 
     return types.void(array, types.intp), generate
 

@@ -113,10 +113,10 @@ def partner(local: Local, blocks: Any, row: int, i: int, first: int, end: int) -
 
 
 @inlined
-def descend(local: Local, blocks: Any, problem: int, groups: int, tol: float, limit: int) -> int:
+def descend(local: Local, blocks: Any, block: int, groups: int, tol: float, limit: int) -> int:
     """Take SMO steps, each in the group that violates most. Return how many."""
     size, n = len(local.b), lanes(blocks)
-    corner, share, filled = problem * size * size, size // groups, n
+    corner, share, filled = block * size * size, size // groups, n
     for slot in range(size):  # A small problem of a batch leaves the end of each share vacant.
         place, local.diagonal[slot] = slot - share * (slot >= share), 0
         if local.lower[slot] < local.upper[slot]:
@@ -173,8 +173,9 @@ def solve(
         if not violation > order.tol or order.steps == 0:
             continue
 
+        block = problem // (len(sets.members) // len(sets.blocks))
         target = max(reduction * violation, order.tol / 2)
-        report[number, STEPS] = descend(local, sets.blocks, problem, groups, target, order.steps)
+        report[number, STEPS] = descend(local, sets.blocks, block, groups, target, order.steps)
 
         moved = 0
         for slot in range(size):

@@ -171,12 +171,22 @@ class CudaBackend:
         reduction: float,
     ) -> Array:
         report = self.xp.empty((len(orders), int(Report.WIDTH)), dtype=np.float64)
+        copies = len(sets.members) // len(sets.blocks)
         self.launch(
             "subproblem.cu",
             f"solve_subproblems<{C_NAMES[sets.blocks.dtype]}>",
             len(orders),
             sets.members.shape[1],
-            *(*variables[1:], variables.rows.size, orders, groups, reduction, *sets, report),
+            *(
+                *variables[1:],
+                variables.rows.size,
+                orders,
+                groups,
+                reduction,
+                copies,
+                *sets,
+                report,
+            ),
         )
         return report
 

@@ -96,7 +96,7 @@ template <typename T>
 __global__ void __launch_bounds__(MOST_SLOTS) solve_subproblems(
     const double* scores, double* coefficients, const double* linear,
     const double* lower, const double* upper, i64 positions,
-    const Order* orders, int groups, double reduction,
+    const Order* orders, int groups, double reduction, i64 copies,
     const i64* members, const i64* member_rows, const T* blocks,
     i64* moved_rows, double* moved_by, double* reports) {
     __shared__ Windows<double> windows;
@@ -127,7 +127,8 @@ __global__ void __launch_bounds__(MOST_SLOTS) solve_subproblems(
 
     const double target = greater(reduction * violation, order.tol / 2);
     const T local = v < 0 ? T(0) : T(gradient - middle);
-    const int steps = descend(own, local, blocks + first * size, groups, target, int(order.steps));
+    const T* block = blocks + order.problem / copies * size * size;
+    const int steps = descend(own, local, block, groups, target, int(order.steps));
 
     const double before = v < 0 ? 0 : coefficients[v];
     const unsigned moved = __ballot_sync(ALL_LANES, own.b != before);
