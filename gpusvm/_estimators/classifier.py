@@ -10,6 +10,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils._param_validation import Hidden, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.extmath import row_norms
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted
@@ -92,8 +93,11 @@ class BaseSVC(ClassifierMixin, BaseSVM):
     def _adopt(self, rows: Any, tasks: Tasks, solution: Solution, engine: Engine) -> None:
         super()._adopt(rows, tasks, solution, engine)
         self.n_iter_ = solution.steps
+        squared_norm = np.maximum(solution.squared_norm, 0) / self._scale(solution) ** 2
+        if self.kernel == "linear" and not tasks.are_pairs:
+            squared_norm = row_norms(self.coef_, squared=True)  # bᵀKb loses a w of nearly zero.
         with np.errstate(divide="ignore"):
-            self.margin_ = self._scale(solution) / np.sqrt(np.maximum(solution.squared_norm, 0))
+            self.margin_ = 1 / np.sqrt(squared_norm)
         if len(tasks) > 1 and not self._form["pairs"]:
             self.intercept_[tasks.total(tasks.weights * (tasks.targets > 0)) == 0] = NEVER
         self.probA_, self.probB_ = np.empty(0), np.empty(0)

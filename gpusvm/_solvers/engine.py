@@ -83,23 +83,33 @@ class Engine:
         dtype = xp.float32 if precision.suffices(solution, self.settings.tol) else xp.float64
         return self._grams.get(dtype) or self.data.gram(dtype)
 
-    def _set_size(self, problems: Problems, gram: Gram) -> int:
-        sides, tuning = len(problems.linear), self.backend.tuning
-        return set_size(problems, sides, gram.cost, tuning, self.data.limit)
+    def _room(self, problems: Problems) -> int:
+        """The bytes that sets which take whole problems may have for their blocks."""
+        slots = min(problems.slots, self.backend.tuning.largest_set)
+        return self.data.budget(8 * len(problems) * slots**2)
 
-    def _gram(self, problems: Problems, dtype: Any) -> Gram:
+    def _set_size(self, problems: Problems, gram: Gram, room: int) -> int:
+        sides, tuning = len(problems.linear), self.backend.tuning
+        return set_size(problems, sides, gram.cost, tuning, room)
+
+    def _gram(self, problems: Problems, dtype: Any, room: int) -> Gram:
         if dtype not in self._grams:
             self._grams.clear()
-            size = self._set_size(problems, self.data.gram(dtype))
-            revisits = size < problems.counts.max() * len(problems.linear)
-            blocks = self.solves * len(problems) * (FEWEST_OUTER_STEPS if revisits else 1)
+            size = self._set_size(problems, self.data.gram(dtype), room)
+            revisits = size < problems.slots
+            blocks = (
+                self.solves
+                * len(problems)
+                * (FEWEST_OUTER_STEPS if revisits else 1 / problems.copies)
+            )
             demand = Demand(problems.blocks, blocks * size**2, revisits or self.solves > 1)
             self._grams[dtype] = self.data.gram(dtype, demand)
         return self._grams[dtype]
 
-    def _waves(self, problems: Problems, gram: Gram) -> Iterator[tuple[int, int]]:
+    def _waves(self, problems: Problems, gram: Gram, room: int) -> Iterator[tuple[int, int]]:
         """Runs of problems whose blocks and state fit at once."""
-        blocks = self._set_size(problems, gram) ** 2 * gram.dtype.itemsize
+        size = self._set_size(problems, gram, room)
+        blocks = size**2 * gram.dtype.itemsize // (problems.copies if size >= problems.slots else 1)
         each = blocks + BYTES_PER_VARIABLE * len(problems.linear) * int(problems.counts.max())
         count = max(min(self.backend.tuning.wave_bytes // blocks, len(problems)), 1)
         if count > 1 and count * each > self.backend.tuning.tile_bytes:
@@ -123,14 +133,15 @@ class Engine:
     def _by_smo(self, problems: Problems, anchor: Anchor, progress: Progress) -> Solution:
         s = self.settings
         dtype = precision.choose_dtype(self.data, problems, s.precision, s.tol)
-        gram = self._gram(problems, dtype)
+        room = self._room(problems)
+        gram = self._gram(problems, dtype, room)
         coefficients, scores = np.empty_like(problems.start), np.empty(len(problems.rows))
         rounding = 0.0 if dtype == self.backend.xp.float32 else None
 
-        for first, end in self._waves(problems, gram):
+        for first, end in self._waves(problems, gram, room):
             wave, span = problems.part(first, end), slice(*problems.offsets[[first, end]])
             batch = Batch.upload(self.backend, wave, anchor.scores[span], first)
-            smo = Smo(gram, progress, s.shrinking, self.data.limit)
+            smo = Smo(gram, progress, s.shrinking, room)
             self._leave_anchor(smo, batch, wave, anchor.part(span))
             windows = self._descend(smo, batch, wave, nearly_done=anchor.focus is not None)
             if rounding is not None and s.precision == "auto":

@@ -55,8 +55,8 @@ def with_sums(problems: Problems, guess: np.ndarray, sums: np.ndarray) -> Proble
         member = p.in_group(group) & (p.lower < p.upper)
         for number in np.flatnonzero(np.abs(missing) > slack):
             span = slice(*p.offsets[number : number + 2])
-            arrays = (array[:, span] for array in (start, p.lower, p.upper, member))
-            _repair(*arrays, missing[number], slack[number])
+            b, lower, upper, mask = (array[:, span] for array in (start, p.lower, p.upper, member))
+            _repair(b, lower, upper, mask, missing[number], slack[number])
     return replace(p, start=start)
 
 

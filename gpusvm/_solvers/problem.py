@@ -65,6 +65,11 @@ class Problems:
         """The positions in each problem."""
         return self.offsets[1:] - self.offsets[:-1]
 
+    @property
+    def slots(self) -> int:
+        """The size of a working set that takes any one problem whole."""
+        return int(self.counts.max()) * len(self.linear) * self.groups
+
     @cached_property
     def copies(self) -> int:
         """The problems come in runs of this many that have the same rows, as folds do."""
