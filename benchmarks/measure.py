@@ -2,7 +2,7 @@
 
 import resource
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
@@ -25,6 +25,13 @@ def timed(action: Callable[[], Any], patience: float = np.inf) -> float:
         if times[0] > patience:
             break
     return median(times)
+
+
+def timed_in_turn(actions: Iterable[Callable[[], Any]], rounds: int = 5) -> list[float]:
+    """Each action's median time. They take turns, so that a drift in speed falls on all alike."""
+    actions = list(actions)
+    times = [[timed(action, 0.0) for action in actions] for _ in range(rounds)]
+    return list(map(median, zip(*times, strict=True)))
 
 
 @contextmanager

@@ -7,8 +7,9 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import svm
@@ -21,7 +22,7 @@ import gpusvm
 
 from .audit import optimality
 from .libraries import LIBRARIES
-from .measure import timed
+from .measure import timed, timed_in_turn
 from .report import markdown
 from .run import alone
 from .workloads import WORKLOADS, read
@@ -97,7 +98,7 @@ def one_vs_rest(folder: Path) -> Rows:
     for name in ("fashion-20k", "letter"):
         (X, y), params = WORKLOADS[name].load(folder), WORKLOADS[name].params
         models = gpusvm.SVC(**params, multi_class="ovr"), OneVsRestClassifier(gpusvm.SVC(**params))
-        batch, apart = (timed(lambda m=m, X=X, y=y: m.fit(X, y)) for m in models)
+        batch, apart = timed_in_turn(partial(model.fit, X, y) for model in models)
         same = np.mean(models[0].predict(X[:5000]) == models[1].predict(X[:5000]))
         yield [name, batch, apart, batch / apart, f"{same:.2%}"]
 
@@ -108,7 +109,7 @@ def probability(folder: Path) -> Rows:
     for name in ("a9a", "letter"):
         (X, y), params = _sample(name, folder, 10**9), WORKLOADS[name].params
         models = [gpusvm.SVC(**params, probability=flag) for flag in (False, True)]
-        plain, full = (timed(lambda m=m, X=X, y=y: m.fit(X, y)) for m in models)
+        plain, full = timed_in_turn((partial(model.fit, X, y) for model in models), 11)
         cut, losses = len(y) // 2, []
         for model in (
             models[1],
@@ -120,19 +121,27 @@ def probability(folder: Path) -> Rows:
         yield [name, plain, full, full / plain, *losses]
 
 
-def _search(way: str, name: str, folder: Path, rows: int, n_jobs: int) -> tuple[float, float]:
+class Timing(NamedTuple):
+    """What a search took, and what it found."""
+
+    seconds: float
+    best_score: float
+
+
+def _search(library_name: str, name: str, folder: Path, rows: int, n_jobs: int) -> list[Timing]:
+    """GridSearchCV over a library's estimator and, if that is ours, our own search after it."""
     (X, y), kind = _sample(name, folder, rows), WORKLOADS[name].model
     Cs, gammas = 2.0 ** np.arange(-3, 9), np.array([0.25, 1, 4]) / (X.shape[1] * X.var())
-    library = LIBRARIES["gpusvm-cpu" if way == "ours" else way]
+    library = LIBRARIES[library_name]
     X, plain = X.astype(library.dtype), library.estimator(kind, {})
     plain.fit(X[:3000], y[:3000])
-    search = GridSearchCV(plain, {"C": Cs, "gamma": gammas}, refit=False, n_jobs=n_jobs)
-    if way == "ours":
+    searches = [GridSearchCV(plain, {"C": Cs, "gamma": gammas}, refit=False, n_jobs=n_jobs)]
+    if ours := library.module == "gpusvm":
         more = {"epsilons": [0.1]} if kind == "SVR" else {}
-        search = getattr(gpusvm, f"{kind}CV")(
-            Cs=Cs, gammas=gammas, refit=False, device="cpu", **more
-        )
-    return timed(lambda: search.fit(X, y), 10.0 if way == "ours" else 0.0), search.best_score_
+        cls = getattr(gpusvm, f"{kind}CV")
+        searches.append(cls(Cs=Cs, gammas=gammas, refit=False, device="cpu", **more))
+    times = timed_in_turn((partial(s.fit, X, y) for s in searches), 5 if ours else 1)
+    return [Timing(seconds, s.best_score_) for seconds, s in zip(times, searches, strict=True)]
 
 
 def search(folder: Path) -> Rows:
@@ -147,18 +156,11 @@ def search(folder: Path) -> Rows:
         "Best scores",
     ]
     for name, rows in [("ijcnn1", 5000), ("ijcnn1", 20_000), ("letter", 2000), ("cadata", 2000)]:
-        ours, own = (alone(_search, way, name, folder, rows, 1) for way in ("ours", "gpusvm-cpu"))
-        intel = min(alone(_search, "intel-float32", name, folder, rows, jobs) for jobs in (1, -1))
-        scores = ", ".join(f"{run[1]:.4f}" for run in (ours, own, intel))
-        yield [
-            f"{name}, {rows:,} rows",
-            ours[0],
-            own[0],
-            own[0] / ours[0],
-            intel[0],
-            intel[0] / ours[0],
-            scores,
-        ]
+        own, ours = alone(_search, "gpusvm-cpu", name, folder, rows, 1)
+        (intel,) = min(alone(_search, "intel-float32", name, folder, rows, n) for n in (1, -1))
+        rivals = [x for run in (own, intel) for x in (run.seconds, run.seconds / ours.seconds)]
+        scores = ", ".join(f"{run.best_score:.4f}" for run in (ours, own, intel))
+        yield [f"{name}, {rows:,} rows", ours.seconds, *rivals, scores]
 
 
 STUDIES = {f.__name__: f for f in (guide, startup, gradient, one_vs_rest, probability, search)}
