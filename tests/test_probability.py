@@ -8,9 +8,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 
 from gpusvm import SVC, NuSVC
+from gpusvm._backends.cpu import CpuBackend
 from gpusvm._estimators import platt, probability
 from gpusvm._estimators.decisions import Pairs
-from gpusvm._solvers.tasks import class_pairs, columns
+from gpusvm._solvers.tasks import class_pairs, columns, one_vs_one
 
 from .oracle import blobs, noisy_sign
 
@@ -48,6 +49,31 @@ def test_sigmoids_are_fitted_to_held_out_decisions():
     model = SVC(C=1e3, gamma=5, probability=True).fit(X, y)
     assert model.score(X, y) == 1
     assert np.abs(model.predict_proba(noisy_sign(seed=1)[0]) - 0.5).max() < 0.3
+
+
+@pytest.mark.parametrize("rows", [150, 3000], ids=["whole", "focused"])
+def test_sigmoids_are_those_of_separate_fits(rows):
+    X, y = blobs(rows, spread=1.5)
+    params = {"gamma": 0.2, "tol": 1e-7, "device": "cpu"}
+    tasks = one_vs_one(y, 3, np.ones(rows))
+    folds, decisions = platt.assign_folds(tasks, np.random.RandomState(0)), np.empty((3, rows))
+    for fold in range(platt.FOLDS):
+        model = SVC(**params, decision_function_shape="ovo").fit(X, y, 1.0 * (folds != fold))
+        decisions[:, folds == fold] = model.decision_function(X[folds == fold]).T
+    held_out = decisions[tasks.spread(np.arange(3)), tasks.rows]
+    expected = platt.fit_sigmoids(CpuBackend(), tasks, held_out, tasks.weights)
+
+    model = SVC(**params, probability=True, random_state=0).fit(X, y)
+    assert_allclose([model.probA_, model.probB_], expected, atol=1e-4)
+
+
+def test_pairs_in_several_runs_get_the_same_sigmoids(monkeypatch):
+    X, y = blobs(200, classes=5)
+    whole = SVC(probability=True, tol=1e-8).fit(X, y)
+    monkeypatch.setattr(platt, "BYTES_PER_POSITION", CpuBackend().tuning.wave_bytes // 1000)
+    assert len(list(platt.runs(one_vs_one(y, 5, np.ones(200)), CpuBackend().tuning.wave_bytes))) > 2
+    split = SVC(probability=True, tol=1e-8).fit(X, y)
+    assert_allclose(split.predict_proba(X), whole.predict_proba(X), atol=1e-4)
 
 
 def test_weights_move_probabilities():

@@ -1,0 +1,136 @@
+"""Work that folds share, or that one C hands to the next, saves values and changes no answer."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpusvm import SVCCV, SVRCV
+from gpusvm._backends.cpu import CpuBackend
+from gpusvm._kernels.formulas import Kernel
+from gpusvm._kernels.layout import to_device
+from gpusvm._kernels.training import FeatureSet
+from gpusvm._solvers import formulations
+from gpusvm._solvers.batch import Batch
+from gpusvm._solvers.engine import Engine, Settings
+from gpusvm._solvers.feasible import widen
+from gpusvm._solvers.problem import count_copies, offsets_of
+from gpusvm._solvers.tasks import columns, one_vs_one
+from gpusvm._solvers.working_set import Subproblems
+
+from .oracle import audit, blobs, kernel_values, noisy_sign, noisy_wave
+
+GAMMA = 0.3
+
+
+def engine_for(backend, X):
+    data = FeatureSet(backend, Kernel("rbf", GAMMA), to_device(backend, X), None)
+    return Engine(data, Settings(tol=1e-8))
+
+
+def folded_pairs(y, folds=3):
+    """Three class pairs of unequal lengths, each once for each fold."""
+    return one_vs_one(y, 3, np.ones(len(y))).folded(np.arange(len(y)) % folds, folds)[0]
+
+
+def products(X, problems, weights):
+    parts = (np.split(array, problems.offsets[1:-1]) for array in (problems.rows, weights))
+    return np.concatenate(
+        [kernel_values(X[rows], X[rows], "rbf", GAMMA) @ w for rows, w in zip(*parts, strict=True)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("lists", "copies"),
+    [
+        ("ab", 1),
+        ("ab ab ab", 3),
+        ("ab ba", 1),
+        ("ab abc", 1),
+        ("ab ab cde cde", 2),
+        ("ab ab ab ab cd cd", 2),
+        ("ab ab ab cd cd", 1),
+        ("ab cd ab cd", 1),
+    ],
+)
+def test_copies_are_runs_of_one_length(lists, copies):
+    rows = np.array([ord(letter) for letter in lists.replace(" ", "")])
+    assert count_copies(rows, offsets_of([len(word) for word in lists.split()])) == copies
+
+
+@pytest.mark.parametrize("weighed", [[0, 1, 2, 3], [1], []])
+def test_copies_share_one_pass_of_products(backend, monkeypatch, weighed):
+    X, y = noisy_sign(70, features=40)
+    problems = formulations.c_svc(columns(np.tile(y, (4, 1)), np.ones(70)), 1.0)
+    weights = np.zeros((4, 70))
+    weights[weighed] = np.random.default_rng(0).standard_normal((len(weighed), 70))
+    wanted, gram = np.arange(280) % 7 > 0, engine_for(backend, X).data.gram(np.float64)
+
+    values, add = [], gram.add_products
+
+    def counted(targets, sources, weights, jobs, out):
+        values.append(jobs["target_count"] @ jobs["source_count"])
+        add(targets, sources, weights, jobs, out)
+
+    monkeypatch.setattr(gram, "add_products", counted)
+    batch = Batch.upload(backend, problems, np.ones(280), 0)
+    batch.add_products(gram, backend.asarray(weights.ravel()), backend.asarray(wanted))
+    expected = 1 + wanted * products(X, problems, weights.ravel())
+    assert_allclose(batch.download()[1], expected, atol=1e-12)
+    assert sum(values) <= bool(weighed) * 70**2
+
+
+@pytest.mark.parametrize(
+    "formulate",
+    [lambda t: formulations.c_svc(t, 2.0), lambda t: formulations.nu_svc(t, 0.3)],
+    ids=["c", "nu"],
+)
+def test_folds_of_a_pair_share_a_block_and_solve_as_if_alone(backend, formulate):
+    X, y = blobs(47)
+    problems, engine = formulate(folded_pairs(y)), engine_for(backend, X)
+    batch = Batch.upload(backend, problems, np.zeros(len(problems.rows)), 0)
+    sets = Subproblems(batch, engine.data.gram(np.float64)).sets
+    assert (len(sets.members), len(sets.blocks)) == (9, 3)
+
+    together = engine.solve(problems)
+    assert_allclose(together.scores, products(X, problems, together.net), atol=1e-10)
+    assert together.violation.max() <= 1e-8
+    alone = [engine.solve(problems.part(n, n + 1)).objective[0] for n in range(9)]
+    assert_allclose(together.objective, alone, rtol=1e-10)
+
+
+@pytest.mark.parametrize("ratio", [2, 3.7])
+def test_widening_scales_only_where_that_starts_lower(ratio):
+    X, noisy = noisy_sign(100, noise=3)
+    separable = np.arange(100) % 2 * 2 - 1
+    X = np.column_stack([X[:, 0], X[:, 1] + 10 * separable]) / 4
+    tasks, C = columns(np.stack([noisy, separable]), np.ones(100)), 30.0
+    last = engine_for(CpuBackend(), X).solve(formulations.c_svc(tasks, C))
+    problems, anchor = widen(formulations.c_svc(tasks, C * ratio), last, ratio)
+
+    assert_allclose(problems.start, last.coefficients * np.repeat([ratio, 1], 100), rtol=1e-12)
+    assert_array_equal(problems.start == problems.upper, last.coefficients == last.problems.upper)
+    assert_array_equal(anchor.net, problems.start[0])  # So no kernel row is needed to start.
+    assert_allclose(anchor.scores, products(X, problems, anchor.net), atol=1e-8)
+
+
+@pytest.mark.parametrize("features", [4, 200], ids=["computed", "cached"])
+@pytest.mark.parametrize("kind", ["binary", "pairs", "ovr", "regression"])
+def test_every_fit_of_a_large_search_is_optimal(hardware, kind, features):
+    """Large enough for float32, for a focus and for shrinking, at uneven steps in C."""
+    rows = 4800 if kind == "pairs" else 3000
+    params = {"Cs": [0.3, 1, 7], "gammas": [0.2], "refit": False, "device": hardware}
+    if kind == "regression":
+        (X, y), search = noisy_wave(rows), SVRCV(epsilons=[0.2], **params)
+    else:
+        X, y = blobs(rows, classes=2 if kind == "binary" else 3, spread=1.5)
+        search = SVCCV(multi_class="ovr" if kind == "ovr" else "ovo", **params)
+    X = X @ np.linalg.qr(np.random.default_rng(0).standard_normal((features, 4)))[0].T
+    fold = np.arange(rows) % 3
+
+    def violation(model, X_test, _):
+        held_out = next(n for n in range(3) if np.array_equal(X_test[0], X[n]))
+        return audit(model, X, y, 1.0 * (fold != held_out))[1].max()
+
+    splits = [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in range(3)]
+    results = search.set_params(cv=splits, scoring=violation).fit(X, y).cv_results_
+    assert max(results[f"split{n}_test_score"].max() for n in range(3)) <= 2 * search.tol
