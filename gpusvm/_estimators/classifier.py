@@ -76,7 +76,8 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             assert_all_finite(y, input_name="y")
             check_consistent_length(weights, y)
             check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
+        self.classes_ = np.unique(y)
+        labels = np.searchsorted(self.classes_, y)  # `return_inverse` is slow on so many ties.
         if (classes := len(self.classes_)) < 2:
             raise ValueError("The number of classes has to be greater than one; got 1 class")
 
