@@ -140,7 +140,7 @@ def _search(library_name: str, name: str, folder: Path, rows: int, n_jobs: int) 
         more = {"epsilons": [0.1]} if kind == "SVR" else {}
         cls = getattr(gpusvm, f"{kind}CV")
         searches.append(cls(Cs=Cs, gammas=gammas, refit=False, device="cpu", **more))
-    times = timed_in_turn((partial(s.fit, X, y) for s in searches), 5 if ours else 1)
+    times = timed_in_turn((partial(s.fit, X, y) for s in searches), 9 if ours else 1)
     return [Timing(seconds, s.best_score_) for seconds, s in zip(times, searches, strict=True)]
 
 
