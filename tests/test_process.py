@@ -248,3 +248,12 @@ def test_wheel_runs_where_nothing_can_be_written(tmp_path):
     output = python(FIT + "print(gpusvm.__file__)", site, **homes)
     assert output.split() == ["[1]", str(site / "gpusvm/__init__.py")]
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_tiles_are_right_on_a_processor_without_wide_registers(tmp_path):
+    code = (
+        "from gpusvm._backends.cpu import CpuBackend, simd;"
+        "from tests.test_primitives import check_tiles_and_products;"
+        "check_tiles_and_products(CpuBackend()); print(simd.BAND)"
+    )
+    assert python(code, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path)) == "1\n"

@@ -11,7 +11,21 @@ import numpy as np
 
 from ..types import Link
 from .jit import compiled, inlined
-from .simd import exp2, fma, full, item, lanes, load, load_four, maximum, prefetch, store, where
+from .simd import (
+    band_lanes,
+    exp2,
+    fma,
+    full,
+    item,
+    lanes,
+    load,
+    load_band,
+    load_four,
+    maximum,
+    prefetch,
+    store,
+    where,
+)
 from .threads import claim
 from .work import locate
 
@@ -46,8 +60,8 @@ class Scratch(NamedTuple):
 
 @inlined
 def pack_dense(rows: Rows, targets: Any, first: int, count: int, panel: Any) -> None:
-    """Lay targets out as panel[pack, feature, lane]."""
-    n = lanes(panel)
+    """Lay targets out as panel[band, feature, lane]."""
+    n = band_lanes(panel)
     for t in range(count):
         row, at = targets[first + t] * rows.width, (t // n) * n * rows.width + t % n
         for feature in range(rows.width):
@@ -81,26 +95,26 @@ def forget_lines(rows: Rows, targets: Any, first: int, count: int, lines: Any) -
 
 
 @inlined
-def dots_dense(rows: Rows, sources: Any, first: int, count: int, packs: int, scratch: Any) -> None:
-    """Six sources against one pack at a time: twelve AVX2 accumulators."""
+def dots_dense(rows: Rows, sources: Any, first: int, count: int, bands: int, scratch: Any) -> None:
+    """Six sources against one band at a time: twelve registers of sums."""
     x, d, panel, strip = rows.values, rows.width, scratch.panel, scratch.strip
-    n, last = lanes(panel), first + count - 1
+    n, down, last = band_lanes(panel), PACKS * lanes(panel), first + count - 1
     for six in range((count + 5) // 6):
         s = first + 6 * six
         r0, r1 = item(sources, s) * d, item(sources, min(s + 1, last)) * d
         r2, r3 = item(sources, min(s + 2, last)) * d, item(sources, min(s + 3, last)) * d
         r4, r5 = item(sources, min(s + 4, last)) * d, item(sources, min(s + 5, last)) * d
-        for pack in range(packs):
-            a0 = a1 = a2 = a3 = a4 = a5 = full(panel, 0)
+        for band in range(bands):
+            a0 = a1 = a2 = a3 = a4 = a5 = full(load_band(panel, 0), 0)
             for k in range(d):
-                across = load(panel, (pack * d + k) * n)
+                across = load_band(panel, (band * d + k) * n)
                 a0 = fma(across, item(x, r0 + k), a0)
                 a1 = fma(across, item(x, r1 + k), a1)
                 a2 = fma(across, item(x, r2 + k), a2)
                 a3 = fma(across, item(x, r3 + k), a3)
                 a4 = fma(across, item(x, r4 + k), a4)
                 a5 = fma(across, item(x, r5 + k), a5)
-            at, down = (6 * six * PACKS + pack) * n, PACKS * n
+            at = 6 * six * down + band * n
             store(strip, at, a0)
             store(strip, at + down, a1)
             store(strip, at + 2 * down, a2)
@@ -200,6 +214,17 @@ def weigh_strip(strip: Any, height: int, weights: Any, first: int) -> int:
     return int(STRIP * width)
 
 
+@inlined
+def add_sums(strip: Any, first: int, count: int, at: int, down: int, out: Any) -> None:
+    """Add target t's weighted sum to out[at + t * down]."""
+    if down == 1:  # The compiler vectorises only a stride that it knows.
+        for t in range(count):
+            out[np.uintp(at + t)] += item(strip, first + t)
+    else:
+        for t in range(count):
+            out[np.uintp(at + t * down)] += item(strip, first + t)
+
+
 @compiled
 def evaluate(
     queue: Any, work: Any, values: Any, left: Rows, right: Rows, formula: Any, scratch: Scratch
@@ -213,7 +238,7 @@ def evaluate(
         if number >= queue[1]:
             return
         j, target, count, source, end = locate(work, number, j, PACKS * n)
-        job, packs = work.jobs[j], (count + n - 1) // n
+        job, bands = work.jobs[j], (count - 1) // band_lanes(values) + 1
         first_target, at = job.target_start + target, job.out_start + target * job.row_stride
         for t in range(count):
             scratch.shift[t] = left.shift[targets[first_target + t]]
@@ -230,7 +255,7 @@ def evaluate(
             if sparse:
                 dots_sparse(right, sources, first, height, scratch)
             else:
-                dots_dense(right, sources, first, height, packs, scratch)
+                dots_dense(right, sources, first, height, bands, scratch)
             apply_link(formula, right.shift, sources, first, height, scratch)
             for _ in range(0 if len(weights) else 1 + job.mirrored):
                 corner = job.out_start + target * down + source * across
@@ -238,9 +263,7 @@ def evaluate(
                 down, across = across, down
             for column in range(len(weights)):
                 sums = weigh_strip(scratch.strip, height, weights, column * len(sources) + first)
-                for t in range(count):
-                    place = np.uintp(at + column * across + t * down)
-                    work.sums[place] += item(scratch.strip, sums + t)
+                add_sums(scratch.strip, sums, count, at + column * across, down, work.sums)
             source += STRIP
 
         if sparse:

@@ -14,12 +14,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, config, types
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.polynomial import Chebyshev, Polynomial
 
 PACK_BYTES = 64
 INT32 = ir.IntType(32)
+
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+BAND = 2 if "+avx512f" in _FEATURES else 1
+"""The packs in a *band*, which fills two registers. Numba keys its cache by the same features."""
 
 
 class Pack(types.Type):
@@ -113,11 +118,17 @@ def _address(context: Any, builder: Any, array: Any, pack: Pack, values: Any) ->
     )
 
 
-@intrinsic
-def lanes(_: Any, array: Any) -> Any:
-    """How many of the array's elements make a pack: a compile-time constant."""
-    count = Pack(array.dtype).lanes
-    return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
+def _counter(packs: int) -> Any:
+    @intrinsic
+    def lanes(_: Any, array: Any) -> Any:
+        count = packs * Pack(array.dtype).lanes
+        return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
+
+    return lanes
+
+
+lanes, band_lanes = _counter(1), _counter(BAND)
+"""How many of an array's elements make a pack, or a band: a compile-time constant."""
 
 
 def _loader(packs: int) -> Any:
@@ -133,8 +144,8 @@ def _loader(packs: int) -> Any:
     return load
 
 
-load, load_four = _loader(1), _loader(4)
-"""One pack or four from a flat index. Wider vectors keep more operations in flight."""
+load, load_band, load_four = _loader(1), _loader(BAND), _loader(4)
+"""A pack, a band or four packs from a flat index. Wider vectors keep more operations in flight."""
 
 
 @intrinsic
