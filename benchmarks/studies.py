@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from joblib.externals.loky import get_reusable_executor
 from sklearn import svm
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
@@ -141,6 +142,7 @@ def _search(library_name: str, name: str, folder: Path, rows: int, n_jobs: int) 
         cls = getattr(gpusvm, f"{kind}CV")
         searches.append(cls(Cs=Cs, gammas=gammas, refit=False, device="cpu", **more))
     times = timed_in_turn((partial(s.fit, X, y) for s in searches), 9 if ours else 1)
+    get_reusable_executor(reuse=True).shutdown()  # Idle workers would delay the exit by minutes.
     return [Timing(seconds, s.best_score_) for seconds, s in zip(times, searches, strict=True)]
 
 
