@@ -214,17 +214,6 @@ def weigh_strip(strip: Any, height: int, weights: Any, first: int) -> int:
     return int(STRIP * width)
 
 
-@inlined
-def add_sums(strip: Any, first: int, count: int, at: int, down: int, out: Any) -> None:
-    """Add target t's weighted sum to out[at + t * down]."""
-    if down == 1:  # The compiler vectorises only a stride that it knows.
-        for t in range(count):
-            out[np.uintp(at + t)] += item(strip, first + t)
-    else:
-        for t in range(count):
-            out[np.uintp(at + t * down)] += item(strip, first + t)
-
-
 @compiled
 def evaluate(
     queue: Any, work: Any, values: Any, left: Rows, right: Rows, formula: Any, scratch: Scratch
@@ -263,7 +252,9 @@ def evaluate(
                 down, across = across, down
             for column in range(len(weights)):
                 sums = weigh_strip(scratch.strip, height, weights, column * len(sources) + first)
-                add_sums(scratch.strip, sums, count, at + column * across, down, work.sums)
+                for t in range(count):
+                    place = np.uintp(at + column * across + t * down)
+                    work.sums[place] += item(scratch.strip, sums + t)
             source += STRIP
 
         if sparse:
