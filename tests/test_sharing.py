@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import KFold
 
 from gpusvm import SVCCV, SVRCV
 from gpusvm._backends.cpu import CpuBackend
@@ -14,6 +15,7 @@ from gpusvm._solvers.batch import Batch
 from gpusvm._solvers.engine import Engine, Settings
 from gpusvm._solvers.feasible import widen
 from gpusvm._solvers.problem import count_copies, offsets_of
+from gpusvm._solvers.sharing import pool_mask, pool_members
 from gpusvm._solvers.tasks import columns, one_vs_one
 from gpusvm._solvers.working_set import Subproblems
 
@@ -96,6 +98,81 @@ def test_folds_of_a_pair_share_a_block_and_solve_as_if_alone(backend, formulate)
     assert together.violation.max() <= 1e-8
     alone = [engine.solve(problems.part(n, n + 1)).objective[0] for n in range(9)]
     assert_allclose(together.objective, alone, rtol=1e-10)
+
+
+def test_members_are_pooled_within_each_run():
+    offsets = offsets_of([3, 3, 4, 4, 2, 2])  # A second side's variables start at 18.
+    members = np.array([[0, 20, -1], [23, 3, -1], [9, 6, 7], [10, 13, -1]])
+    pooled = pool_members(offsets, 2, np.arange(4), members)
+    assert pooled[:4].tolist() == [[0, 20, -1], [3, 23, -1], [6, 7, 9], [10, 11, 13]]
+    assert (pooled[4:] == -1).all()
+    assert pool_members(offsets, 2, np.arange(2), np.array([[0, 1], [4, 5]])) is None
+
+
+@pytest.mark.parametrize(
+    ("mask", "pooled"),
+    [
+        ("110 100 0111 0110", "110 110 0111 0111"),
+        ("000 110 1110 0110", "000 110 1110 1110"),
+        ("100 010 1000 0001", "100 010 1000 0001"),
+        ("111 110 0111 0111", "111 110 0111 0111"),
+    ],
+    ids=["alike", "one finished", "unlike", "nearly all"],
+)
+def test_masks_are_pooled_if_that_adds_little(mask, pooled):
+    mask, pooled = (np.array(list(text.replace(" ", ""))) == "1" for text in (mask, pooled))
+    assert_array_equal(pool_mask(offsets_of([3, 3, 4, 4]), 2, mask), pooled)
+
+
+def large_folds(kind):
+    """Five folds of each task, too large for one working set."""
+    X, y = noisy_wave(1500) if kind == "regression" else blobs(3300, spread=1.5)
+    ones, folds = np.ones(len(y)), np.arange(len(y)) % 5
+    if kind == "regression":
+        return X, formulations.epsilon_svr(columns(y[None], ones).folded(folds, 5)[0], 1.0, 0.1)
+    return X, formulations.c_svc(one_vs_one(y, 3, ones).folded(folds, 5)[0], 1.0)
+
+
+@pytest.mark.parametrize("kind", ["pairs", "regression"])
+def test_folds_with_pooled_sets_solve_as_if_alone(monkeypatch, kind):
+    (X, problems), pooled, solve = large_folds(kind), [], Subproblems.solve
+
+    def watched(self, orders):
+        pooled.append(not self.complete and len(self.sets.blocks) < len(self.batch))
+        return solve(self, orders)
+
+    monkeypatch.setattr(Subproblems, "solve", watched)
+    engine = engine_for(CpuBackend(), X)
+    together = engine.solve(problems)
+    assert sum(pooled) > 2
+    assert_allclose(together.scores, products(X, problems, together.net), atol=1e-9)
+    assert together.violation.max() <= 1e-8
+    alone = [engine.solve(problems.part(n, n + 1)).objective[0] for n in range(len(problems))]
+    assert_allclose(together.objective, alone, rtol=1e-10)
+
+
+@pytest.mark.parametrize(("room", "blocks"), [(np.inf, 3), (1 << 20, 15)])
+def test_sets_are_pooled_only_within_their_room(room, blocks):
+    (X, problems), backend, live = large_folds("pairs"), CpuBackend(), np.arange(15)
+    batch = Batch.upload(backend, problems, np.zeros(len(problems.rows)), 0)
+    subproblems = Subproblems(batch, engine_for(backend, X).data.gram(np.float64), room)
+    subproblems.select(batch.orders(live))
+    subproblems.compute_blocks(live)
+    assert len(subproblems.sets.blocks) == blocks
+
+
+def test_pooled_folds_do_not_learn_their_held_out_labels():
+    (X, y), seen = noisy_sign(3000), []
+
+    def record(model, rows, _):
+        seen.append(model.decision_function(rows))
+        return 0.0
+
+    search = SVCCV(Cs=[0.5, 2], gammas=[GAMMA], cv=KFold(5), scoring=record, refit=False)
+    for labels in (y, np.r_[y[:600][::-1], y[600:]]):
+        search.set_params(tol=1e-8, device="cpu").fit(X, labels)
+    assert_allclose(seen[0:10:5], seen[10::5], atol=1e-6)  # the first fold, at both values of C
+    assert not np.allclose(seen[1], seen[11], atol=0.01)
 
 
 @pytest.mark.parametrize("ratio", [2, 3.7])

@@ -226,7 +226,7 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
             raise ValueError(OVERFLOW)
 
         groups, (lines, height) = tasks.labels, tasks.layout()
-        used, is_support = np.flatnonzero(net), np.zeros(len(groups), bool)
+        used, is_support = np.flatnonzero(net != 0), np.zeros(len(groups), bool)
         is_support[tasks.rows[used]] = True
         support = np.flatnonzero(is_support)[np.argsort(groups[is_support], kind="stable")]
         column = np.empty(len(groups), np.int64)

@@ -10,7 +10,7 @@ from .._backends.types import ORDER, Array, Variables, table
 from .._kernels.gram import Gram
 from .._kernels.jobs import ragged_jobs
 from .problem import Problems, count_copies
-from .sharing import Sources, share
+from .sharing import Sources, pool_mask, share
 
 
 class Subset(NamedTuple):
@@ -64,6 +64,13 @@ class Batch:
         xp = self.backend.xp
         active = xp.zeros(self.variables.rows.shape, dtype=xp.bool)
         return active, self.backend.screen(self.variables, self.orders(problems), windows, active)
+
+    def pooled(self, mask: Array) -> Array:
+        """`pool_mask` of a mask on the device."""
+        if self.copies == 1:
+            return mask
+        (on_host,) = self.backend.download(mask)
+        return self.backend.asarray(pool_mask(self.offsets, self.copies, on_host))
 
     def where(self, mask: Array) -> Subset:
         """The positions at which a mask is set."""

@@ -14,6 +14,7 @@ from .duplicates import Merger
 from .gradient_batch import solve_by_gradient
 from .problem import Problems
 from .progress import Observer, Progress
+from .sharing import pool_mask
 from .smo import Smo
 from .solution import Anchor, Solution
 from .unbounded import refuse_if_unbounded
@@ -152,9 +153,11 @@ class Engine:
     def _leave_anchor(self, smo: Smo, batch: Batch, wave: Problems, anchor: Anchor) -> None:
         """Bring the scores up to date with the start. If there is a focus, solve it on the way."""
         send, change = self.backend.asarray, wave.start.sum(axis=0) - anchor.net
-        moved, focus = np.flatnonzero(change), anchor.focus
+        moved, focus = np.flatnonzero(change != 0), anchor.focus
         if not smo.shrinking or np.isinf(wave.reach) or wave.counts.max() <= LARGEST:
             focus = None
+        if focus is not None:
+            focus = pool_mask(wave.offsets, wave.copies, focus)
         if moved.size:
             smo.gram.expect(wave.rows[moved], batch.blocks[wave.owners(moved)])
             wanted = np.ones(len(change), bool) if focus is None else focus

@@ -1,7 +1,7 @@
 """One pass over kernel values for all problems that have the same rows.
 
-Folds mostly move the same rows. So their products can be one, over the union of those rows, with
-a column of weights for each fold.
+Folds mostly choose and move the same rows. So their working sets can be one, with one block, and
+their products can be one, with a column of weights for each fold. Both are over a union of rows.
 """
 
 from typing import NamedTuple
@@ -14,6 +14,12 @@ from .._kernels.jobs import product_jobs
 
 WEIGHING_COST = 2.5
 """What one more column of weights adds to each kernel value, in multiply-adds."""
+
+MOST_DISTINCT = 0.75
+"""The share of distinct members under which copies gain by one working set."""
+
+MOST_GROWTH, MOST_KEPT = 1.4, 0.8
+"""How much a shrunk batch may grow to keep its copies equal, and up to what share of the whole."""
 
 
 class Sources(NamedTuple):
@@ -44,3 +50,33 @@ def share(
     jobs["column_stride"] = counts
     weights = np.bincount(copy * len(used) + column, sources.weights, copies * len(used))
     return send(used % span), send(weights.reshape(copies, -1)), jobs
+
+
+def pool_members(
+    offsets: np.ndarray, copies: int, problems: np.ndarray, members: np.ndarray
+) -> np.ndarray | None:
+    """Each problem's variables in its run's union of these members, if they overlap enough.
+
+    `members` has a row for each of `problems`. The result has one for all, padded with -1.
+    """
+    shifts = np.arange(len(offsets) - 1) % copies * np.diff(offsets)  # from the run's first problem
+    span = members.max() + 1
+    keys = ((problems // copies * span - shifts[problems])[:, None] + members)[members >= 0]
+    run, variables = np.divmod(np.unique(keys), span)
+    if len(run) >= MOST_DISTINCT * len(keys):
+        return None
+    counts = np.bincount(run, minlength=len(shifts) // copies)
+    unions = np.full((len(counts), counts.max()), -1)
+    unions[np.arange(counts.max()) < counts[:, None]] = variables
+    unions = unions.repeat(copies, axis=0)
+    return np.where(unions >= 0, unions + shifts[:, None], -1)
+
+
+def pool_mask(offsets: np.ndarray, copies: int, mask: np.ndarray) -> np.ndarray:
+    """Give the problems that have any of a mask their run's union of it, if that adds little."""
+    if copies == 1:
+        return mask
+    runs = (run.reshape(copies, -1) for run in np.split(mask, offsets[copies:-1:copies]))
+    pooled = np.concatenate([np.outer(run.any(axis=1), run.any(axis=0)).ravel() for run in runs])
+    most = min(MOST_GROWTH * np.count_nonzero(mask), MOST_KEPT * len(mask))
+    return pooled if np.count_nonzero(pooled) < most else mask

@@ -44,7 +44,7 @@ class Smo:
             self._measure(subproblems, standing)
         while standing.live.size:
             if standing.mostly_settled:
-                self.shrink(batch, standing.screen()[0], tol)
+                self.shrink(batch, batch.pooled(standing.screen()[0]), tol)
                 self._measure(subproblems, standing)
             else:
                 self._step(subproblems, standing)
@@ -52,8 +52,8 @@ class Smo:
 
     def _step(self, subproblems: Subproblems, standing: Standing) -> None:
         """One outer step."""
-        batch, backend, size = standing.batch, standing.batch.backend, subproblems.size
-        live, orders = standing.live, standing.orders(STEPS_PER_SLOT * size)
+        batch, backend = standing.batch, standing.batch.backend
+        live, orders = standing.live, standing.orders(STEPS_PER_SLOT * subproblems.size)
         active = standing.screen()[1] if standing.screening_is_due else backend.xp.empty(0)
 
         subproblems.select(orders)
@@ -81,7 +81,7 @@ class Smo:
             sources = Sources(slots // size, *(array.ravel()[slots] for array in moves))
             self.gram.expect(sources.rows, batch.blocks[sources.problems])
             shared = share(self.gram, batch.offsets, batch.copies, sources, jobs)
-        terms = shared or (subproblems.sources, subproblems.weights, jobs)
+        terms = shared or (*subproblems.moves(), jobs)
         self.gram.add_products(batch.variables.rows, *terms, batch.variables.scores)
 
     def _measure(self, subproblems: Subproblems, standing: Standing) -> None:
