@@ -1,5 +1,7 @@
 """Work that folds share, or that one C hands to the next, saves values and changes no answer."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -13,9 +15,10 @@ from gpusvm._kernels.training import FeatureSet
 from gpusvm._solvers import formulations
 from gpusvm._solvers.batch import Batch
 from gpusvm._solvers.engine import Engine, Settings
-from gpusvm._solvers.feasible import widen
+from gpusvm._solvers.feasible import likely_support, widen
 from gpusvm._solvers.problem import count_copies, offsets_of
 from gpusvm._solvers.sharing import pool_mask, pool_members
+from gpusvm._solvers.solution import Solution
 from gpusvm._solvers.tasks import columns, one_vs_one
 from gpusvm._solvers.working_set import Subproblems
 
@@ -188,6 +191,19 @@ def test_widening_scales_only_where_that_starts_lower(ratio):
     assert_array_equal(problems.start == problems.upper, last.coefficients == last.problems.upper)
     assert_array_equal(anchor.net, problems.start[0])  # So no kernel row is needed to start.
     assert_allclose(anchor.scores, products(X, problems, anchor.net), atol=1e-8)
+
+
+def test_the_focus_adds_rows_that_drift_towards_the_margin():
+    labels, weights = np.array([[1.0, -1, 1, -1, 1, 1, 1]]), np.array([1.0, 1, 1, 1, 1, 1, 0])
+    problems = formulations.c_svc(replace(columns(labels, np.ones(7)), weights=weights), 2.0)
+
+    def with_margins(*margins):
+        return Solution(problems, labels * (np.arange(7) < 2), labels[0] * margins, np.zeros(1))
+
+    # Two support vectors, two rows that close in, a slow one, one that leaves, one of no weight.
+    earlier, last = with_margins(1, 1, 3, 3, 3, 1.1, 3), with_margins(1, 1, 2, 2, 2.8, 1.2, 2)
+    assert np.flatnonzero(likely_support(last, None)).tolist() == [0, 1]
+    assert np.flatnonzero(likely_support(last, earlier)).tolist() == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("features", [4, 200], ids=["computed", "cached"])

@@ -88,15 +88,16 @@ def _walk(
     engine: Engine, model: Any, tasks: Tasks, path: list[dict[str, float]]
 ) -> Iterator[tuple[dict[str, float], Solution, float]]:
     """Solve at each C, from the solution at the last, and time it."""
-    last: tuple[float, Solution] | None = None
+    last: Solution | None = None
+    earlier, C = None, 0.0
     for params in path:
         began = time.perf_counter()
         problems, anchor = model._twin(**params)._formulate(tasks), None
         if last is not None:
-            ratio = params["C"] / last[0] if np.isfinite(params["C"]) else 1.0
-            problems, anchor = widen(problems, last[1], ratio)
-        last = params["C"], engine.solve(problems, anchor)
-        yield params, last[1], time.perf_counter() - began
+            ratio = params["C"] / C if np.isfinite(params["C"]) else 1.0
+            problems, anchor = widen(problems, last, ratio, earlier)
+        C, earlier, last = params["C"], last, engine.solve(problems, anchor)
+        yield params, last, time.perf_counter() - began
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,9 @@ from .solution import Anchor, Solution
 ROUNDING = 1e-13
 """A sum's error, relative to its terms, that is not worth making another support vector."""
 
+LOOK_AHEAD = 2
+"""Steps along C. A row too many in the focus costs little, and one too few undoes work."""
+
 
 def _shift(b: np.ndarray, goal: np.ndarray, amount: float, slack: float) -> float:
     """Move variables to their goals in turn until `amount` is used. Return what is left."""
@@ -67,7 +70,18 @@ def restart(problems: Problems, guess: np.ndarray) -> Problems:
     return with_sums(p, guess, np.column_stack(sums))
 
 
-def widen(problems: Problems, last: Solution, ratio: float) -> tuple[Problems, Anchor]:
+def likely_support(last: Solution, earlier: Solution | None) -> np.ndarray:
+    """The support, and the positions whose drift since `earlier` would soon cross the margin."""
+    p, support = last.problems, last.net != 0
+    if earlier is None:
+        return np.asarray(support)
+    ahead = last.excess + LOOK_AHEAD * (last.excess - earlier.excess)
+    return np.asarray(support | ((ahead * last.excess < 0) & (p.lower < p.upper)).any(axis=0))
+
+
+def widen(
+    problems: Problems, last: Solution, ratio: float, earlier: Solution | None = None
+) -> tuple[Problems, Anchor]:
     """A start for problems that are `last`'s with bounds `ratio` times as wide, and its scores.
 
     Scaling the coefficients too keeps those at a bound there, and scales their scores. But a
@@ -79,4 +93,4 @@ def widen(problems: Problems, last: Solution, ratio: float) -> tuple[Problems, A
     net, scaled = problems.start.sum(axis=0), scale * last.net
     # A difference of mere rounding would cost a kernel row for every support vector.
     known = np.where(np.abs(net - scaled) <= ROUNDING * np.abs(net), net, scaled)
-    return problems, Anchor(known, scale * last.scores, focus=last.net != 0)
+    return problems, Anchor(known, scale * last.scores, likely_support(last, earlier))
