@@ -17,7 +17,9 @@ from gpusvm._solvers.batch import Batch
 from gpusvm._solvers.engine import Engine, Settings
 from gpusvm._solvers.feasible import likely_support, widen
 from gpusvm._solvers.problem import count_copies, offsets_of
+from gpusvm._solvers.progress import Progress
 from gpusvm._solvers.sharing import pool_mask, pool_members
+from gpusvm._solvers.smo import Smo
 from gpusvm._solvers.solution import Solution
 from gpusvm._solvers.tasks import columns, one_vs_one
 from gpusvm._solvers.working_set import Subproblems
@@ -125,6 +127,25 @@ def test_members_are_pooled_within_each_run():
 def test_masks_are_pooled_if_that_adds_little(mask, pooled):
     mask, pooled = (np.array(list(text.replace(" ", ""))) == "1" for text in (mask, pooled))
     assert_array_equal(pool_mask(offsets_of([3, 3, 4, 4]), 2, mask), pooled)
+
+
+def test_folds_shrink_to_the_union_of_their_rows(backend):
+    (X, y), rows = noisy_sign(60), np.arange(60)
+    problems = formulations.c_svc(columns(1.0 * y[None], np.ones(60)).folded(rows % 5, 5)[0], 1.0)
+    batch = Batch.upload(backend, problems, np.zeros(300), 0)
+    trained = np.concatenate([rows % 5 != fold for fold in range(5)])
+    union = np.tile(rows < 30, 5)
+
+    pooled = batch.pooled(backend.asarray(union & trained))
+    assert_array_equal(*backend.download(pooled), union)
+    assert batch.restrict(batch.where(pooled)).copies == 5
+
+    smo = Smo(engine_for(backend, X).data.gram(np.float64), Progress(5, -1, 0, None))
+    smo.shrink(batch, pooled, np.full(5, 1e-8))
+    (net,), scores = batch.download()
+    assert net.reshape(5, -1).any(axis=1).all()
+    assert not net[~(union & trained)].any()
+    assert_allclose(scores, products(X, problems, net), atol=1e-10)
 
 
 def large_folds(kind):
