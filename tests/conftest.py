@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from . import poison
+
+poison.install()
+
 # Numba's disk cache misses edits to helpers in other files, so key it by all of them.
 ROOT = Path(__file__).parents[1]
 SOURCES = b"".join(path.read_bytes() for path in sorted(ROOT.glob("gpusvm/_backends/**/*.py")))
@@ -44,10 +48,12 @@ def open_device(request):
         return "cuda:1"  # Not the current one, so that a forgotten switch of device fails.
     if request.param == "cuda":
         try:
-            return cuda.open_device(None).name
+            backend = cuda.open_device(None)
         except DeviceUnavailableError as error:
             stop = pytest.fail if request.config.getoption("--require-gpu") else pytest.skip
             stop(str(error).partition(" (")[0])
+        poison.install_on_gpu(backend.cupy)
+        return backend.name
     return "cpu"
 
 

@@ -1,7 +1,7 @@
 """A strict stand-in for the part of CuPy that gpusvm uses.
 
 Its arrays do not mix with or turn into NumPy's, belong to a device that must be current, and
-start full of rubbish when made by `empty`. It counts launches, transfers and synchronisations,
+start full of poison when made by `empty`. It counts launches, transfers and synchronisations,
 and has a memory limit. Its namespace is the array API standard and nothing more.
 """
 
@@ -16,6 +16,7 @@ import array_api_strict
 import numpy as np
 from scipy import sparse
 
+from .. import poison
 from . import kernels
 
 DEVICES = 2
@@ -105,9 +106,7 @@ def operation(name, function):
         with np.errstate(all="ignore"):
             result = function(*inputs, **options)
         if name.startswith("empty"):
-            result.reshape(-1).view(np.uint8)[: 1 << 24] = (
-                0x7F if result.dtype.kind == "i" else 0xFF
-            )
+            poison.fill(result)
         return wrap(result, inputs)
 
     return call
