@@ -1,8 +1,10 @@
 """Test data, and the optimality conditions recomputed from a model's public attributes."""
 
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
@@ -41,6 +43,9 @@ def dense(matrix):
 
 def kernel_values(X, Z, kernel, gamma=1.0, degree=3, coef0=0.0):
     X, Z = dense(X), dense(Z)
+    if kernel == "rbf" and X.size * len(Z) > 1e8:  # Too many for a loop over differences.
+        X, Z = X - (centre := np.median(Z, axis=0)), Z - centre
+        return np.exp(-gamma * ((X * X).sum(1)[:, None] + (Z * Z).sum(1) - 2 * X @ Z.T).clip(0))
     if kernel == "rbf":
         return np.exp(-gamma * cdist(X, Z, "sqeuclidean"))
     dots = X @ Z.T
@@ -62,55 +67,132 @@ def libsvm_values(model, rows):
     return np.array(predicted), np.array(decisions)
 
 
-def dual_problems(model, X, y, weights=None):
-    """For each problem of a fitted SVC or SVR: K·b, b, targets, caps on |b|, and epsilon."""
+class Dual(NamedTuple):
+    """One problem of a fitted model, on the rows that take part in it."""
+
+    scores: np.ndarray  # Kb
+    b: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+    rows: np.ndarray
+
+
+def expansions(model, X):
+    """(rows of dual_coef_ or class pairs, rows of X): K @ b, by the textbook formula."""
+    coef, vectors = dense(model.dual_coef_), dense(model.support_vectors_)
+    classes = len(getattr(model, "classes_", ()))
+    if len(coef) == classes - 1 > 1:
+        own = np.arange(classes).repeat(model.n_support_)
+        pairs = combinations(range(classes), 2)
+        coef = np.array([coef[j - 1] * (own == i) + coef[i] * (own == j) for i, j in pairs])
     gamma = model.gamma_ if hasattr(model, "gamma_") else model._gamma
-    K = kernel_values(X, X[model.support_], model.kernel, gamma, model.degree, model.coef0)
-    coef, caps = (
-        dense(model.dual_coef_),
-        model.C * (np.ones(len(y)) if weights is None else weights),
-    )
+    formula = model.kernel, gamma, model.degree, model.coef0
+    tiles = (X[at : at + 1000] for at in range(0, X.shape[0], 1000))
+    return coef, np.hstack([coef @ kernel_values(vectors, tile, *formula) for tile in tiles])
 
-    def problem(support_coef, rows, targets, epsilon):
-        b = np.zeros(len(y))
-        b[model.support_] = support_coef
-        return (K @ support_coef)[rows], b[rows], targets[rows], caps[rows], epsilon
 
-    if not hasattr(model, "classes_"):
-        for row, targets in zip(coef, np.reshape(y, (len(y), -1)).T, strict=True):
-            yield problem(row, caps > 0, targets, model.epsilon)
-        return
-    labels = np.searchsorted(model.classes_, y)
-    caps, own = caps * model.class_weight_[labels], labels[model.support_]
-    if len(coef) in (1, len(model.classes_)):
-        for k, row in enumerate(coef, start=len(coef) == 1):
-            yield problem(row, caps > 0, np.where(labels == k, 1.0, -1.0), None)
-        return
-    for i, j in combinations(range(len(model.classes_)), 2):
-        rows = np.isin(labels, [i, j]) & (caps > 0)
-        row = coef[j - 1] * (own == i) + coef[i] * (own == j)
-        yield problem(row, rows, np.where(labels == i, 1.0, -1.0), None)
+def dual_problems(model, X, y, weights=None):
+    """Each `Dual` of any of the five models."""
+    count = X.shape[0]
+    assert_array_equal(dense(X[model.support_]), dense(model.support_vectors_))
+    coef, scores = expansions(model, X)
+    b, weights = np.zeros((len(coef), count)), np.ones(count) if weights is None else weights
+    b[:, model.support_] = coef
+    if hasattr(model, "classes_"):
+        labels, classes = np.searchsorted(model.classes_, y), np.arange(len(model.classes_))
+        weights = weights * model.class_weight_[labels]
+        if model.dual_coef_.shape[0] in (1, len(classes)):
+            targets = [np.where(labels == k, 1.0, -1.0) for k in classes[-len(coef) :]]
+        else:
+            targets = [1.0 * (labels == i) - (labels == j) for i, j in combinations(classes, 2)]
+        members = [(r != 0) & (weights > 0) for r in targets]
+    else:
+        one_class = type(model).__name__ == "OneClassSVM"
+        targets = np.ones((1, count)) if one_class else np.reshape(y, (count, -1)).T
+        members = [weights > 0] * len(targets)
+    for own_scores, own, r, rows in zip(scores, b, targets, members, strict=True):
+        assert not own[~rows].any()
+        yield Dual(own_scores[rows], own[rows], r[rows], weights[rows], np.flatnonzero(rows))
+
+
+def window(b, lower, upper, rising, falling):
+    """The lowest gradient that can rise, and the highest that can fall. Asserts the bounds."""
+    hair = 1e-11 * np.abs(b).max()  # ν-SVC's bounds are known only to rounding.
+    assert np.all((lower - hair <= b) & (b <= upper + hair))
+    low, high = rising[b < upper - hair], falling[b > lower + hair]
+    return low.min(initial=np.inf), high.max(initial=-np.inf)
+
+
+def conditions(model, dual):
+    """One problem's objective and violation, and the interval in which its intercept belongs."""
+    kind, (scores, b, r, weights, _) = type(model).__name__, dual
+    caps, scale, size = getattr(model, "C", 1.0) * weights, 1.0, np.abs(b).sum()
+    if kind == "NuSVC":  # The model is the solution over a scale, which the sum reveals.
+        scale = model.nu * weights.sum() / (b @ r)
+        scores, b, size = scale * scores, scale * b, abs(scale) * size
+    total = model.nu * weights.sum() if kind == "OneClassSVM" else 0.0
+    assert abs(b.sum() - total) <= 1e-9 * max(size, 1)
+    epsilon, linear = getattr(model, "epsilon", 0.0), -r * (kind in ("SVC", "SVR", "NuSVR"))
+    objective, g = b @ scores / 2 + b @ linear + epsilon * size, scores + linear
+
+    if kind == "NuSVR":
+        allowed = model.nu * caps.sum()
+        assert size <= allowed * (1 + 1e-9)
+        if size < allowed * (1 - 1e-9):
+            # The tube has no width, and the two signs hide each other's coefficients. Then one
+            # window spans both signs' windows.
+            low, high = window(b, -caps, caps, g, g)
+            return objective, max(high - low, 0) / 2, (-max(low, high), -min(low, high))
+        windows = [window(b.clip(0), 0, caps, g, g), window(b.clip(None, 0), -caps, 0, g, g)]
+    elif kind == "SVR":
+        rising, falling = (g + np.where(up, epsilon, -epsilon) for up in (b >= 0, b > 0))
+        windows = [window(b, -caps, caps, rising, falling)]
+    else:
+        arrays = b, np.where(r < 0, -caps, 0), np.where(r > 0, caps, 0), g, g
+        groups = (r > 0, r < 0) if kind == "NuSVC" else (r != 0,)
+        windows = [window(*(array[group] for array in arrays)) for group in groups]
+    ends = -np.sort(windows, axis=1).mean(axis=0) / scale
+    return objective, max(0, *(high - low for low, high in windows)), tuple(np.sort(ends))
 
 
 def audit(model, X, y, weights=None):
     """Each problem's dual objective and KKT violation. Asserts that b is feasible."""
-    objectives, violations = [], []
-    for scores, b, targets, caps, epsilon in dual_problems(model, X, y, weights):
-        lower, upper = -caps, caps
-        if epsilon is None:
-            lower, upper, epsilon = (
-                np.where(targets < 0, -caps, 0),
-                np.where(targets > 0, caps, 0),
-                0,
-            )
-        assert np.all((lower <= b) & (b <= upper))
-        assert abs(b.sum()) <= 1e-9 * max(np.abs(b).sum(), 1)
-        rising = (scores - targets + np.where(b < 0, -epsilon, epsilon))[b < upper]
-        falling = (scores - targets + np.where(b > 0, epsilon, -epsilon))[b > lower]
-        violations.append(max(falling.max(initial=-np.inf) - rising.min(initial=np.inf), 0))
-        objectives.append(b @ scores / 2 - b @ targets + epsilon * np.abs(b).sum())
-    return np.array(objectives), np.array(violations)
+    found = [conditions(model, dual)[:2] for dual in dual_problems(model, X, y, weights)]
+    return tuple(np.array(found).T)
 
 
 def assert_optimal(model, X, y, weights=None):
     assert audit(model, X, y, weights)[1].max() <= 2 * model.tol
+
+
+def assert_truthful(model, X, y, weights=None, objective_rtol=1e-5):
+    """The model is as good as it says, and predicts what its coefficients say.
+
+    Returns the largest violation, in tolerances.
+    """
+    tol, worst = model.tol, 0.0
+    predicted = np.reshape(model._decisions(X), (X.shape[0], -1)).T
+    for at, dual in enumerate(dual_problems(model, X, y, weights)):
+        objective, violation, (least, most) = conditions(model, dual)
+        reported, intercept = model.kkt_violation_[at], model.intercept_[at]
+        assert violation <= reported + tol, f"violation {violation}, reported as {reported}"
+        assert reported <= violation + tol or type(model).__name__ == "NuSVR"
+        assert model.fit_status_ or reported <= tol
+        assert least - tol <= intercept <= most + tol
+        assert_allclose(predicted[at, dual.rows], dual.scores + intercept, rtol=1e-7, atol=tol)
+        if objective_rtol:
+            assert_allclose(model.objective_[at], objective, rtol=objective_rtol, atol=1e-8)
+        if type(model).__name__ in ("SVC", "SVR") and np.isfinite(model.C):
+            assert_gap(model, dual, objective, at)
+        worst = max(worst, violation / tol)
+    return worst
+
+
+def assert_gap(model, dual, objective, at):
+    """`dual_gap_` is the primal less the dual, to within tol on each row at the margin."""
+    values, caps = dual.scores + model.intercept_[at], model.C * dual.weights
+    svc = hasattr(model, "classes_")
+    loss = 1 - dual.targets * values if svc else np.abs(values - dual.targets) - model.epsilon
+    gap = dual.b @ dual.scores / 2 + caps @ loss.clip(0) + objective
+    unsettled = (np.abs(loss) <= model.kkt_violation_[at] + 2 * model.tol) @ caps
+    assert abs(model.dual_gap_[at] - gap) <= model.tol * unsettled + 1e-9 * abs(objective) + 1e-12

@@ -206,8 +206,7 @@ def test_repeated_rows_are_merged_and_shared_out(device, name, monkeypatch):
     assert_allclose(
         values(ours, X), values(getattr(svm, name)(tol=1e-8).fit(X, y, weights), X), atol=1e-4
     )
-    if name in ("SVC", "SVR"):
-        assert_optimal(ours, X, y, weights)
+    assert_optimal(ours, X, y, weights)
 
 
 @pytest.mark.parametrize("name", ["NuSVC", "NuSVR", "OneClassSVM"])

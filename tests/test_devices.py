@@ -210,9 +210,9 @@ def test_device_input_is_never_copied_whole(emulated):
 
 def test_a_device_too_small_for_the_cache(emulated, small_sets, monkeypatch):
     X, y = blobs(400, 100, classes=2, spread=5)
-    caches, expect = set(), CachedGram.expect
+    caches, add = set(), CachedGram.add_products
     monkeypatch.setattr(
-        CachedGram, "expect", lambda s, *a: (expect(s, *a), caches.add(s.follows_moves))
+        CachedGram, "add_products", lambda s, *a: (add(s, *a), caches.add(s.hit_rate == 1))
     )
     roomy = SVC(device="cuda", tol=1e-4, cache_size=1e9).fit(X, y)
     assert caches == {True}

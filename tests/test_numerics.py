@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from gpusvm import SVC, SVR, NuSVC, OneClassSVM
 from gpusvm._solvers import precision, standing
 
-from .oracle import assert_optimal, audit, blobs, noisy_sign, noisy_wave
+from .oracle import assert_optimal, assert_truthful, audit, blobs, noisy_sign, noisy_wave
 
 
 @pytest.fixture(params=["small", "large"])
@@ -66,14 +66,11 @@ def test_large_c(hardware):
 def test_float32_is_finished_in_float64_where_it_errs(hardware, monkeypatch):
     X, y = noisy_sign(4000)
     params = {"C": 100, "gamma": 0.05, "tol": 1e-4, "device": hardware}
-    rounded = SVC(**params, precision="float32").fit(X, y)
-    assert audit(rounded, X, y)[1][0] > 2e-4
-
-    errors, finish = [], precision.finish
-    monkeypatch.setattr(precision, "finish", lambda *a: errors.append(a[4]) or finish(*a))
-    model = SVC(**params).fit(X, y)
-    assert errors[0] > 1e-4
-    assert audit(model, X, y)[1][0] <= 1e-4
+    with monkeypatch.context() as patch:
+        patch.setattr(precision, "too_coarse", lambda *_: np.zeros(1, bool))
+        assert audit(SVC(**params).fit(X, y), X, y)[1][0] > 2e-4
+    for setting in ("auto", "float32"):
+        assert assert_truthful(SVC(**params, precision=setting).fit(X, y), X, y) <= 1
 
 
 def test_prediction_far_from_the_training_rows(device):
@@ -122,8 +119,7 @@ def test_unscaled_linear_problems_converge(hardware, cls):
     model = cls(kernel="linear", device=hardware, **({"nu": 0.8} if cls is NuSVC else {"C": 100}))
     model.fit(X, y, weights)
     assert model.kkt_violation_.max() <= 1e-3
-    if cls is not NuSVC:
-        assert_optimal(model, X, y, weights)
+    assert_optimal(model, X, y, weights)
 
 
 def test_interior_point_on_a_device(gpu, monkeypatch):

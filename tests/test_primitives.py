@@ -153,7 +153,7 @@ def midway(backend, form, dtype=np.float64):
     subproblems = Subproblems(batch, Gram(backend, space.source(features, features)), room=0)
     assert not subproblems.complete
     return (
-        Solution(problems, problems.start, scores, np.zeros(len(problems))),
+        Solution.of(problems, problems.start, scores, np.zeros(len(problems))),
         batch,
         subproblems,
         K,

@@ -10,13 +10,14 @@ from sklearn.model_selection import KFold
 from gpusvm import SVCCV, SVRCV
 from gpusvm._backends.cpu import CpuBackend
 from gpusvm._kernels.formulas import Kernel
+from gpusvm._kernels.jobs import offsets_of
 from gpusvm._kernels.layout import to_device
 from gpusvm._kernels.training import FeatureSet
 from gpusvm._solvers import formulations
 from gpusvm._solvers.batch import Batch
 from gpusvm._solvers.engine import Engine, Settings
 from gpusvm._solvers.feasible import likely_support, widen
-from gpusvm._solvers.problem import count_copies, offsets_of
+from gpusvm._solvers.problem import count_copies
 from gpusvm._solvers.progress import Progress
 from gpusvm._solvers.sharing import pool_mask, pool_members
 from gpusvm._solvers.smo import Smo
@@ -74,9 +75,9 @@ def test_copies_share_one_pass_of_products(backend, monkeypatch, weighed):
 
     values, add = [], gram.add_products
 
-    def counted(targets, sources, weights, jobs, out):
+    def counted(targets, sources, weights, jobs, out, hint):
         values.append(jobs["target_count"] @ jobs["source_count"])
-        add(targets, sources, weights, jobs, out)
+        add(targets, sources, weights, jobs, out, hint)
 
     monkeypatch.setattr(gram, "add_products", counted)
     batch = Batch.upload(backend, problems, np.ones(280), 0)
@@ -219,7 +220,7 @@ def test_the_focus_adds_rows_that_drift_towards_the_margin():
     problems = formulations.c_svc(replace(columns(labels, np.ones(7)), weights=weights), 2.0)
 
     def with_margins(*margins):
-        return Solution(problems, labels * (np.arange(7) < 2), labels[0] * margins, np.zeros(1))
+        return Solution.of(problems, labels * (np.arange(7) < 2), labels[0] * margins, np.zeros(1))
 
     # Two support vectors, two rows that close in, a slow one, one that leaves, one of no weight.
     earlier, last = with_margins(1, 1, 3, 3, 3, 1.1, 3), with_margins(1, 1, 2, 2, 2.8, 1.2, 2)

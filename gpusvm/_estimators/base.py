@@ -11,16 +11,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
 from .._backends import DEVICE_PATTERN, Backend, choose_backend
 from .._kernels.formulas import LINKS, Kernel
 from .._kernels.layout import is_sparse, to_device
-from .._kernels.training import OVERFLOW, CallableSet, FeatureSet, PrecomputedSet, TrainingSet
+from .._kernels.training import OVERFLOW, FeatureSet, PrecomputedSet, TrainingSet, from_function
+from .._solvers.audit import largest_error
 from .._solvers.engine import Engine, Settings
 from .._solvers.feasible import restart
-from .._solvers.precision import suffices
 from .._solvers.problem import Problems
 from .._solvers.progress import Observer
 from .._solvers.solution import Solution
@@ -28,7 +27,7 @@ from .._solvers.tasks import Tasks
 from .arrays import reachable, to_host
 from .fitted import FittedModel
 from .kernels import call_kernel, resolve_gamma, take_items
-from .reporting import progress_bar, shortfall
+from .reporting import complaints, progress_bar, shortfall, violation
 from .state import is_fitted_attribute
 from .validation import as_floats, check_rows, check_weights, count_rows
 
@@ -73,6 +72,10 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
     precision: str
     warm_start: bool
 
+    @property
+    def _has_formula(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel in LINKS
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
@@ -90,13 +93,9 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
     def _tolerance(self, tasks: Tasks) -> float:
         return float(self.tol)
 
-    def _scale(self, solution: Solution) -> np.ndarray:
-        """What each problem's coefficients and intercept are divided by."""
-        return np.ones(len(solution.problems))
-
-    def _after_solving(self, engine: Engine, tasks: Tasks, solution: Solution) -> str | None:
-        """Further work that needs the training data. Returns the `shortfall` of what it solved."""
-        return None
+    def _after_solving(self, engine: Engine, tasks: Tasks, solution: Solution) -> list[Warning]:
+        """Further work that needs the training data. Returns the `complaints` of what it solved."""
+        return []
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
@@ -121,11 +120,13 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
             problems = restart(problems, guess)
 
         with draft._engine(rows, tasks, observer) as engine:
-            solution = engine.solve(problems)
+            solution = engine.solve(problems, reported=True)
             draft._adopt(rows, tasks, solution, engine)
+            if draft._predicts_in_float32(engine, solution):
+                draft._form["dtype"] = "float32"
             further = draft._after_solving(engine, tasks, solution)
-            for message in filter(None, (shortfall(solution, engine.settings), further)):
-                warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            for warning in complaints(solution, engine.settings) + further:
+                warnings.warn(warning, stacklevel=3)
             del engine  # Its memory must be free when the device is released.
         self.__dict__ = draft.__dict__
         return self
@@ -177,7 +178,7 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
     ) -> Iterator[Engine]:
         """An engine over the rows, on the chosen device, for the length of a `with` block."""
         longest, tol = int(np.diff(tasks.offsets).max()), self._tolerance(tasks)
-        width = 0 if self.kernel not in LINKS else rows.size / rows.shape[0] + 12
+        width = rows.size / rows.shape[0] + 12 if self._has_formula else 0
         backend = choose_backend(self.device, rows, len(tasks.rows) * longest * width)
         self.device_ = backend.name
         with ExitStack() as stack:
@@ -199,7 +200,7 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
                     self.kernel, take_items(rows, left), take_items(rows, right), backend
                 )
 
-            return CallableSet(backend, piece, count_rows(rows), self.cache_size)
+            return from_function(backend, piece, count_rows(rows), self.cache_size)
         if self.kernel == "precomputed":
             return PrecomputedSet(backend, reachable(backend, rows), self.cache_size)
         matrix = to_device(backend, reachable(backend, rows))
@@ -219,7 +220,7 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
 
     def _adopt(self, rows: Any, tasks: Tasks, solution: Solution, engine: Engine) -> None:
         """Set the fitted attributes from a solution."""
-        scale = self._scale(solution)
+        scale = solution.scale
         with np.errstate(divide="ignore"):
             net, self.intercept_ = solution.net / tasks.spread(scale), solution.intercept / scale
         if not (np.isfinite(net).all() and np.isfinite(self.intercept_).all()):
@@ -236,24 +237,34 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
 
         self.support_ = support.astype(np.int32)
         self.n_support_ = np.bincount(groups[support], minlength=groups.max() + 1).astype(np.int32)
-        self.dual_coef_ = (
-            as_csr(dual_coef) if is_sparse(rows) and self.kernel in LINKS else dual_coef
-        )
+        self.dual_coef_ = as_csr(dual_coef) if is_sparse(rows) and self._has_formula else dual_coef
         self._keep_support_vectors(rows, support)
         self.n_iter_: Any = solution.steps if len(tasks) > 1 else int(solution.steps[0])
         self.objective_, self.dual_gap_ = solution.objective, solution.dual_gap
-        self.kkt_violation_ = solution.violation
+        self.kkt_violation_ = violation(solution, engine.settings.tol)
         self.fit_status_ = int(shortfall(solution, engine.settings) is not None)
-        # Only the RBF kernel keeps its float32 error bounded on rows unlike the training rows.
-        rounded = suffices(solution, engine.settings.tol)
-        rounded &= self.kernel == "rbf" or self.precision != "auto"
         self._form = {
             "kernel": "callable" if callable(self.kernel) else self.kernel,
             "degree": int(self.degree),
             "coef0": float(self.coef0),
-            "dtype": "float32" if rounded else "float64",
+            "dtype": "float64",
             "pairs": tasks.are_pairs,
         }
+
+    def _predicts_in_float32(self, engine: Engine, solution: Solution) -> bool:
+        """Whether this model, evaluated in float32, is within tol / 2 of what the audit found."""
+        # Only the RBF kernel keeps its float32 error bounded on rows unlike the training rows.
+        bounded = self.kernel == "rbf" or self.precision == "float32"
+        if not bounded or not solution.rounded.any() or solution.sample is None:
+            return False
+        backend, p, (positions, scores) = engine.backend, solution.problems, solution.sample
+        predictor = self._predictor(backend, engine.data.gram(backend.xp.float32))
+        rows, column = np.unique(p.rows[positions], return_inverse=True)
+        (found,) = backend.download(predictor.decisions(backend.asarray(rows)))
+        owners, scale = p.owners(positions), solution.scale
+        errors = np.abs(found[owners, column] - self.intercept_[owners] - scores / scale[owners])
+        worst = largest_error(errors, owners, solution.length / np.abs(scale)).max()
+        return bool(worst <= engine.settings.tol / 2)
 
     def _keep_support_vectors(self, rows: Any, support: np.ndarray) -> None:
         self.support_vectors_ = np.empty((0, 0))

@@ -16,17 +16,18 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted
 
 from .._backends.types import Array
+from .._kernels.jobs import offsets_of, ranges
 from .._solvers.engine import Engine
 from .._solvers.feasible import restart
-from .._solvers.problem import Problems, offsets_of, ranges
-from .._solvers.solution import Anchor, Solution
+from .._solvers.problem import Problems
+from .._solvers.solution import Solution, WarmStart
 from .._solvers.tasks import Tasks, class_pairs, one_vs_one, one_vs_rest
 from . import platt, probability
 from .arrays import home_of, like, to_host
 from .base import BaseSVM
 from .decisions import Predictor
 from .fitted import dense
-from .reporting import shortfall
+from .reporting import complaints
 
 NEVER = -1e30
 """The one-vs-rest discriminant of a class that has no weight."""
@@ -94,7 +95,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
     def _adopt(self, rows: Any, tasks: Tasks, solution: Solution, engine: Engine) -> None:
         super()._adopt(rows, tasks, solution, engine)
         self.n_iter_ = solution.steps
-        squared_norm = np.maximum(solution.squared_norm, 0) / self._scale(solution) ** 2
+        squared_norm = np.maximum(solution.squared_norm, 0) / solution.scale**2
         if self.kernel == "linear" and not tasks.are_pairs:
             squared_norm = row_norms(self.coef_, squared=True)  # bᵀKb loses a w of nearly zero.
         with np.errstate(divide="ignore"):
@@ -106,23 +107,24 @@ class BaseSVC(ClassifierMixin, BaseSVM):
     def _formulate_folds(self, tasks: Tasks) -> Problems:
         return self._formulate(tasks)
 
-    def _after_solving(self, engine: Engine, tasks: Tasks, solution: Solution) -> str | None:
+    def _after_solving(self, engine: Engine, tasks: Tasks, solution: Solution) -> list[Warning]:
         """Fit the sigmoids, for as many tasks at a time as keep their folds' arrays small."""
         if not self._wants_probability:
-            return None
+            return []
         random = check_random_state(0 if self.random_state is None else self.random_state)
-        folds, lines, short = platt.assign_folds(tasks, random), [], None
+        folds, lines = platt.assign_folds(tasks, random), []
+        said: dict[type, Warning] = {}
         class_weights = np.where(self.class_weight_ > 0, self.class_weight_, 1.0)
         for run in platt.runs(tasks, engine.backend.tuning.wave_bytes):
             some = tasks.part(*run)
             decisions, solved = self._cross_validate(engine, some, solution.part(*run), folds)
             weights = some.weights / class_weights[some.labels[some.rows]]
             lines.append(platt.fit_sigmoids(engine.backend, some, decisions, weights))
-            short = short or shortfall(solved, engine.settings)
+            said |= {type(warning): warning for warning in complaints(solved, engine.settings)}
         self.probA_, self.probB_ = np.hstack(lines)
         if len(self.classes_) == 2:
             self.probB_ *= -1  # LIBSVM's sigmoid is the first class's, of the negated decision.
-        return short
+        return list(said.values())
 
     def _cross_validate(
         self, engine: Engine, tasks: Tasks, solution: Solution, folds: np.ndarray
@@ -135,12 +137,12 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         """
         copies, held_out = tasks.folded(folds, platt.FOLDS)
         known = (solution.net, solution.scores, solution.near_margin())
-        anchor = Anchor(*(tasks.repeat(array, platt.FOLDS) for array in known))
-        solved = engine.solve(restart(self._formulate_folds(copies), anchor.net), anchor)
-
-        owners, scale = solved.problems.owners(held_out), self._scale(solved)
-        decisions = solved.scores[held_out] + solved.intercept[owners]
-        return decisions / np.where(scale > 0, scale, 1.0)[owners], solved
+        net, scores, focus = (tasks.repeat(array, platt.FOLDS) for array in known)
+        start = WarmStart(net, scores, float(solution.error.max()), focus)
+        solved = engine.solve(restart(self._formulate_folds(copies), net), start)
+        order, decisions = np.argsort(held_out), np.empty(len(held_out))
+        decisions[order] = engine.decisions(solved, held_out[order])
+        return decisions, solved
 
     def _coefficient_rows(self) -> Any:
         if not self._form["pairs"]:
@@ -184,7 +186,8 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             return xp.concat([wins, 1 - wins])
         if predictor.pairs is None:
             return wins / xp.sum(wins, axis=0)
-        return probability.couple(predictor.pairs, wins)
+        with predictor.backend.serial_blas():
+            return probability.couple(predictor.pairs, wins)
 
     def decision_function(self, X: Any) -> Any:
         """Decision values: (n_samples,) for two classes, else a column per class or per pair."""

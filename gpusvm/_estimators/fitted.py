@@ -23,11 +23,20 @@ from .validation import as_floats, check_rows, count_rows
 
 
 class _Resident(NamedTuple):
-    """A model's predictors by device, valid while it has these very attribute objects."""
+    """A model's predictors by device, and what they were made from."""
 
-    attributes: tuple[Any, ...]
+    values: tuple[object, ...]  # copies of the small attributes
+    vectors: tuple[np.ndarray, ...]  # the support vectors' own arrays, which are made read-only
     predictors: dict[str, Predictor]
     missing: set[str]  # devices already reported as unavailable
+
+    def describes(self, values: tuple[object, ...], vectors: tuple[np.ndarray, ...]) -> bool:
+        same = list(map(id, vectors)) == list(map(id, self.vectors))
+        return same and not any(a.flags.writeable for a in vectors) and values == self.values
+
+
+def _arrays(matrix: Any) -> tuple[np.ndarray, ...]:
+    return (matrix.data, matrix.indices, matrix.indptr) if is_sparse(matrix) else (matrix,)
 
 
 _RESIDENT: WeakKeyDictionary[Any, _Resident] = WeakKeyDictionary()
@@ -91,11 +100,21 @@ class FittedModel(Versioned):
         return self.dual_coef_
 
     def _resident(self) -> _Resident:
-        now = (self.support_vectors_, self.dual_coef_, self.intercept_, self._form)
-        held = _RESIDENT.get(self)
-        if held is None or any(a is not b for a, b in zip(held.attributes, now, strict=True)):
+        """The predictors of the model as it is now.
+
+        Comparing the support vectors would cost more than predicting a row, so editing them in
+        place is refused instead.
+        """
+        small = (*_arrays(self.dual_coef_), self.intercept_, self.support_, self.n_support_)
+        values = (self.gamma_, self.shape_fit_, self.support_vectors_.shape, dict(self._form))
+        values += tuple((array.shape, array.dtype, array.tobytes()) for array in small)
+        held, vectors = _RESIDENT.get(self), _arrays(self.support_vectors_)
+        if held is None or not held.describes(values, vectors):
             check_integrity(self)
-            held = _RESIDENT[self] = _Resident(now, {}, set())
+            vectors = _arrays(self.support_vectors_)
+            for array in vectors:
+                array.flags.writeable = False
+            held = _RESIDENT[self] = _Resident(values, vectors, {}, set())
         return held
 
     def _prediction_backend(self, X: Any, missing: set[str]) -> Backend:

@@ -112,11 +112,8 @@ class NuSVC(BaseSVC):
         # A fold can be a little less balanced than the whole.
         return formulations.nu_svc(tasks, np.minimum(self.nu, formulations.largest_nu(tasks)))
 
-    def _scale(self, solution: Solution) -> np.ndarray:
-        return formulations.nu_svc_scale(solution)
-
     def _adopt(self, rows: Any, tasks: Tasks, solution: Solution, engine: Engine) -> None:
-        if not self._scale(solution).all():
+        if not solution.scale.all():
             raise ValueError(
                 "The dual coefficients or intercepts are not finite, because the classes overlap "
                 f"so much that nu={self.nu:g} leaves no margin. Raise nu or change the kernel."

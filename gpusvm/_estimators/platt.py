@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from .._backends import Backend
-from .._solvers.problem import offsets_of, ranges
+from .._kernels.jobs import offsets_of, ranges
 from .._solvers.tasks import Tasks
 
 FOLDS = 5
@@ -41,14 +41,14 @@ class _Loss:
     ) -> None:
         positive, lengths = tasks.targets > 0, np.diff(tasks.offsets)
         ups, downs = tasks.total(weights * positive), tasks.total(weights * ~positive)
-        soft = np.where(
+        self.soft = np.where(
             positive, tasks.spread((ups + 1) / (ups + 2)), tasks.spread(1 / (downs + 2))
         )
 
         self.backend, self.strips = backend, -(-lengths // STRIP)
         self.firsts = offsets_of(self.strips)[:-1]
         padded = np.zeros((3, self.strips.sum() * STRIP))
-        padded[:, ranges(self.firsts * STRIP, lengths)] = decisions, soft, weights
+        padded[:, ranges(self.firsts * STRIP, lengths)] = decisions, self.soft, weights
         self.arrays = [backend.asarray(array.reshape(-1, STRIP)) for array in padded]
 
     def __call__(self, lines: np.ndarray) -> np.ndarray:
@@ -68,7 +68,11 @@ class _Loss:
 def fit_sigmoids(
     backend: Backend, tasks: Tasks, decisions: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """(2, tasks): A and B of P(positive) = 1 / (1 + exp(A·decision + B)), by damped Newton."""
+    """(2, tasks): A and B of P(positive) = 1 / (1 + exp(A·decision + B)), by damped Newton.
+
+    A is at most zero, so that a probability never falls as its decision value rises. Where the
+    held-out decisions point the wrong way, the best such sigmoid is the constant one.
+    """
     # Decisions of ±1 lie on the margin, where about 90% is usual. Wilder ones start flatter.
     typical = np.sqrt(tasks.total(decisions**2) / np.diff(tasks.offsets))
     lines = np.stack([-3 / np.maximum(typical, 1), np.zeros(len(tasks))])
@@ -85,4 +89,5 @@ def fit_sigmoids(
         better = tried[0] <= loss
         lines, now = np.where(better, lines + step, lines), np.where(better, tried, now)
         damping = np.where(better, np.minimum(2 * damping, 1), damping / 4)
-    return lines
+    mean = (tasks.total(weights * assess.soft) + 1e-12) / (tasks.total(weights) + 2e-12)
+    return np.where(lines[0] > 0, [0 * mean, np.log(1 / mean - 1)], lines)

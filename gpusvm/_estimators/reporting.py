@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
+from .._solvers.audit import AuditWarning
 from .._solvers.engine import Settings
 from .._solvers.progress import Observer, Snapshot
 from .._solvers.solution import Solution
@@ -29,16 +31,36 @@ def progress_bar(name: str, tol: float) -> Iterator[Observer]:
         yield show
 
 
+def violation(solution: Solution, tol: float) -> np.ndarray:
+    """Each problem's violation, with the scores' error where float64 is too coarse for `tol`."""
+    blurred = (solution.error > tol / 2) & ~solution.rounded.any()
+    return np.asarray(solution.violation + 2 * solution.error * blurred)
+
+
+def complaints(solution: Solution, settings: Settings) -> list[Warning]:
+    """What the user must be told about a solution."""
+    found: list[Warning] = []
+    if solution.fault:
+        text = (
+            f"The fit failed its audit ({solution.fault}), and passed when solved again. "
+            "The hardware, its driver or gpusvm is at fault."
+        )
+        found.append(AuditWarning(text))
+    if message := shortfall(solution, settings):
+        found.append(ConvergenceWarning(message))
+    return found
+
+
 def shortfall(solution: Solution, settings: Settings) -> str | None:
     """What to say if any problem is over `tol` or, as in LIBSVM, has used all of its steps."""
-    tol, max_iter, violation = settings.tol, settings.max_iter, solution.violation.max()
-    reached = f"The largest KKT violation is {violation:.3g}, against tol={tol:.3g}."
+    tol, max_iter, worst = settings.tol, settings.max_iter, violation(solution, settings.tol).max()
+    reached = f"The largest KKT violation is {worst:.3g}, against tol={tol:.3g}."
     if 0 <= max_iter <= solution.steps.max():
         return (
             f"Solver terminated early (max_iter={max_iter}).  Consider pre-processing your data "
             f"with StandardScaler or MinMaxScaler. {reached}"
         )
-    if violation <= tol:
+    if worst <= tol:
         return None
     if np.isinf(solution.problems.reach):
         return f"The solver stalled, and no hard solution may exist. {reached} Use a finite C."

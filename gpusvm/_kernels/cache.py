@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import JOB, Array, Computed, Stored, table
-from .gram import Gram
+from .._backends.types import JOB, Array, Computed, Source, Stored, table
+from .gram import Gram, Hint
+from .jobs import ranges
 
 
 class Partition(NamedTuple):
@@ -17,17 +18,21 @@ class Partition(NamedTuple):
 
 
 class CachedGram(Gram):
-    """A kernel matrix that remembers the rows of variables that moved.
+    """A kernel matrix that keeps the rows of the sources of its products.
 
     An entry is one data row against one block. In one-vs-one the blocks are the classes, so a
     row's values against its own class serve all of that class's pairs. Shrinking only reads
     fewer columns, and never reorders anything.
 
     Nothing is evicted: SMO sweeps its free variables in a cycle, the worst case for any
-    recency rule. When the cache is full it is dropped, and products are computed directly.
+    recency rule. A full cache keeps what it has, and the other rows are computed each time.
     """
 
-    def __init__(self, backend: Backend, source: Computed, blocks: Partition, budget: int) -> None:
+    wants_hints = True
+
+    def __init__(
+        self, backend: Backend, source: Computed, blocks: Partition, capacity: int
+    ) -> None:
         super().__init__(backend, source)
         xp, rows = backend.xp, len(blocks.of_row)
         self.widths = np.bincount(blocks.of_row)
@@ -38,39 +43,68 @@ class CachedGram(Gram):
 
         self.members = backend.asarray(members)
         self.held = np.zeros((len(self.widths), rows), bool)
-        self.used = 0
-        self.capacity = min((budget - 9 * self.held.size) // self.dtype.itemsize, rows * rows)
-        self.store: Stored | None = None
-        if self.capacity > 0:
-            self.store = Stored(
-                xp.empty(self.capacity, dtype=self.dtype),
-                xp.empty((rows, len(self.widths)), dtype=xp.int64),
-                backend.asarray(blocks.of_row),
-                backend.asarray(column),
-            )
-        self.follows_moves = self.store is not None
+        self.used, self.capacity, self.hit_rate = 0, capacity, 1.0
+        self.store = Stored(
+            xp.empty(capacity, dtype=self.dtype),
+            xp.empty((rows, len(self.widths)), dtype=xp.int64),
+            backend.asarray(blocks.of_row),
+            backend.asarray(column),
+        )
+
+    @staticmethod
+    def capacity_within(budget: int, blocks: Partition, itemsize: int) -> int:
+        """The values that fit in `budget` bytes beside the index of the entries."""
+        rows = len(blocks.of_row)
+        return min((budget - 9 * rows * (int(blocks.of_row.max()) + 1)) // itemsize, rows * rows)
 
     @property
     def product_cost(self) -> float:
-        return (self.store or self.source).cost
+        return self.hit_rate * self.store.cost + (1 - self.hit_rate) * self.cost
 
-    def expect(self, rows: np.ndarray, blocks: np.ndarray | None = None) -> None:
-        if self.store is None:
-            return
-        blocks = np.arange(len(self.widths)) if blocks is None else blocks
-        keys = (blocks * self.held.shape[1] + rows[:, None]).ravel()
-        missing = np.unique(keys[~self.held.ravel()[keys]])
-        if not missing.size:
-            return
-        block, row = np.divmod(missing, self.held.shape[1])
+    def add_products(
+        self,
+        targets: Array,
+        sources: Array,
+        weights: Array,
+        jobs: np.ndarray,
+        out: Array,
+        hint: Hint | None = None,
+    ) -> None:
+        counts = jobs["source_count"] * (jobs["target_count"] > 0)
+        terms, job = ranges(jobs["source_start"], counts), np.arange(len(jobs)).repeat(counts)
+        rows, blocks = hint or (self.backend.download(sources)[0], None)
+        blocks = np.arange(len(self.widths)) if blocks is None else blocks[job]
+        hits = self._hold(blocks * self.held.shape[1] + rows[terms, None])
+        self.hit_rate = float(hits.mean()) if hits.size else self.hit_rate
+
+        def add(source: Source, chosen: np.ndarray) -> None:
+            own, take = jobs.copy(), self.backend.xp.take
+            own["source_count"] = np.bincount(job[chosen], minlength=len(jobs))
+            own["source_start"] = own["source_count"].cumsum() - own["source_count"]
+            index = self.backend.asarray(terms[chosen])
+            operands = take(sources, index), take(weights, index, axis=1)
+            self.backend.products(source, targets, *operands, own, out)
+
+        if hits.all() or not hits.any():
+            source = self.store if hits.all() else self.source
+            self.backend.products(source, targets, sources, weights, jobs, out)
+        else:
+            add(self.store, hits)
+            add(self.source, ~hits)
+
+    def _hold(self, keys: np.ndarray) -> np.ndarray:
+        """Compute the missing entries that fit. Return which rows of `keys` are then all held."""
+        held, rows = self.held.ravel(), self.held.shape[1]
+        missing = np.unique(keys[~held[keys]])
+        block, row = np.divmod(missing, rows)
         ends = self.used + np.cumsum(self.widths[block])
-        if ends[-1] > self.capacity:
-            self.store, self.follows_moves = None, False
-            return
-        self.held[block, row], self.used = True, ends[-1]
-        self._fill(self.store, row, block, ends - self.widths[block])
+        if count := int(np.searchsorted(ends, self.capacity, side="right")):
+            block, row, ends = block[:count], row[:count], ends[:count]
+            self._fill(row, block, ends - self.widths[block])
+            held[missing[:count]], self.used = True, int(ends[-1])
+        return np.asarray(held[keys].all(axis=1))
 
-    def _fill(self, store: Stored, row: np.ndarray, block: np.ndarray, starts: np.ndarray) -> None:
+    def _fill(self, row: np.ndarray, block: np.ndarray, starts: np.ndarray) -> None:
         """Compute entries, which come sorted by block."""
         touched, first, count = np.unique(block, return_index=True, return_counts=True)
         jobs = table(
@@ -84,11 +118,7 @@ class CachedGram(Gram):
             row_stride=self.widths[touched],
             column_stride=1,
         )
-        sent = self.backend.asarray(np.stack([row, row * len(self.widths) + block, starts]))
+        backend, store = self.backend, self.store
+        sent = backend.asarray(np.stack([row, row * len(self.widths) + block, starts]))
         self.write_tiles(sent[0, :], self.members, jobs, store.values)
-        self.backend.scatter(self.backend.xp.reshape(store.starts, (-1,)), sent[1, :], sent[2, :])
-
-    def add_products(
-        self, targets: Array, sources: Array, weights: Array, jobs: np.ndarray, out: Array
-    ) -> None:
-        self.backend.products(self.store or self.source, targets, sources, weights, jobs, out)
+        backend.scatter(backend.xp.reshape(store.starts, (-1,)), sent[1, :], sent[2, :])

@@ -89,8 +89,7 @@ class TrainingExpansion(Expansion):
         self, gram: Gram, weights: np.ndarray, counts: np.ndarray, support: np.ndarray
     ) -> None:
         super().__init__(gram.backend, weights, counts, support, 0)
-        self.gram, self.support = gram, support.astype(np.int64)
+        self.gram = gram
 
     def add_products(self, X: Any, targets: Array, jobs: np.ndarray, out: Array) -> None:
-        self.gram.expect(self.support)
         self.gram.add_products(X, self.sources, self.weights, jobs, out)

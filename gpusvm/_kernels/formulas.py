@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .._backends.types import Array, Link
 
 LINKS = {"linear": Link.IDENTITY, "poly": Link.POWER, "rbf": Link.EXP2, "sigmoid": Link.TANH}
@@ -49,6 +51,13 @@ class Kernel:
         if self.name == "rbf":
             return norms * (-LOG2_E * self.gamma)
         return xp.full_like(norms, 0.0 if self.name == "linear" else self.coef0 / 2)
+
+    def sensitivity(self, norm: float) -> float:
+        """How far a value can move for each unit of relative error in computing it."""
+        argument = abs(self.scale) * norm + 2 * abs(self.shift(np, np.array(norm)).item())
+        if self.name == "poly":
+            return float(max(self.degree, 1) * argument**self.degree)
+        return argument + (self.name != "linear")
 
     def log10_bound(self, norm: float) -> float:
         """The magnitude that computing with rows up to this squared length can reach."""

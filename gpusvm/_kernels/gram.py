@@ -1,7 +1,7 @@
 """The kernel matrix of the training rows, as the solvers see it: by the piece."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,18 @@ from .jobs import block_jobs, whole_job
 from .layout import spans
 
 
+class Hint(NamedTuple):
+    """What the host knows of a product. It saves a cache a wait and the unused parts of rows."""
+
+    sources: np.ndarray  # a copy of the list of sources
+    blocks: np.ndarray  # (jobs, k): the blocks of `Partition` that hold each job's targets
+
+
 class Gram:
     """Blocks and products of a kernel matrix whose values come straight from a source."""
 
-    follows_moves = False
-    """Whether `expect` must hear of rows before they are sources of `add_products`."""
+    wants_hints = False
+    """Whether `add_products` gains by a `Hint`."""
 
     _workspace: Array | None = None
 
@@ -29,9 +36,6 @@ class Gram:
     def product_cost(self) -> float:
         """The work for one value in `add_products`."""
         return self.cost
-
-    def expect(self, rows: np.ndarray, blocks: np.ndarray | None = None) -> None:
-        """Hear that each of these rows is about to be a source against its blocks, or all."""
 
     def workspace(self, size: int) -> Array:
         """Room for values, the same for every caller: clearing memory costs as much as they do."""
@@ -59,7 +63,13 @@ class Gram:
         self.write_tiles(rows, rows, block_jobs(numbers, size, used, halved=self.halves), out)
 
     def add_products(
-        self, targets: Array, sources: Array, weights: Array, jobs: np.ndarray, out: Array
+        self,
+        targets: Array,
+        sources: Array,
+        weights: Array,
+        jobs: np.ndarray,
+        out: Array,
+        hint: Hint | None = None,
     ) -> None:
         """See `Backend.products`."""
         self.backend.products(self.source, targets, sources, weights, jobs, out)
@@ -79,7 +89,7 @@ def _has_whole_steps(matrix: np.ndarray) -> bool:
     return all(stride >= 0 and stride % matrix.itemsize == 0 for stride in matrix.strides)
 
 
-def stored(backend: Backend, matrix: Array, *, symmetric: bool = False) -> Stored:
+def stored(backend: Backend, matrix: Array) -> Stored:
     """K(t, s) = matrix[t, s]. On the host it is read where it lies, whatever its strides."""
     xp, (height, width) = backend.xp, matrix.shape
     steps = (width, 1)
@@ -92,8 +102,7 @@ def stored(backend: Backend, matrix: Array, *, symmetric: bool = False) -> Store
         values, steps = xp.reshape(backend.asarray(matrix.T), (-1,)), (1, height)
     else:
         values = xp.reshape(backend.asarray(matrix), (-1,))
-    # One source's values are read together, so they should be the adjacent ones.
-    target_step, source_step = sorted(steps) if symmetric else steps
+    target_step, source_step = steps
     return Stored(
         values,
         starts=xp.reshape(xp.arange(width, dtype=xp.int64) * source_step, (width, 1)),
@@ -134,7 +143,13 @@ class PiecewiseGram(Gram):
             self.backend.tiles(source, down, across, job, out)
 
     def add_products(
-        self, targets: Array, sources: Array, weights: Array, jobs: np.ndarray, out: Array
+        self,
+        targets: Array,
+        sources: Array,
+        weights: Array,
+        jobs: np.ndarray,
+        out: Array,
+        hint: Hint | None = None,
     ) -> None:
         for source, down, across, columns, job in self._pieces(targets, sources, jobs):
             self.backend.products(source, down, across, weights[:, columns], job, out)

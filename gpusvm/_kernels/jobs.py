@@ -1,5 +1,6 @@
 """Tables of the rectangles in which kernel values are asked for."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,19 @@ import numpy as np
 from .._backends.types import JOB, table
 
 BAND = 64
+
+
+def offsets_of(counts: Sequence[int] | np.ndarray) -> np.ndarray:
+    """The boundaries of consecutive runs of these lengths."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """start, start + 1, ... for each run, end to end."""
+    offsets = offsets_of(counts)
+    return np.asarray(np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts))
 
 
 def product_jobs(

@@ -2,17 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import Array, Computed, Features, Link, Matrix
+from .._backends.types import Array, Computed, Csr, Features, Link, Matrix
 from .cache import CachedGram, Partition
 from .formulas import Kernel
 from .gram import Gram, PiecewiseGram, stored
-from .layout import take_rows
+from .layout import spans, take_rows
+from .reference import Reference, dense_reference, sparse_reference, stored_reference
 from .space import Space
 
 CACHE_SHARE = 0.5
@@ -31,6 +33,10 @@ OVERFLOW = (
     "The dual coefficients or intercepts are not finite, because kernel values overflow. "
     "Rescale the data, for example with StandardScaler, or lower gamma or degree."
 )
+
+
+Piece: TypeAlias = Callable[[np.ndarray | None, np.ndarray | None], Array]
+"""The kernel between two lists of rows, where None is all rows."""
 
 
 class Demand(NamedTuple):
@@ -60,9 +66,27 @@ class TrainingSet(ABC):
         free = CACHE_SHARE * self.backend.free_bytes() if wanted > TRIVIAL_BYTES else wanted
         return int(min(wanted, free, self.limit))
 
+    def stop_storing(self) -> bool:
+        """Keep kernel values to a tile from now on. Returns whether that is less than before."""
+        before, self.limit = self.limit, min(self.limit, self.backend.tuning.tile_bytes)
+        return self.limit < before
+
     @abstractmethod
     def gram(self, dtype: Any, demand: Demand | None = None) -> Gram:
         """The kernel matrix, held or cached if the demand makes that pay."""
+
+    @abstractmethod
+    def reference(self, sample: np.ndarray) -> Reference:
+        """Kernel values against these rows, by a route that shares nothing with `gram`."""
+
+    @abstractmethod
+    def resolution(self, dtype: type) -> float:
+        """The largest error that rounding to this type usually makes in a kernel value."""
+
+    @cached_property
+    def longest(self) -> np.ndarray:
+        """The rows whose kernel values round worst, with the very worst last."""
+        return np.empty(0, np.int64)
 
 
 class FeatureSet(TrainingSet):
@@ -73,9 +97,10 @@ class FeatureSet(TrainingSet):
     ) -> None:
         super().__init__(backend, matrix.shape[0], cache_size)
         self.kernel, self.space = kernel, Space(backend, kernel, matrix)
-        self.matrix = self.space.lay_out(matrix)
+        self.given, self.matrix = matrix, self.space.lay_out(matrix)
         self.exact, self.norms = self._source(self.matrix, backend.xp.float64)
-        self.magnitude = kernel.log10_bound(float(backend.xp.max(self.norms)))
+        self.largest_norm = float(backend.xp.max(self.norms))
+        self.magnitude = kernel.log10_bound(self.largest_norm)
         if not self.magnitude < MAX_LOG10[8]:
             raise ValueError(OVERFLOW)
 
@@ -88,8 +113,7 @@ class FeatureSet(TrainingSet):
         return self._source(self.matrix, self.backend.xp.float32)[0]
 
     @cached_property
-    def extremes(self) -> np.ndarray:
-        """The longest rows, whose kernel values round worst."""
+    def longest(self) -> np.ndarray:
         return self.backend.download(self.backend.xp.argsort(self.norms)[-32:])[0]
 
     @cached_property
@@ -116,7 +140,7 @@ class FeatureSet(TrainingSet):
         if self.magnitude > MAX_LOG10[4]:
             return None
         xp = self.backend.xp
-        rows = np.union1d(self.extremes, np.linspace(0, self.size - 1, 96).astype(np.int64))
+        rows = np.union1d(self.longest, np.linspace(0, self.size - 1, 96).astype(np.int64))
         sample, index = take_rows(self.backend, self.matrix, rows), xp.arange(len(rows))
         exact, rounded = (
             Gram(self.backend, self._source(sample, dtype)[0]).matrix(index, index)
@@ -134,10 +158,21 @@ class FeatureSet(TrainingSet):
         whole = self.size**2 * direct.dtype.itemsize
         if demand.block_entries > self.size**2 / 2 and self.budget(whole) == whole:
             rows = backend.xp.arange(self.size)
-            return Gram(backend, stored(backend, direct.matrix(rows, rows), symmetric=True))
-        if demand.revisits:
-            return CachedGram(backend, source, demand.blocks, self.budget(2 * whole))
-        return direct
+            return Gram(backend, stored(backend, direct.matrix(rows, rows).T))
+        if not demand.revisits:
+            return direct
+        budget, itemsize = self.budget(2 * whole), direct.dtype.itemsize
+        capacity = CachedGram.capacity_within(budget, demand.blocks, itemsize)
+        return CachedGram(backend, source, demand.blocks, capacity) if capacity > 0 else direct
+
+    def reference(self, sample: np.ndarray) -> Reference:
+        backend, centre = self.backend, self.space.centre if self.space.far else None
+        if isinstance(self.given, Csr) and centre is None:
+            return sparse_reference(backend, self.kernel, self.given, sample)
+        return dense_reference(backend, self.kernel, self.given, centre, sample)
+
+    def resolution(self, dtype: type) -> float:
+        return float(np.finfo(dtype).eps) * self.kernel.sensitivity(self.largest_norm)
 
 
 class PrecomputedSet(TrainingSet):
@@ -145,23 +180,56 @@ class PrecomputedSet(TrainingSet):
 
     def __init__(self, backend: Backend, matrix: Array, cache_size: float | None) -> None:
         super().__init__(backend, matrix.shape[0], cache_size)
-        self._gram = Gram(backend, stored(backend, matrix, symmetric=True))
+        # It is symmetric, and one source's values are read together, so they should be adjacent.
+        by_column = isinstance(matrix, np.ndarray) and matrix.strides[0] < matrix.strides[1]
+        self.matrix = matrix.T if by_column or matrix.flags.f_contiguous else matrix
+        self._gram = Gram(backend, stored(backend, self.matrix.T))
 
     def gram(self, dtype: Any, demand: Demand | None = None) -> Gram:
         return self._gram
+
+    def reference(self, sample: np.ndarray) -> Reference:
+        return stored_reference(self.backend, self.matrix, sample)
+
+    def resolution(self, dtype: type) -> float:
+        return float(np.finfo(dtype).eps) * _largest_value(self)
 
 
 class CallableSet(TrainingSet):
-    """Rows of any kind. `piece(rows, columns)` gives their kernel values; None means all."""
+    """Rows of any kind, too many for their matrix to be held. `piece` gives parts of it."""
 
-    def __init__(
-        self, backend: Backend, piece: Callable[..., Array], size: int, cache_size: float | None
-    ) -> None:
+    def __init__(self, backend: Backend, piece: Piece, size: int, cache_size: float | None) -> None:
         super().__init__(backend, size, cache_size)
-        if (budget := self.budget(8 * size**2)) == 8 * size**2:
-            self._gram = Gram(backend, stored(backend, piece(None, None), symmetric=True))
-        else:
-            self._gram = PiecewiseGram(backend, piece, min(budget, 64 << 20))
+        self.piece, self.tile_bytes = piece, self.budget(64 << 20)
 
     def gram(self, dtype: Any, demand: Demand | None = None) -> Gram:
-        return self._gram
+        return PiecewiseGram(self.backend, self.piece, self.tile_bytes)
+
+    def reference(self, sample: np.ndarray) -> Reference:
+        def values(rows: np.ndarray) -> Array:
+            xp, parts = self.backend.xp, spans(len(sample), 8 * len(rows), self.tile_bytes)
+            pieces = [self.backend.asarray(self.piece(sample[part], rows)) for part in parts]
+            return xp.astype(xp.concat(pieces), xp.float64, copy=False).T
+
+        return Reference(values, 0)
+
+    def resolution(self, dtype: type) -> float:
+        # The function may work in float32, and round differently in pieces of another shape.
+        return float(np.finfo(np.float32).eps) * _largest_value(self)
+
+
+def from_function(
+    backend: Backend, piece: Piece, size: int, cache_size: float | None
+) -> TrainingSet:
+    """The training set of a kernel function: its whole matrix, if that fits."""
+    by_piece = CallableSet(backend, piece, size, cache_size)
+    if by_piece.budget(8 * size**2) == 8 * size**2:
+        with suppress(MemoryError):  # Another process took the memory first.
+            return PrecomputedSet(backend, piece(None, None), cache_size)
+    return by_piece
+
+
+def _largest_value(data: TrainingSet) -> float:
+    """The size of the largest kernel value among some of the rows."""
+    xp, rows = data.backend.xp, np.arange(0, data.size, -(-data.size // 256))
+    return float(xp.max(xp.abs(data.reference(rows).values(rows))))

@@ -28,10 +28,12 @@ from .._estimators.kernels import resolve_gamma
 from .._estimators.state import Versioned, is_fitted_attribute
 from .._estimators.validation import check_weights, count_rows
 from .._kernels.layout import to_device
+from .._solvers.audit import AuditWarning
 from .path import Fold, Outcome, Piece, run_piece
 from .results import best_index, metric_of, tabulate
 
 GRID = [Interval(Integral, 1, None, closed="left"), "array-like"]
+DEFAULT_GAMMAS = 5
 
 
 def spread_around(centre: float, count: int, factor: float) -> list[float]:
@@ -97,6 +99,10 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
                 else:
                     self._check_axis("gamma", self.gammas)
                     axes["gamma"] = [resolve_gamma(g, home.xp, matrix, tile) for g in self.gammas]
+        elif not (isinstance(self.gammas, Integral) and self.gammas in (1, DEFAULT_GAMMAS)):
+            warnings.warn(
+                f"gammas is ignored: the kernel {self.kernel!r} has no gamma.", stacklevel=3
+            )
         for name, values in axes.items():
             self._check_axis(name, values)
         return list(ParameterGrid({name: list(map(float, axis)) for name, axis in axes.items()}))
@@ -179,13 +185,17 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
             for done in Parallel(self.n_jobs, return_as="generator", batch_size=1)(calls):
                 outcomes += done
                 bar.update(len(outcomes) - bar.n)
-        if short := [outcome for outcome in outcomes if outcome.shortfall]:
-            warnings.warn(
-                f"{len(short)} of {total} fits did not converge, among them {short[0].params} "
-                f"on fold {short[0].fold}. {short[0].shortfall}",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+        for kind, what in [
+            (AuditWarning, "were repaired"),
+            (ConvergenceWarning, "did not converge"),
+        ]:
+            said = [(o, w) for o in outcomes for w in o.complaints if isinstance(w, kind)]
+            if said:
+                (first, warning), count = said[0], len({id(outcome) for outcome, _ in said})
+                where = f"among them {first.params} on fold {first.fold}"
+                warnings.warn(
+                    f"{count} of {total} fits {what}, {where}. {warning}", kind, stacklevel=3
+                )
         return outcomes
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:

@@ -12,7 +12,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from .._estimators.arrays import to_host
 from .._estimators.base import BaseSVM
 from .._estimators.kernels import take_items
-from .._estimators.reporting import shortfall
+from .._estimators.reporting import complaints
 from .._solvers.engine import Engine
 from .._solvers.feasible import widen
 from .._solvers.solution import Solution
@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
     score: Any
     fit_time: float
     score_time: float
-    shortfall: str | None  # A warning would be lost in a worker.
+    complaints: list[Warning]  # Issued there, they would be lost in a worker.
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _fold_model(model: Any, y: np.ndarray, weights: np.ndarray, fold: Fold) -> t
 
 def _held_out(model: Any, tasks: Tasks, solution: Solution, test: np.ndarray) -> np.ndarray | None:
     """The test rows' decisions from the solver's scores, if it has them within its tolerance."""
-    if tasks.are_pairs or (solution.rounding or 0.0) > 2 * model.tol:
+    if tasks.are_pairs or not solution.is_within(2 * model.tol):
         return None
     places = np.empty(len(tasks.labels), np.int64)
     places[tasks.rows[: len(places)]] = np.arange(len(places))
@@ -122,8 +122,8 @@ class _Judge:
         fitted._answer_from(engine.gram_of(solution), self.test[0], fold.test, known)
         score = self.scorer(fitted, *self.test, **fold.score_arguments)
         times = solve_time + adopted - began, time.perf_counter() - adopted
-        short = shortfall(solution, engine.settings) or further
-        return Outcome(params, fold.number, score, *times, short)
+        said = complaints(solution, engine.settings) + further
+        return Outcome(params, fold.number, score, *times, said)
 
 
 def run_piece(

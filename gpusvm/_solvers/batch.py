@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backends import Backend
 from .._backends.types import ORDER, Array, Variables, table
-from .._kernels.gram import Gram
+from .._kernels.gram import Gram, Hint
 from .._kernels.jobs import ragged_jobs
 from .problem import Problems, count_copies
 from .sharing import Sources, pool_mask, share
@@ -98,16 +98,25 @@ class Batch:
         xp, rows = self.backend.xp, self.variables.rows
         source_rows, values = (xp.take(array, sources.positions) for array in (rows, weights))
         jobs = ragged_jobs(targets.offsets, sources.offsets)
-        if self.copies > 1:
+        hint = None
+        if self.copies > 1 or gram.wants_hints:
             owners = np.repeat(np.arange(len(self)), jobs["source_count"])
             terms = Sources(owners, *self.backend.download(source_rows, values))
+            hint = Hint(terms.rows, self.blocks)
             if shared := share(gram, self.offsets, self.copies, terms, jobs):
                 everywhere = xp.zeros(rows.shape, dtype=xp.float64)
-                gram.add_products(rows, *shared, everywhere)
+                self.add_shared_products(gram, *shared, everywhere)
                 return xp.take(everywhere, targets.positions)
-        out = xp.zeros(targets.positions.shape, dtype=xp.float64)
-        gram.add_products(xp.take(rows, targets.positions), source_rows, values[None, :], jobs, out)
+        out, wanted = xp.zeros(targets.positions.shape, dtype=xp.float64), targets.positions
+        gram.add_products(xp.take(rows, wanted), source_rows, values[None, :], jobs, out, hint)
         return out
+
+    def add_shared_products(
+        self, gram: Gram, sources: np.ndarray, weights: np.ndarray, jobs: np.ndarray, out: Array
+    ) -> None:
+        """Add the products that `share` laid out, which have a job for each run of copies."""
+        send, hint = self.backend.asarray, Hint(sources, self.blocks[:: self.copies])
+        gram.add_products(self.variables.rows, send(sources), send(weights), jobs, out, hint)
 
     def add_products(self, gram: Gram, weights: Array, wanted: Array) -> None:
         """Add `products` to the scores of a mask's positions, in the problems that have any."""

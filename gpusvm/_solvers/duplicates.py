@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from .problem import Problems
-from .solution import Anchor, Solution
+from .solution import Solution, WarmStart
 
 MOST_MERGED = 4
 """Repeats in one variable. Larger coefficients would magnify the rounding of float32 sums."""
@@ -48,10 +48,9 @@ class Merger:
     def _sums(self, values: np.ndarray) -> np.ndarray:
         return np.stack([np.bincount(self.merged_at, side) for side in values])
 
-    def anchor(self, anchor: Anchor) -> Anchor:
-        """An anchor of the original problems, for the merged ones."""
-        focus = None if anchor.focus is None else anchor.focus[self.leaders]
-        return Anchor(np.bincount(self.merged_at, anchor.net), anchor.scores[self.leaders], focus)
+    def merge(self, start: WarmStart) -> WarmStart:
+        """A start of the original problems, for the merged ones."""
+        return start.take(self.leaders)._replace(net=np.bincount(self.merged_at, start.net))
 
     def expand(self, solution: Solution) -> Solution:
         """Share each coefficient out, filling one repeat before the next, for fewest vectors."""
@@ -65,4 +64,5 @@ class Merger:
             b[side, self.order[at]] = share = np.where(np.abs(left) < np.abs(bound), left, bound)
             more = (left != share) & (at + 1 < end)
             side, left, at, end = side[more], (left - share)[more], at[more] + 1, end[more]
-        return replace(solution, problems=p, coefficients=b, scores=solution.scores[self.merged_at])
+        scores, rounded = solution.scores[self.merged_at], solution.rounded[self.merged_at]
+        return replace(solution, problems=p, coefficients=b, scores=scores, rounded=rounded)

@@ -9,14 +9,16 @@ import numpy as np
 from .._kernels.gram import Gram
 from .._kernels.training import OVERFLOW, Demand, FeatureSet, TrainingSet
 from . import interior, precision
-from .batch import Batch
+from .audit import AuditError, audit
+from .batch import Batch, Subset
 from .duplicates import Merger
+from .feasible import restart
 from .gradient_batch import solve_by_gradient
 from .problem import Problems
 from .progress import Observer, Progress
 from .sharing import pool_mask
 from .smo import Smo
-from .solution import Anchor, Solution
+from .solution import Sample, Solution, WarmStart
 from .unbounded import refuse_if_unbounded
 from .working_set import LARGEST, set_size
 
@@ -29,6 +31,12 @@ FEWEST_OUTER_STEPS = 8
 ROOMY, ROUGHLY = 3, 100
 """A focus with fewer positions than ROOMY for each support vector nearly always misses some that
 matter. They would undo fine work, so it is solved only to ROUGHLY tolerances."""
+
+MOST_FINISHES = 3
+"""Float64 finishes of one solution, after which all of its scores are computed again."""
+
+INHERITED = 0.1
+"""The error of a warm start's scores, in tolerances, that a float64 fit accepts."""
 
 FIRST_ROUND = 1 << 16
 """Pair updates before the first look at whether an unbounded problem has any solution."""
@@ -55,34 +63,90 @@ class Engine:
         self.solves = 1
         """How many batches like the first will be solved, if the caller knows."""
 
-    def solve(self, problems: Problems, anchor: Anchor | None = None) -> Solution:
-        """Solve from the problems' start. An anchor near it saves computing its scores afresh."""
-        anchor, data = anchor or Anchor(*np.zeros((2, len(problems.rows)))), self.data
+    def solve(
+        self, problems: Problems, start: WarmStart | None = None, *, reported: bool = False
+    ) -> Solution:
+        """Solve from the problems' start, and audit the result.
+
+        A warm start near theirs saves computing its scores afresh. `reported` asks for the
+        objective to six digits.
+        """
+        try:
+            return self._solve(problems, start, reported)
+        except MemoryError:  # Memory that was free a moment ago may have gone to another process.
+            if not self.data.stop_storing():
+                raise
+        self._grams.clear()
+        return self._solve(problems, start, reported)
+
+    def _solve(self, problems: Problems, start: WarmStart | None, reported: bool) -> Solution:
+        s, data, merger = self.settings, self.data, None
+        start = start or WarmStart(np.zeros(len(problems.rows)), np.zeros(len(problems.rows)))
         if isinstance(data, FeatureSet) and data.size > precision.SMALL and data.twins is not None:
             merger = Merger(problems, data.twins)
-            return merger.expand(self._solve(merger.problems, merger.anchor(anchor))).settled()
-        return self._solve(problems, anchor).settled()
-
-    def _solve(self, problems: Problems, anchor: Anchor) -> Solution:
-        s = self.settings
+            problems, start = merger.problems, merger.merge(start)
         support = int(np.count_nonzero(problems.start))
         progress = Progress(len(problems), s.max_iter, support, s.observer)
-        if s.solver == "pg":
-            dtype = precision.choose_dtype(self.data, problems, s.precision, 0.0)
-            solution = solve_by_gradient(self.data, problems, dtype, s.tol, progress)
-        elif s.solver == "auto" and (steps := interior.head_start(self.data, problems)):
-            solution = self._by_smo_then_interior(problems, anchor, progress, steps)
-        else:
-            solution = self._by_smo(problems, anchor, progress)
-        if not np.isfinite(solution.scores).all():
+
+        def check(draft: Solution, suspects: Sample | None = None) -> Solution:
+            solution = (merger.expand(draft) if merger else draft).settled()
+            return solution.noting(**audit(data, solution, s.tol, suspects)._asdict())
+
+        dtype = precision.choose_dtype(data, problems, s.precision, s.tol * (s.solver != "pg"))
+        draft = self._run(problems, start, dtype, progress)
+        solution = check(draft)
+        for _ in range(MOST_FINISHES * (s.solver != "pg")):
+            if solution.fault or not precision.unfinished(solution, s.tol).any():
+                break
+            draft = self._finish(draft.noting(error=solution.error), progress)
+            solution = check(draft)
+        if reported and not solution.fault:
+            solution = precision.with_exact_norms(data, solution)
+        if precision.is_sound(solution, s.tol):
+            return solution
+
+        if solution.fault:
+            self._grams.clear()
+        problems = restart(problems, np.nan_to_num(draft.coefficients, posinf=0, neginf=0))
+        draft = self._run(problems, start.forgotten(), self.backend.xp.float64, progress)
+        again = check(draft, solution.sample)
+        if not np.isfinite(again.length * data.resolution(np.float64)).all():
             raise ValueError(OVERFLOW)
-        return solution
+        if again.fault:
+            raise AuditError(
+                f"The fit on {self.backend.name} failed its audit twice: {again.fault}. The "
+                "hardware, its driver or gpusvm is at fault, or the data changed during the fit."
+            )
+        return again.noting(fault=solution.fault)
+
+    def _run(
+        self, problems: Problems, start: WarmStart, dtype: Any, progress: Progress
+    ) -> Solution:
+        s = self.settings
+        if s.solver == "pg":
+            return solve_by_gradient(self.data, problems, dtype, s.tol, progress)
+        if start.error > s.tol * (INHERITED if dtype == np.float64 else precision.HOPELESS):
+            start = start.forgotten()
+        if s.solver == "auto" and (steps := interior.head_start(self.data, problems)):
+            return self._by_smo_then_interior(problems, start, dtype, progress, steps)
+        return self._by_smo(problems, start, dtype, progress)
 
     def gram_of(self, solution: Solution) -> Gram:
         """A kernel matrix that is accurate enough for a solution; the one in use, if that is."""
-        xp = self.backend.xp
-        dtype = xp.float32 if precision.suffices(solution, self.settings.tol) else xp.float64
+        xp, fine = self.backend.xp, solution.is_within(self.settings.tol / 2)
+        dtype = xp.float32 if fine and solution.rounded.any() else xp.float64
         return self._grams.get(dtype) or self.data.gram(dtype)
+
+    def decisions(self, solution: Solution, positions: np.ndarray) -> np.ndarray:
+        """The model's values at these positions, which are in order, to within two tolerances."""
+        p, scores = solution.problems, solution.scores[positions]
+        if not solution.is_within(2 * self.settings.tol):
+            send, batch = self.backend.asarray, Batch.upload(self.backend, p, solution.scores, 0)
+            wanted = Subset(send(positions), np.searchsorted(positions, p.offsets))
+            exact = batch.products(self.gram_of(solution), send(solution.net), wanted)
+            (scores,) = self.backend.download(exact)
+        owners, scale = p.owners(positions), np.where(solution.scale > 0, solution.scale, 1.0)
+        return np.asarray((scores + solution.intercept[owners]) / scale[owners])
 
     def _room(self, problems: Problems) -> int:
         """The bytes that sets which take whole problems may have for their blocks."""
@@ -121,36 +185,31 @@ class Engine:
             yield first, min(first + count, len(problems))
 
     def _by_smo_then_interior(
-        self, problems: Problems, anchor: Anchor, progress: Progress, steps: int
+        self, problems: Problems, start: WarmStart, dtype: Any, progress: Progress, steps: int
     ) -> Solution:
         """Neither method's time is predictable, so SMO gets as long as the other would take."""
         assert isinstance(self.data, FeatureSet)
-        solution = self._by_smo(problems, anchor, progress.until(steps))
+        solution = self._by_smo(problems, start, dtype, progress.until(steps))
         late = (solution.violation > self.settings.tol) & (progress.steps < progress.limit)
         if not late.any():
             return solution
-        return self._by_smo(*interior.improve(self.data, solution, late), progress)
+        return self._by_smo(*interior.improve(self.data, solution, late), dtype, progress)
 
-    def _by_smo(self, problems: Problems, anchor: Anchor, progress: Progress) -> Solution:
-        s = self.settings
-        dtype = precision.choose_dtype(self.data, problems, s.precision, s.tol)
+    def _by_smo(
+        self, problems: Problems, start: WarmStart, dtype: Any, progress: Progress
+    ) -> Solution:
         room = self._room(problems)
-        gram = self._gram(problems, dtype, room)
+        smo = Smo(self._gram(problems, dtype, room), progress, self.settings.shrinking, room)
         coefficients, scores = np.empty_like(problems.start), np.empty(len(problems.rows))
-        rounding = 0.0 if dtype == self.backend.xp.float32 else None
-
-        for first, end in self._waves(problems, gram, room):
+        for first, end in self._waves(problems, smo.gram, room):
             wave, span = problems.part(first, end), slice(*problems.offsets[[first, end]])
-            batch = Batch.upload(self.backend, wave, anchor.scores[span], first)
-            smo = Smo(gram, progress, s.shrinking, room)
-            self._leave_anchor(smo, batch, wave, anchor.part(span))
-            windows = self._descend(smo, batch, wave, nearly_done=anchor.focus is not None)
-            if rounding is not None and s.precision == "auto":
-                rounding = max(rounding, self._finish(smo, batch, wave, windows))
+            batch = Batch.upload(self.backend, wave, start.scores[span], first)
+            self._leave_anchor(smo, batch, wave, start.take(span))
+            self._descend(smo, batch, wave, nearly_done=start.focus is not None)
             coefficients[:, span], scores[span] = batch.download()
-        return Solution(problems, coefficients, scores, progress.steps, rounding)
+        return Solution.of(problems, coefficients, scores, progress.steps, dtype == np.float32)
 
-    def _leave_anchor(self, smo: Smo, batch: Batch, wave: Problems, anchor: Anchor) -> None:
+    def _leave_anchor(self, smo: Smo, batch: Batch, wave: Problems, anchor: WarmStart) -> None:
         """Bring the scores up to date with the start. If there is a focus, solve it on the way."""
         send, change = self.backend.asarray, wave.start.sum(axis=0) - anchor.net
         moved, focus = np.flatnonzero(change != 0), anchor.focus
@@ -159,7 +218,6 @@ class Engine:
         if focus is not None:
             focus = pool_mask(wave.offsets, wave.copies, focus)
         if moved.size:
-            smo.gram.expect(wave.rows[moved], batch.blocks[wave.owners(moved)])
             wanted = np.ones(len(change), bool) if focus is None else focus
             batch.add_products(smo.gram, send(change), send(wanted))
         if focus is not None:
@@ -178,15 +236,22 @@ class Engine:
             windows = replace(smo, progress=progress.until(pause)).descend(batch, tol)
             steps = progress.steps[batch.numbers]
             coefficients, scores = batch.download()
-            refuse_if_unbounded(smo.gram, Solution(wave, coefficients, scores, steps))
+            refuse_if_unbounded(smo.gram, Solution.of(wave, coefficients, scores, steps))
             if steps.max() < pause:
                 return windows
             pause *= 2
 
-    def _finish(self, smo: Smo, batch: Batch, wave: Problems, windows: np.ndarray) -> float:
-        """Apply the precision rule to a float32 solution. Return the largest error measured."""
-        assert isinstance(self.data, FeatureSet)
-        error = precision.score_error(self.data, batch, wave, self.settings.tol)
-        exact = replace(smo, gram=self.data.gram(self.backend.xp.float64))
-        precision.finish(smo, exact, batch, windows, error, self.settings.tol)
-        return float(error.max())
+    def _finish(self, last: Solution, progress: Progress) -> Solution:
+        """Go on from a float32 solution, in float64 near the margin."""
+        s, p, xp = self.settings, last.problems, self.backend.xp
+        room = self._room(p)
+        smo = Smo(self._gram(p, xp.float32, room), progress, s.shrinking, room)
+        exact = replace(smo, gram=self.data.gram(xp.float64))
+        b, scores, rounded = last.coefficients.copy(), last.scores.copy(), last.rounded.copy()
+        for first, end in self._waves(p, smo.gram, room):
+            wave, span = last.part(first, end), slice(*p.offsets[[first, end]])
+            problems = replace(wave.problems, start=wave.coefficients)
+            batch = Batch.upload(self.backend, problems, wave.scores, first)
+            (redone,) = self.backend.download(precision.finish(smo, exact, batch, wave, s.tol))
+            (b[:, span], scores[span]), rounded[span] = batch.download(), ~redone
+        return replace(last, coefficients=b, scores=scores, rounded=rounded)

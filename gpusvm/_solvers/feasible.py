@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .problem import Problems
-from .solution import Anchor, Solution
+from .solution import Solution, WarmStart
 
 ROUNDING = 1e-13
 """A sum's error, relative to its terms, that is not worth making another support vector."""
@@ -81,16 +81,17 @@ def likely_support(last: Solution, earlier: Solution | None) -> np.ndarray:
 
 def widen(
     problems: Problems, last: Solution, ratio: float, earlier: Solution | None = None
-) -> tuple[Problems, Anchor]:
+) -> tuple[Problems, WarmStart]:
     """A start for problems that are `last`'s with bounds `ratio` times as wide, and its scores.
 
     Scaling the coefficients too keeps those at a bound there, and scales their scores. But a
     problem that hardly meets its bounds is better left as it is. The objective decides.
     """
     gains = last.objective + ratio * last.squared_norm / 2 < 0
-    scale = problems.spread(np.where(gains, ratio, 1.0))
+    factors = np.where(gains, ratio, 1.0)
+    scale, error = problems.spread(factors), float((factors * last.error).max())
     problems = restart(problems, scale * last.coefficients)
     net, scaled = problems.start.sum(axis=0), scale * last.net
     # A difference of mere rounding would cost a kernel row for every support vector.
     known = np.where(np.abs(net - scaled) <= ROUNDING * np.abs(net), net, scaled)
-    return problems, Anchor(known, scale * last.scores, likely_support(last, earlier))
+    return problems, WarmStart(known, scale * last.scores, error, likely_support(last, earlier))

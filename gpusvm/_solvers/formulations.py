@@ -3,11 +3,12 @@
 r is a task's target and c its weight, at each position.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from .feasible import with_sums
 from .problem import Problems
-from .solution import Solution
 from .tasks import Tasks
 
 
@@ -43,20 +44,16 @@ def largest_nu(tasks: Tasks) -> np.ndarray:
 def nu_svc(tasks: Tasks, nu: float | np.ndarray) -> Problems:
     """min ½ bᵀKb, with 0 ≤ r·b ≤ c and each class's Σ|b| = ν Σc / 2.
 
-    Dividing by `nu_svc_scale` then puts the margin at 1. A task with one class has no margin,
+    Dividing by `Solution.scale` then puts the margin at 1. A task with one class has no margin,
     and takes C-SVC's linear term so that its intercept favours that class.
     """
     contested = largest_nu(tasks) > 0
     linear = -tasks.targets * tasks.spread(~contested)
     problems = _problems(tasks, linear[None], (tasks.targets * tasks.weights)[None], groups=2)
     half = nu * tasks.total(tasks.weights) / 2 * contested
-    return with_sums(problems, problems.start, np.column_stack([half, -half]))
-
-
-def nu_svc_scale(solution: Solution) -> np.ndarray:
-    """Half the distance between the two classes' levels."""
-    contested = solution.problems.reduce(np.logical_or, solution.coefficients != 0)
-    return np.where(contested, (solution.levels[:, 0] - solution.levels[:, 1]) / 2, 1.0)
+    return with_sums(
+        replace(problems, rescaled=True), problems.start, np.column_stack([half, -half])
+    )
 
 
 def nu_svr(tasks: Tasks, C: float, nu: float) -> Problems:

@@ -52,7 +52,7 @@ def _solve_shared(
     def solution() -> Solution:
         b, scores = backend.download(method.b, method.scores[:, :count])
         b = b.reshape(-1, sides, count).swapaxes(0, 1).reshape(sides, -1)
-        return Solution(p, b, scores.ravel(), progress.steps[numbers])
+        return Solution.of(p, b, scores.ravel(), progress.steps[numbers])
 
     multiply = _multiplier(data, gram, backend.asarray(p.rows[:count]))
     arrays = map(send, (p.linear, p.lower, p.upper, p.start))
@@ -86,4 +86,5 @@ def solve_by_gradient(
         for first in range(0, len(problems), copies)
     ]
     coefficients = np.hstack([part.coefficients for part in parts])
-    return Solution(problems, coefficients, np.hstack([p.scores for p in parts]), progress.steps)
+    scores, rounded = np.hstack([part.scores for part in parts]), dtype == data.backend.xp.float32
+    return Solution.of(problems, coefficients, scores, progress.steps, rounded)

@@ -14,7 +14,7 @@ from .._kernels.layout import densify, take_rows
 from .._kernels.training import FeatureSet, TrainingSet
 from .feasible import restart
 from .problem import Problems
-from .solution import Anchor, Solution
+from .solution import Solution, WarmStart
 
 MOST_FEATURES = 512
 MOST_STEPS = 120
@@ -116,10 +116,10 @@ def _solve_one(data: FeatureSet, p: Problems) -> tuple[np.ndarray, np.ndarray]:
     return coefficients, scores
 
 
-def improve(data: FeatureSet, solution: Solution, late: np.ndarray) -> tuple[Problems, Anchor]:
+def improve(data: FeatureSet, solution: Solution, late: np.ndarray) -> tuple[Problems, WarmStart]:
     """A start for SMO that is the solution so far, with the `late` problems solved afresh."""
     p, b, scores = solution.problems, solution.coefficients.copy(), solution.scores.copy()
     for number in np.flatnonzero(late).tolist():
         span = slice(*p.offsets[number : number + 2])
         b[:, span], scores[span] = _solve_one(data, p.part(number, number + 1))
-    return restart(p, b), Anchor(b.sum(axis=0), scores)
+    return restart(p, b), WarmStart(b.sum(axis=0), scores)

@@ -2,16 +2,19 @@
 
 A worst-case bound would forbid float32 everywhere, and a full float64 pass costs as much as
 the fit. So the error is measured twice: on sampled kernel values before the fit, and on sampled
-scores after it. If that is too large, only the rows near the margin are redone in float64.
+scores by the audit. If that is too large, only the rows near the margin are redone in float64.
 """
 
 from typing import Any
 
 import numpy as np
 
+from .._backends.types import Array
+from .._kernels.jobs import product_jobs, ranges
 from .._kernels.training import OVERFLOW, FeatureSet, TrainingSet
-from .batch import Batch, Subset
-from .problem import Problems, ranges
+from .audit import DEVIATIONS, HARMLESS
+from .batch import Batch
+from .problem import Problems
 from .smo import Smo
 from .solution import Solution
 
@@ -21,10 +24,11 @@ SMALL = 2048
 HOPELESS = 30.0
 """The expected error of the scores, in tolerances, over which float32 is no use even as a start."""
 
-HARMLESS = 1 / 3
-"""The sampled error, in tolerances, under which the true violation is within two tolerances."""
+SIX_DIGITS = 5e-7
+"""The expected relative error over which a reported objective is computed again."""
 
-SAMPLE_ONE_IN, FEWEST_SAMPLES = 200, 16
+BAND = 128
+"""Support vectors in a band of the triangle of their kernel matrix."""
 
 
 def choose_dtype(data: TrainingSet, problems: Problems, precision: str, tol: float) -> Any:
@@ -43,50 +47,75 @@ def choose_dtype(data: TrainingSet, problems: Problems, precision: str, tol: flo
     return xp.float32 if error * problems.reach < HOPELESS * tol else xp.float64
 
 
-def suffices(solution: Solution, tol: float) -> bool:
-    """Whether float32 kernel values can also make this solution's predictions."""
-    return solution.rounding is not None and solution.rounding <= tol / 2
+def too_coarse(solution: Solution, tol: float) -> np.ndarray:
+    """The problems whose scores may be too far off for the model that is made of them."""
+    return ~(solution.error <= HARMLESS * tol * np.minimum(np.abs(solution.scale), 1))
 
 
-def score_error(data: FeatureSet, batch: Batch, problems: Problems, tol: float) -> np.ndarray:
-    """Each problem's error: a bound where all of those are harmless, and else a measurement."""
-    if data.kernel.name == "rbf" and data.rounding is not None:  # Its values are at most one.
-        weight = problems.reduce(np.add, np.abs(batch.download()[0]))
-        if (bound := (data.rounding.worst + 2e-7) * weight).max() <= HARMLESS * tol:
-            return bound
-    return _measure(data, batch, problems.rows)
+def unfinished(solution: Solution, tol: float) -> np.ndarray:
+    """The coarse problems in which float32 has scored a row within its error of the margin."""
+    p, coarse = solution.problems, too_coarse(solution, tol)
+    if not coarse.any():
+        return coarse
+    near = solution.rounded & (solution.clearance <= p.spread(solution.error))
+    return np.asarray(coarse & p.reduce(np.logical_or, near[None]))
 
 
-def _measure(data: FeatureSet, batch: Batch, rows: np.ndarray) -> np.ndarray:
-    """Each problem's largest score error, on evenly spaced positions and the longest rows."""
-    backend, xp = batch.backend, batch.backend.xp
-    counts = np.minimum(batch.counts, np.maximum(batch.counts // SAMPLE_ONE_IN, FEWEST_SAMPLES))
-    steps = np.repeat(batch.counts / counts, counts)
-    even = np.repeat(batch.offsets[:-1], counts) + ranges(0 * counts, counts) * steps
-    extreme = np.zeros(data.size, bool)
-    extreme[data.extremes] = True
-    positions = np.union1d(even.astype(np.int64), np.flatnonzero(extreme[rows]))
-    sample = Subset(backend.asarray(positions), np.searchsorted(positions, batch.offsets))
-
-    exact = batch.products(data.gram(xp.float64), batch.net, sample)
-    (errors,) = backend.download(xp.abs(exact - xp.take(batch.variables.scores, sample.positions)))
-    return np.maximum.reduceat(errors, sample.offsets[:-1])
+def is_sound(solution: Solution, tol: float) -> bool:
+    """Whether an audited solution can be returned without computing all its scores again."""
+    finished = solution.problems.reduce(np.logical_or, solution.rounded[None])
+    coarse = too_coarse(solution, tol) & ~finished
+    return not (solution.fault or coarse.any() or unfinished(solution, tol).any())
 
 
-def finish(
-    rounded: Smo, exact: Smo, batch: Batch, windows: np.ndarray, error: np.ndarray, tol: float
-) -> None:
-    """Solve again until every row within twice its problem's error of the margin is exact."""
-    xp, doubtful = batch.backend.xp, np.flatnonzero(error > HARMLESS * tol)
-    redone, tols = xp.zeros(batch.variables.rows.shape, dtype=xp.bool), np.full(len(batch), tol)
+def finish(rounded: Smo, exact: Smo, batch: Batch, last: Solution, tol: float) -> Array:
+    """Solve on until every row within twice its problem's error of the margin is exact.
+
+    The batch starts at `last`. Returns a mask of the positions with float64 scores.
+    """
+    doubtful, windows = np.flatnonzero(unfinished(last, tol)), last.windows
+    redone, tols = batch.backend.asarray(~last.rounded), np.full(len(batch), tol)
     while doubtful.size:
-        wide = windows + 2 * error[:, None, None] * np.array([-1.0, 1.0])
+        wide = windows + 2 * last.error[:, None, None] * np.array([-1.0, 1.0])
         near, _ = batch.screen(doubtful, wide[doubtful])
         fresh = batch.where(near & ~redone)
         if not fresh.offsets[-1]:
-            return
+            break
         scores = batch.products(exact.gram, batch.net, fresh)
         batch.backend.scatter(batch.variables.scores, fresh.positions, scores)
         redone = redone | near
         rounded.shrink(batch, redone, tols, inner=exact)
         windows = exact.descend(batch, tols, nearly_done=True)
+    return redone
+
+
+def with_exact_norms(data: TrainingSet, solution: Solution) -> Solution:
+    """Compute bᵀKb again where float32 would show in the objective.
+
+    That needs only one triangle of the support vectors' kernel matrix.
+    """
+    if not solution.rounded.any():
+        return solution
+    p, net, send = solution.problems, solution.net, data.backend.asarray
+    expected = solution.length * solution.error / (2 * DEVIATIONS)
+    doubtful = expected > SIX_DIGITS * np.abs(solution.objective)
+    if not doubtful.any():
+        return solution
+    support = np.flatnonzero((net != 0) & p.spread(doubtful))
+    offsets = np.searchsorted(support, p.offsets)
+    bands = -(-np.diff(offsets) // BAND)
+    starts = offsets[:-1].repeat(bands) + BAND * ranges(0 * bands, bands)
+    ends = offsets[1:].repeat(bands)
+    sizes, rows, b = np.minimum(ends - starts, BAND), send(p.rows[support]), net[support]
+
+    exact, sums = data.gram(data.backend.xp.float64), send(np.zeros(len(support)))
+    diagonal = product_jobs(starts, sizes, starts, sizes)
+    above = product_jobs(starts, sizes, starts + sizes, ends - starts - sizes)
+    exact.add_products(rows, rows, send(b[None]), diagonal, sums)
+    exact.add_products(rows, rows, send(2 * b[None]), above, sums)
+    norms = np.bincount(p.owners(support), b * exact.backend.download(sums)[0], len(p))
+    norms = np.where(doubtful, norms, solution.squared_norm)
+    possible = DEVIATIONS * solution.error * p.reduce(np.add, np.abs(net[None]))
+    if not (np.abs(norms - solution.squared_norm) <= possible).all():
+        return solution.noting(fault="the objective does not agree with the scores")
+    return solution.noting(squared_norm=norms)

@@ -8,7 +8,6 @@ group that can fall. The largest such difference is the *violation*.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -16,19 +15,6 @@ from typing import Self
 import numpy as np
 
 from .._kernels.cache import Partition
-
-
-def offsets_of(counts: Sequence[int] | np.ndarray) -> np.ndarray:
-    """The boundaries of consecutive runs of these lengths."""
-    offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
-    return offsets
-
-
-def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """start, start + 1, ... for each run, end to end."""
-    offsets = offsets_of(counts)
-    return np.asarray(np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts))
 
 
 def count_copies(rows: np.ndarray, offsets: np.ndarray) -> int:
@@ -56,6 +42,7 @@ class Problems:
     start: np.ndarray  # (sides, positions) a feasible point
     blocks: Partition
     groups: int = 1
+    rescaled: bool = False  # whether the model is the solution divided by `Solution.scale`
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends.types import Array
 from .._kernels.gram import Gram
 from .._kernels.jobs import product_jobs
 
@@ -32,7 +31,7 @@ class Sources(NamedTuple):
 
 def share(
     gram: Gram, offsets: np.ndarray, copies: int, sources: Sources, apart: np.ndarray
-) -> tuple[Array, Array, np.ndarray] | None:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """Sources, weights and jobs for products at all positions, if cheaper than the jobs `apart`."""
     if copies == 1:
         return None
@@ -46,10 +45,10 @@ def share(
     together = counts @ np.diff(ends) * (cost + WEIGHING_COST * copies)
     if together >= apart["target_count"] @ apart["source_count"] * cost:
         return None
-    jobs, send = product_jobs(starts, counts, ends[:-1], np.diff(ends)), gram.backend.asarray
+    jobs = product_jobs(starts, counts, ends[:-1], np.diff(ends))
     jobs["column_stride"] = counts
     weights = np.bincount(copy * len(used) + column, sources.weights, copies * len(used))
-    return send(used % span), send(weights.reshape(copies, -1)), jobs
+    return used % span, weights.reshape(copies, -1), jobs
 
 
 def pool_members(

@@ -14,10 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._backends.types import Array, Report
-from .._kernels.gram import Gram
-from .._kernels.jobs import product_jobs
+from .._kernels.gram import Gram, Hint
+from .._kernels.jobs import product_jobs, ranges
 from .batch import Batch
-from .problem import ranges
 from .progress import Progress
 from .sharing import Sources, share
 from .standing import Standing
@@ -60,7 +59,7 @@ class Smo:
         subproblems.compute_blocks(live)
         report = subproblems.solve(orders)
 
-        sets, follows = subproblems.sets, self.gram.follows_moves or batch.copies > 1
+        sets, follows = subproblems.sets, self.gram.wants_hints or batch.copies > 1
         moves = (sets.moved_rows, sets.moved_by) if follows else ()
         report, active, *moves_on_host = backend.download(report, active, *moves)
         if (moved := report[:, Report.MOVED].astype(int)).any():
@@ -74,15 +73,16 @@ class Smo:
         self, subproblems: Subproblems, live: np.ndarray, moved: np.ndarray, moves: list[np.ndarray]
     ) -> None:
         """Add what the moves changed. The cache and sharing need `moves`, a copy on the host."""
-        batch, size, shared = subproblems.batch, subproblems.size, None
+        batch, size, hint = subproblems.batch, subproblems.size, None
+        rows, scores = batch.variables.rows, batch.variables.scores
         jobs = product_jobs(batch.offsets[live], batch.counts[live], live * size, moved)
         if moves:
-            slots = ranges(live * size, moved)
+            slots, hint = ranges(live * size, moved), Hint(moves[0].ravel(), batch.blocks[live])
             sources = Sources(slots // size, *(array.ravel()[slots] for array in moves))
-            self.gram.expect(sources.rows, batch.blocks[sources.problems])
-            shared = share(self.gram, batch.offsets, batch.copies, sources, jobs)
-        terms = shared or (*subproblems.moves(), jobs)
-        self.gram.add_products(batch.variables.rows, *terms, batch.variables.scores)
+            if shared := share(self.gram, batch.offsets, batch.copies, sources, jobs):
+                batch.add_shared_products(self.gram, *shared, scores)
+                return
+        self.gram.add_products(rows, *subproblems.moves(), jobs, scores, hint)
 
     def _measure(self, subproblems: Subproblems, standing: Standing) -> None:
         """Find the windows without paying for kernel blocks, when little may be left to do."""

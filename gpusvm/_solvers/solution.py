@@ -1,5 +1,6 @@
 """What a solver returns, and everything that follows from it."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,18 +13,29 @@ FEWEST_NEAR = 512
 """A working set of up to this size takes its steps nearly as fast as a tiny one."""
 
 
-class Anchor(NamedTuple):
+class WarmStart(NamedTuple):
     """Net coefficients, feasible or not, whose scores are already known."""
 
     net: np.ndarray
     scores: np.ndarray
+    error: float = 0.0  # how far off any of the scores may be
     focus: np.ndarray | None = None  # the positions that are most likely to move
 
-    def part(self, span: slice) -> "Anchor":
-        """The anchor of a run of positions."""
-        return Anchor(
-            self.net[span], self.scores[span], None if self.focus is None else self.focus[span]
-        )
+    def take(self, positions: slice | np.ndarray) -> "WarmStart":
+        """The start of some positions."""
+        focus = None if self.focus is None else self.focus[positions]
+        return WarmStart(self.net[positions], self.scores[positions], self.error, focus)
+
+    def forgotten(self) -> "WarmStart":
+        """A start with the same focus, from which all scores are computed afresh."""
+        return WarmStart(np.zeros_like(self.net), np.zeros_like(self.net), 0.0, self.focus)
+
+
+class Sample(NamedTuple):
+    """Positions, in order, with the scores that the audit found for them."""
+
+    positions: np.ndarray
+    scores: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -34,7 +46,32 @@ class Solution:
     coefficients: np.ndarray  # (sides, positions)
     scores: np.ndarray  # (positions,) Kb
     steps: np.ndarray
-    rounding: float | None = None  # the error that float32 kernel values made, if they were used
+    rounded: np.ndarray  # (positions,) whether a score is made of float32 kernel values
+    error: np.ndarray  # how far off any score may be, once the audit has measured that
+    sample: Sample | None = None  # what the audit recomputed
+    fault: str | None = None  # what it found wrong with an earlier attempt
+
+    @classmethod
+    def of(
+        cls,
+        problems: Problems,
+        b: np.ndarray,
+        scores: np.ndarray,
+        steps: np.ndarray,
+        rounded: bool = False,
+    ) -> "Solution":
+        """A solver's own account, which nothing has checked."""
+        return cls(problems, b, scores, steps, np.full(len(scores), rounded), np.zeros(len(steps)))
+
+    def noting(self, **facts: object) -> "Solution":
+        """A copy that knows more about the same coefficients and scores."""
+        twin = copy(self)
+        vars(twin).update(facts)
+        return twin
+
+    def is_within(self, tol: float) -> bool:
+        """Whether the scores give the model's values to within `tol`."""
+        return bool((self.error <= tol * np.abs(self.scale)).all())
 
     def settled(self) -> "Solution":
         """Put coefficients on a bound that they miss by rounding, so that they are not free."""
@@ -50,7 +87,9 @@ class Solution:
         """The solution of a run of the problems."""
         span, problems = slice(*self.problems.offsets[[first, end]]), self.problems.part(first, end)
         arrays = (self.coefficients[:, span], self.scores[span], self.steps[first:end])
-        return Solution(problems, *arrays, self.rounding)
+        return Solution(
+            problems, *arrays, self.rounded[span], self.error[first:end], None, self.fault
+        )
 
     @cached_property
     def gradient(self) -> np.ndarray:
@@ -94,6 +133,31 @@ class Solution:
             np.divide(total, count, out=levels[:, group], where=count > 0)
         return np.asarray(levels)
 
+    @cached_property
+    def scale(self) -> np.ndarray:
+        """What the model is divided by: for ν-SVC, half the gap between the classes' levels."""
+        p = self.problems
+        if not p.rescaled:
+            return np.ones(len(p))
+        contested = p.reduce(np.logical_or, self.coefficients != 0)
+        return np.where(contested, (self.levels[:, 0] - self.levels[:, 1]) / 2, 1.0)
+
+    @cached_property
+    def length(self) -> np.ndarray:
+        """|b|, with which the rounding errors of the scores grow."""
+        return np.asarray(np.sqrt(self.problems.reduce(np.add, self.coefficients**2)))
+
+    @property
+    def clearance(self) -> np.ndarray:
+        """How far each position's score would have to move for it to violate anything."""
+        p, b, clearance = self.problems, self.coefficients, np.full(len(self.scores), np.inf)
+        for group in range(p.groups):
+            low, high = (p.spread(end) for end in self.windows[:, group].T)
+            rising = np.where((b < p.upper) & p.in_group(group), self.gradient - high, np.inf)
+            falling = np.where((b > p.lower) & p.in_group(group), low - self.gradient, np.inf)
+            clearance = np.minimum(clearance, np.minimum(rising, falling).min(axis=0))
+        return clearance
+
     @property
     def intercept(self) -> np.ndarray:
         return np.asarray(-self.levels.sum(axis=1) / self.problems.groups)
@@ -122,7 +186,7 @@ class Solution:
         """|w|² = bᵀKb."""
         return self.problems.reduce(np.add, self.coefficients * self.scores)
 
-    @cached_property
+    @property
     def objective(self) -> np.ndarray:
         p = self.problems
         return self.squared_norm / 2 + p.reduce(np.add, self.coefficients * p.linear)

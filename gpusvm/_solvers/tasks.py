@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from .._kernels.cache import Partition
-from .problem import offsets_of, ranges
+from .._kernels.jobs import offsets_of, ranges
 
 
 @dataclass(frozen=True)

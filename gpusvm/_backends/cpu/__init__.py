@@ -71,6 +71,9 @@ class CpuBackend:
     def active(self, *, release: bool = False) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def serial_blas(self) -> AbstractContextManager[None]:
+        return threads.serial_blas
+
     def free_bytes(self) -> int:
         # A worker that was given a share of the cores has siblings who want the rest.
         return memory.available_bytes() * threads.thread_limit() // threads.cores()

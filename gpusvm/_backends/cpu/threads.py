@@ -6,6 +6,7 @@ owner and a fixed order of summation, so results do not depend on the number of 
 """
 
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -43,7 +44,51 @@ def cores() -> int:
 
 @cache
 def _libraries() -> list[Any]:
-    return list(ThreadpoolController().lib_controllers)
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+class _SerialBlas:
+    """Holds BLAS at one thread while any caller is inside.
+
+    Its threads spin while they wait for each other, so on a busy machine many small products
+    crawl. The limit belongs to the process, so the first caller sets it and the last restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+        self._limits: list[int] = []
+
+    def limits(self) -> list[int]:
+        """Each library's threads, as the user has set them."""
+        with self._lock:
+            return self._limits if self._inside else [lib.num_threads for lib in _libraries()]
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limits = [library.num_threads for library in _libraries()]
+                self._set([1] * len(self._limits))
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._set(self._limits)
+
+    def _set(self, limits: list[int]) -> None:
+        for library, before, limit in zip(_libraries(), self._limits, limits, strict=True):
+            if before != 1:
+                library.set_num_threads(limit)
+
+    def after_fork(self) -> None:
+        """The callers that were inside are threads of the parent."""
+        if self._inside:
+            self._set(self._limits)
+        self._lock, self._inside = threading.Lock(), 0
+
+
+serial_blas = _SerialBlas()
 
 
 @cache
@@ -53,14 +98,14 @@ def _pool() -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=serial_blas.after_fork)
 
 
 def thread_limit() -> int:
     """The threads allowed now by the usual variables, joblib and `threadpool_limits`."""
     settings = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
     limits = [int(setting) for setting in settings if setting.isdigit()]
-    limits += [library.num_threads for library in _libraries() if library.user_api == "blas"]
-    return max(min([cores(), *limits]), 1)
+    return max(min([cores(), *limits, *serial_blas.limits()]), 1)
 
 
 def run(

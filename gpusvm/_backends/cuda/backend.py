@@ -1,7 +1,7 @@
 """The CUDA backend: CuPy arrays, and one launch of our own kernels for each primitive."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,9 @@ class CudaBackend:
             finally:
                 if release:
                     self.cupy.get_default_memory_pool().free_all_blocks()
+
+    def serial_blas(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def free_bytes(self) -> int:
         pool = self.cupy.get_default_memory_pool()

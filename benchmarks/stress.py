@@ -1,0 +1,56 @@
+"""Many random fits at full size, judged by the tests' oracle. It needs the extra `test`."""
+
+import argparse
+import time
+import warnings
+from collections import Counter
+
+import numpy as np
+
+from gpusvm._solvers.audit import AuditWarning
+from tests import poison, scenarios
+
+ROWS = np.geomspace(2000, 10_000, 30).round().astype(int).tolist()
+FEATURES = np.geomspace(2, 500, 30).round().astype(int).tolist()
+MAX_ITER = 1_000_000
+"""Keeps a hopeless problem short. A fit that it stops must say so, and report its true violation."""
+
+
+def main() -> int:
+    """The status is 1 if a fit was not what it said, or if the audit fired."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", type=int, default=0, help="the first problem's seed")
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    poison.install()
+    warnings.simplefilter("error", AuditWarning)
+
+    outcomes, violations = Counter[str](), []
+    for seed in range(options.first, options.first + options.count):
+        random, began = np.random.default_rng(seed), time.perf_counter()
+
+        def choose(values, random=random):
+            return values[random.integers(len(values))]
+
+        scenario = scenarios.draw(choose, ROWS, FEATURES, MAX_ITER, ("auto",) * 4 + ("smo",))
+        try:
+            found = scenarios.run(
+                scenario, device=options.device, cache_size=choose([None, None, 5])
+            )
+            outcome, detail = "right" if found else "warned", f"{max(found, default=np.nan):.2f}"
+            violations += found
+        except AuditWarning as warning:
+            outcome, detail = "audit fired", str(warning)
+        except Exception as error:
+            outcome, detail = "wrong", f"{type(error).__name__}: {' '.join(str(error).split())}"
+        outcomes[outcome] += 1
+        print(seed, outcome, f"{time.perf_counter() - began:.1f}s", detail, scenario, flush=True)
+
+    print(dict(outcomes))
+    print(f"{len(violations)} converged models; the worst violation is {max(violations):.2f} tol")
+    return int(outcomes["wrong"] + outcomes["audit fired"] > 0)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
