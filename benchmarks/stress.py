@@ -13,7 +13,7 @@ from tests import poison, scenarios
 ROWS = np.geomspace(2000, 10_000, 30).round().astype(int).tolist()
 FEATURES = np.geomspace(2, 500, 30).round().astype(int).tolist()
 MAX_ITER = 1_000_000
-"""Keeps a hopeless problem short. A fit that it stops must say so, and report its true violation."""
+"""Keeps a hopeless problem short. A fit that it stops must warn, and report its true violation."""
 
 
 def main() -> int:

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import svm
+from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
 
 from gpusvm import SVC, SVR, NuSVC, OneClassSVM
@@ -203,3 +204,36 @@ def test_infeasible_nu_fails_before_any_kernel_work():
     with pytest.raises(ValueError, match=r"'common' against 'rare', nu can be at most 0\.2,"):
         NuSVC(nu=0.21, kernel=lambda *_: pytest.fail("the kernel was called")).fit(X, y)
     assert len(NuSVC(nu=0.2).fit(X, y).support_) >= 20
+
+
+def test_a_cached_fit_that_is_finished_in_float64(hardware):
+    shape = {"n_informative": 5, "n_redundant": 195, "flip_y": 0.1}
+    X, y = make_classification(4000, 200, **shape, random_state=16)
+    model = SVC(C=100, device=hardware).fit(X, y)
+    assert model.score(X, y) == pytest.approx(0.935, abs=1e-3)
+    assert assert_truthful(model, X, y) <= 2
+
+
+@pytest.mark.parametrize("setting", ["auto", "float32"])
+def test_precision_is_judged_on_the_rescaled_model(hardware, setting):
+    X, y = noisy_sign(2500)
+    model = NuSVC(nu=0.3, gamma=0.01, precision=setting, device=hardware).fit(X, y)
+    assert np.abs(model.dual_coef_).max() > 1e4
+    assert assert_truthful(model, X, y) <= 2
+
+
+def test_the_objective_has_six_digits_cold_and_resumed(hardware):
+    random = np.random.default_rng(0)
+    X = 1.0 * (random.random((5000, 40)) < 0.15)
+    y, model = X[:, :8].sum(axis=1) + random.standard_normal(5000) > 1.5, SVC(C=100, gamma=0.03)
+    for _ in range(2):
+        model.set_params(warm_start=True, device=hardware).fit(X, y)
+        assert_truthful(model, X, y, objective_rtol=1e-6)
+
+
+def test_a_tolerance_finer_than_float64_is_not_claimed():
+    X, y = noisy_sign(60)
+    X[::2] += 1e5
+    with pytest.warns(ConvergenceWarning):
+        model = SVC(gamma=0.2, tol=1e-9).fit(X, y)
+    assert model.kkt_violation_[0] > audit(model, X, y)[1][0] / 3 > 1e-9

@@ -1,14 +1,17 @@
 """Probabilities."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
+from threadpoolctl import threadpool_info
 
 from gpusvm import SVC, NuSVC
-from gpusvm._backends.cpu import CpuBackend
+from gpusvm._backends.cpu import CpuBackend, threads
 from gpusvm._estimators import platt, probability
 from gpusvm._estimators.decisions import Pairs
 from gpusvm._solvers.tasks import class_pairs, columns, one_vs_one
@@ -111,3 +114,31 @@ def test_unfinished_fit_and_folds_both_warn_at_the_caller():
     with pytest.warns(ConvergenceWarning, match="max_iter=2") as caught:
         SVC(probability=True, max_iter=2).fit(X, X[:, 0] > 0)
     assert [warning.filename for warning in caught] == [__file__] * 2
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("multi_class", ["ovo", "ovr"])
+def test_probabilities_never_run_against_the_decisions(classes, multi_class):
+    """With one row a class, every held-out decision is wrong."""
+    X = [[-5], [5], [15]][:classes]
+    model = SVC(kernel="linear", probability=True, multi_class=multi_class).fit(X, range(classes))
+    assert (model.probA_ <= 0).all()
+    chances = model.predict_proba([[-5], [X[-1][0]]])
+    assert chances[0, 0] >= chances[1, 0] and chances[1, -1] >= chances[0, -1]
+
+
+def test_coupling_holds_blas_to_one_thread(monkeypatch):
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    def watched(*arguments):
+        seen.append((min(blas_threads()), threads.thread_limit()))
+        return couple(*arguments)
+
+    (X, y), seen, couple = blobs(), [], probability.couple
+    model, before = SVC(probability=True).fit(X, y), (blas_threads(), threads.thread_limit())
+    monkeypatch.setattr(probability, "couple", watched)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(model.predict_proba, [X] * 20))
+    assert set(seen) == {(1, before[1])}
+    assert (blas_threads(), threads.thread_limit()) == before

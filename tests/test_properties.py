@@ -1,4 +1,4 @@
-"""Small random fits through all combinations of the fast paths, whose thresholds are turned down."""
+"""Small random fits through combinations of the fast paths, whose thresholds are turned down."""
 
 import pytest
 from hypothesis import HealthCheck, given, note, settings

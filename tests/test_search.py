@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -72,6 +73,7 @@ def test_on_each_device(device):
     ],
     ids=lambda params: "-".join(params),
 )
+@pytest.mark.filterwarnings("ignore:gammas is ignored")
 def test_classifier(params):
     X, y = blobs(150, classes=4, spread=1.5)
     search = SVCCV(**{"Cs": CS, "gammas": GAMMAS, "tol": 1e-8} | params)
@@ -225,3 +227,12 @@ def test_dask_cluster_survives_a_killed_worker(tmp_path):
     assert len(set(processes)) >= 2 and os.getpid() not in processes
     assert limits.max() == 1
     assert np.median(shares) <= 1.1 / threads.cores()
+
+
+@pytest.mark.parametrize("kernel", ["linear", "precomputed", lambda a, b: a @ b.T])
+def test_gammas_that_cannot_be_searched_are_reported(kernel):
+    X, y = blobs(30)
+    with pytest.warns(UserWarning, match="gammas is ignored"):
+        SVCCV(kernel=kernel, Cs=1, gammas=[0.1, 1, 10]).fit(X @ X.T, y)
+    with warnings.catch_warnings(action="error"):
+        SVCCV(kernel=kernel, Cs=1).fit(X @ X.T, y)

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 
-from .oracle import blobs, noisy_wave
+from .oracle import audit, blobs, noisy_wave
 
 ESTIMATORS = [SVC, NuSVC, SVR, NuSVR, OneClassSVM]
 
@@ -62,3 +62,17 @@ def test_a_stopped_fit_is_saved_and_continued(cls, tmp_path):
     model = gpusvm.load(tmp_path / "model").set_params(warm_start=True, max_iter=-1)
     assert_as_cold(model, X, y)
     assert np.sum(model.n_iter_) < 0.7 * np.sum(cold.n_iter_)
+
+
+def test_rounding_is_not_inherited_along_c(hardware):
+    """The path starts in float32, and goes on in float64 where C has magnified its error."""
+    (X, y), fold, violations = blobs(3000, classes=2, spread=1.5), np.arange(3000) % 3, []
+
+    def score(model, *_):
+        violations.append(audit(model, X, y, 1.0 * (fold != len(violations) % 3))[1].max())
+        return 0.0
+
+    splits = [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in range(3)]
+    params = {"cv": splits, "scoring": score, "refit": False, "device": hardware}
+    gpusvm.SVCCV(gammas=[0.2], tol=1e-4, **params).fit(X, y)
+    assert len(violations) == 27 and max(violations) <= 2e-4

@@ -110,7 +110,7 @@ class Engine:
         problems = restart(problems, np.nan_to_num(draft.coefficients, posinf=0, neginf=0))
         draft = self._run(problems, start.forgotten(), self.backend.xp.float64, progress)
         again = check(draft, solution.sample)
-        if not np.isfinite(again.length * data.resolution(np.float64)).all():
+        if again.fault and not problems.reach * data.resolution(np.float64) < 1e150:
             raise ValueError(OVERFLOW)
         if again.fault:
             raise AuditError(
