@@ -18,7 +18,7 @@ CACHE = ROOT / "build" / "numba" / hashlib.sha256(SOURCES).hexdigest()[:16]
 os.environ["NUMBA_CACHE_DIR"] = str(CACHE)
 os.environ["MPLBACKEND"] = "Agg"
 
-from gpusvm._backends import DeviceUnavailableError, choose_backend, cuda  # noqa: E402
+from gpusvm._backends import DeviceUnavailableError, cpu_backend, cuda, fault_of  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -31,6 +31,9 @@ def emulation():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cuda, "_runtime", lambda: (fake_cupy, fake_cupy.xp))
+        fake_cupy.state.reset()
+        for index in range(fake_cupy.DEVICES):  # Once in a process, and outside any test's counts.
+            fault_of(cuda.open_device(index))
         fake_cupy.state.reset()
         yield fake_cupy
 
@@ -80,7 +83,7 @@ def gpu(request):
 
 @pytest.fixture
 def backend(device):
-    """Each backend, made current."""
-    chosen = choose_backend(device, None, 0)
+    """Each backend, made current. One that fails its self-test is still given, to find out why."""
+    chosen = cpu_backend() if device == "cpu" else cuda.open_device(int(device.partition(":")[2]))
     with chosen.active():
         yield chosen

@@ -1,10 +1,13 @@
 """The backends, and the choice between them. Neither is imported until it is used."""
 
 import re
+import threading
+import warnings
 from functools import cache
 from typing import Any
 
 from .protocol import Backend
+from .self_test import Fault, first_fault
 
 DEVICE_PATTERN = re.compile(r"auto|cpu|cuda(:\d+)?")
 DLPACK_CUDA = (2, 13)  # device memory and managed memory
@@ -20,6 +23,15 @@ class DeviceUnavailableError(RuntimeError):
     """The requested GPU cannot be used. The message says what is missing."""
 
 
+class SelfTestError(DeviceUnavailableError):
+    """The requested GPU failed its self-test. The message names the primitive."""
+
+
+_VERDICTS: dict[tuple[object, str], Fault | None] = {}  # by namespace and device
+_TESTING = threading.Lock()
+_REPORTED: dict[str, object] = {}
+
+
 @cache
 def cpu_backend() -> Backend:
     """The CPU backend."""
@@ -29,7 +41,7 @@ def cpu_backend() -> Backend:
 
 
 def cuda_backend(index: int | None = None) -> Backend:
-    """The backend of one GPU, by default the current one."""
+    """The backend of one GPU, by default the current one. It can move data, but is untested."""
     from .cuda import open_device
 
     return open_device(index)
@@ -44,17 +56,49 @@ def gpu_of(array: Any) -> int | None:
     return int(index) if kind in DLPACK_CUDA else None
 
 
+def fault_of(backend: Backend) -> Fault | None:
+    """What the self-test finds on a device. It runs once in a process."""
+    if (key := (backend.xp, backend.name)) not in _VERDICTS:
+        with _TESTING:
+            if key not in _VERDICTS:
+                _VERDICTS[key] = first_fault(backend)
+    return _VERDICTS[key]
+
+
+def _tested(backend: Backend) -> Backend:
+    if (fault := fault_of(backend)) is not None:
+        raise SelfTestError(
+            f"{backend.name} failed its self-test in {fault.primitive} ({fault.symptom})."
+        )
+    return backend
+
+
+def cpu_instead(error: SelfTestError) -> Backend:
+    """The CPU backend, with one warning in a process for each GPU that it stands in for."""
+    if _REPORTED.setdefault(str(error), claim := object()) is claim:  # Only one thread wins.
+        warnings.warn(f"Using the CPU. {error}", RuntimeWarning, stacklevel=2)
+    return cpu_backend()
+
+
 def choose_backend(device: str, X: Any, work: float) -> Backend:
-    """The backend for a `device` setting, given the data and its kernel matrix's cost."""
+    """The backend to compute on, for a `device` setting, the data and its kernel matrix's cost."""
     if device == "cpu":
         return cpu_backend()
     if device.startswith("cuda:"):
-        return cuda_backend(int(device.removeprefix("cuda:")))
-    if (home := gpu_of(X)) is not None or device == "cuda":
-        return cuda_backend(home)
-    if work >= WORTH_A_GPU:
-        try:
-            return cuda_backend()
-        except DeviceUnavailableError:
-            pass
-    return cpu_backend()
+        return _tested(cuda_backend(int(device.removeprefix("cuda:"))))
+    home = gpu_of(X)
+    if device == "cuda":
+        return _tested(cuda_backend(home))
+    if home is None and work < WORTH_A_GPU:
+        return cpu_backend()
+    try:
+        gpu = cuda_backend(home)
+        return _tested(gpu)
+    except SelfTestError as error:
+        if home is not None and (fault := fault_of(gpu)) and fault.primitive == "transfers":
+            raise  # The CPU could not be given the data intact.
+        return cpu_instead(error)
+    except DeviceUnavailableError:
+        if home is not None:
+            raise
+        return cpu_backend()

@@ -7,7 +7,7 @@ import numpy as np
 from array_api_compat import array_namespace, is_array_api_obj, is_torch_array
 from sklearn.utils._param_validation import validate_parameter_constraints
 
-from .._backends import gpu_of
+from .._backends import choose_backend, gpu_of
 from .._kernels.formulas import Kernel
 from .._kernels.gram import Gram
 from .._kernels.layout import is_sparse, spans, to_device
@@ -91,8 +91,8 @@ def _sparse_matrix(
     X: Any, Y: Any, name: str, gamma: str | float, degree: int, coef0: float, budget: int
 ) -> Any:
     """The array API has no sparse arrays, so these go through the backend's tiles."""
-    backend = home_of(X)
-    xp, single = backend.xp, X.dtype == Y.dtype == np.float32
+    backend = choose_backend("auto", X, 0)
+    X, xp, single = reachable(backend, X), backend.xp, X.dtype == Y.dtype == np.float32
     matrix = to_device(backend, as_floats(reachable(backend, Y)))
     kernel = Kernel(name, resolve_gamma(gamma, xp, matrix, budget), int(degree), float(coef0))
     space = Space(backend, kernel, matrix)

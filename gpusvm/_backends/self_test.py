@@ -1,0 +1,292 @@
+"""Small questions with known answers, for every primitive of a backend.
+
+The answers are NumPy expressions and closed forms. The sizes cross a warp of 32 and a tile of 64.
+Most numbers are small binary fractions, so that sums of them are exact in any order and type.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.random import Generator
+
+from .protocol import Backend
+from .types import (
+    JOB,
+    ORDER,
+    Computed,
+    Csr,
+    Features,
+    Link,
+    Matrix,
+    Report,
+    Source,
+    Stored,
+    Variables,
+    WorkingSets,
+    table,
+)
+
+Answers: TypeAlias = Iterator[tuple[str, np.ndarray, np.ndarray]]
+"""What was asked, what came back, and what is right, in the type whose rounding is allowed."""
+
+FLOATS = ("float32", "float64")
+ROUNDINGS = 1000  # Generous, since a false alarm would cost a user the GPU.
+ROWS, WIDTH, POSITIONS = 80, 37, 340
+SCALE, DEGREE = 1 / 8, 5
+LINKS: dict[Link, Callable[[np.ndarray], np.ndarray]] = {
+    Link.IDENTITY: np.positive,
+    Link.POWER: lambda x: x**DEGREE,
+    Link.EXP2: np.exp2,
+    Link.TANH: np.tanh,
+}
+
+
+def _quarters(random: Generator, *shape: int) -> np.ndarray:
+    return random.integers(-3, 4, shape) / 4
+
+
+def _matrix(backend: Backend, rows: np.ndarray, layout: str) -> Matrix:
+    if layout == "dense":
+        return backend.asarray(np.ascontiguousarray(rows))
+    owners, columns = rows.nonzero()
+    indptr = owners.searchsorted(np.arange(len(rows) + 1))
+    values, indices = rows[owners, columns], columns.astype(np.int32)
+    return Csr._make([*map(backend.asarray, (values, indices, indptr)), rows.shape])
+
+
+def _transfers(backend: Backend, random: Generator) -> Answers:
+    numbers = random.uniform(0, 99, (3, WIDTH))
+    arrays = [numbers > 50, numbers.T, numbers.astype("f4"), numbers.astype("i8"), numbers[:0]]
+    for chosen in (arrays, arrays[1:2]):
+        for got, sent in zip(backend.download(*map(backend.asarray, chosen)), chosen, strict=True):
+            yield f"{sent.dtype} arrays", got.ravel().view("u1"), sent.ravel().view("u1")
+
+
+def _scatter(backend: Backend, random: Generator) -> Answers:
+    for lines in ((), (2,)):
+        index, values = random.permutation(ROWS)[:70], _quarters(random, *lines, 70)
+        into, expected = backend.asarray(np.ones((*lines, ROWS))), np.ones((*lines, ROWS))
+        backend.scatter(into, backend.asarray(index), backend.asarray(values))
+        expected[..., index] = values
+        yield f"a {expected.ndim}-D array", backend.download(into)[0], expected
+
+
+def _convert(backend: Backend, random: Generator) -> Answers:
+    forms = [("dense", random.random(WIDTH)), ("dense", None), ("CSR", None)]
+    for given, wanted, (layout, centre) in product(FLOATS, FLOATS, forms):
+        rows = (_quarters(random, 11, WIDTH) / 3).astype(given)
+        sent = None if centre is None else backend.asarray(centre)
+        out, norms = backend.convert(_matrix(backend, rows, layout), sent, np.dtype(wanted))
+        out, norms = backend.download(out.values if isinstance(out, Csr) else out, norms)
+        rows = (rows if centre is None else rows - centre).astype(wanted)
+        asked = f"{layout} {given} rows as {wanted}"
+        yield asked, out, rows if layout == "dense" else rows[rows != 0]
+        yield f"the lengths of {asked}", norms, np.square(rows, dtype=float).sum(axis=1)
+
+
+def _sources(backend: Backend, random: Generator) -> Iterator[tuple[str, Source, np.ndarray]]:
+    """Each kind of source, and its matrix. The right rows are the left ones in reverse."""
+    X, send, numbers = _quarters(random, ROWS, WIDTH), backend.asarray, np.arange(ROWS)
+    X[0] = 0
+    shift = -SCALE / 2 * (X * X).sum(axis=1)
+    argument = (SCALE * X @ X.T + shift[:, None] + shift)[:, ::-1]
+    for dtype, layout in product(FLOATS, ("dense", "CSR")):
+        left, right = (
+            Features(_matrix(backend, X[at].astype(dtype), layout), send(shift[at].astype(dtype)))
+            for at in (numbers, numbers[::-1])
+        )
+        for link, function in LINKS.items():
+            source = Computed(left, right, link, SCALE, DEGREE)
+            yield f"{link.name} of {layout} {dtype} rows", source, function(argument).astype(dtype)
+    for dtype in FLOATS:
+        starts, places = ROWS * numbers[:, None] + [0, 50], np.divmod(numbers, 50)
+        parts = argument.T.astype(dtype).ravel(), starts, *places
+        yield f"stored {dtype} values", Stored(*map(send, parts)), argument
+
+
+def _evaluate(backend: Backend, random: Generator, weights: np.ndarray | None) -> Answers:
+    """`products` with weights, and `tiles` without: one job by rows, and one by columns."""
+    targets = random.permutation(ROWS)
+    lists = backend.asarray(targets), backend.asarray(ROWS - 1 - targets)
+    jobs = table(
+        JOB,
+        2,
+        target_start=[3, 0],
+        target_count=[70, 33],
+        source_start=[9, 0],
+        source_count=[67, 66],
+        out_start=[1, 5000],
+        row_stride=[68, 1],
+        column_stride=[1, 66],
+    )
+    for asked, source, K in _sources(backend, random):
+        jobs["mirrored"][1] = weights is None and isinstance(source, Computed)
+        expected, listed = np.ones(10_000, K.dtype), K[np.ix_(targets, ROWS - 1 - targets)]
+        out = backend.asarray(np.ones(10_000, K.dtype if weights is None else float))
+        if weights is None:
+            backend.tiles(source, *lists, jobs, out)
+        else:
+            backend.products(source, *lists, backend.asarray(weights), jobs, out)
+        for top, height, left, width, start, down, across, mirrored, _ in jobs.tolist():
+            block = listed[top : top + height, left : left + width]
+            block = block if weights is None else 1 + block @ weights[:, left : left + width].T
+            i, j = np.indices(block.shape)
+            expected[start + i * down + j * across] = block
+            if mirrored:
+                expected[start + j * down + i * across] = block
+        yield asked, backend.download(out)[0], expected
+
+
+def _batches(random: Generator) -> Iterator[tuple[Variables, np.ndarray, int]]:
+    """Host variables with many ties, orders for a long and a short problem, and the groups."""
+    orders = table(ORDER, 2, problem=[1, 0], start=[40, 0], count=[300, 37])
+    for sides, groups in [(2, 1), (1, 2)]:
+        lower = -random.integers(2, size=(sides, POSITIONS)).astype(float)
+        b = lower + random.integers(3, size=lower.shape) / 2
+        scores, linear = _quarters(random, POSITIONS), _quarters(random, *lower.shape)
+        rows = random.permutation(POSITIONS)
+        yield Variables(rows, scores, b, linear, lower, lower + 1), orders, groups
+
+
+def _renewed(host: Variables, members: np.ndarray, orders: np.ndarray, groups: int) -> np.ndarray:
+    """The working sets after `select`, by its rule."""
+    gradient, numbers = host.scores + host.linear, np.arange(host.linear.size)
+    b, lower, upper, gradient = map(np.ravel, (host.coefficients, host.lower, host.upper, gradient))
+    free, slots = (lower < b) & (b < upper), members.reshape(len(members), groups, 4, -1).copy()
+    for order, group, bucket in product(orders, range(groups), range(slots.shape[3])):
+        own = slots[order["problem"], group, :, bucket]
+        at = numbers % POSITIONS - order["start"]
+        newest_first = np.flip(own[own >= 0])
+        best, second, *_ = *sorted(newest_first, key=lambda v: not free[v]), -1, -1
+        rest = (at >= 0) & (at < order["count"]) & (at % slots.shape[3] == bucket)
+        rest &= ((lower < 0) * (groups - 1) == group) & (numbers != best) & (numbers != second)
+        riser = min(numbers[rest & (b < upper)], key=lambda v: gradient[v], default=-1)
+        faller = max(numbers[rest & (b > lower)], key=lambda v: gradient[v], default=-1)
+        own[:] = second, best, riser, -1 if faller == riser else faller
+    return slots.reshape(members.shape)
+
+
+def _sets(backend: Backend, members: np.ndarray, rows: np.ndarray, K: np.ndarray) -> WorkingSets:
+    parts = members.copy(), rows, K, np.zeros_like(members), np.zeros(members.shape)
+    return WorkingSets(*map(backend.asarray, parts))
+
+
+def _select(backend: Backend, random: Generator) -> Answers:
+    for host, orders, groups in _batches(random):
+        variables, expected = Variables(*map(backend.asarray, host)), np.full((2, 64), -1)
+        sets = _sets(backend, expected, expected.copy(), np.zeros((1, 64, 64)))
+        for _ in range(3):  # The third finds all four slots of a bucket taken.
+            backend.select(variables, sets, orders, groups)
+            members, rows = backend.download(sets.members, sets.rows)
+            expected = _renewed(host, expected, orders, groups)
+            yield f"the members, with groups={groups}", members, expected
+            any_row = rows.clip(0, POSITIONS - 1)
+            yield "their rows", rows, np.where(members < 0, any_row, host.rows[members % POSITIONS])
+
+
+def _screen(backend: Backend, random: Generator) -> Answers:
+    for host, orders, groups in _batches(random):
+        windows, flags = _quarters(random, 2, groups, 2), backend.asarray(np.zeros(POSITIONS, bool))
+        counts = backend.screen(Variables(*map(backend.asarray, host)), orders, windows, flags)
+        flags, counts = backend.download(flags, counts)
+        low, high = np.moveaxis(windows[:, (host.lower < 0) * (groups - 1)], -1, 0)
+        b, gradient = host.coefficients, host.scores + host.linear
+        matters = (b < host.upper) & (gradient <= high) | (b > host.lower) & (gradient >= low)
+        at = np.arange(POSITIONS) - orders["start"][:, None]
+        matters = matters.any(axis=1) & (at >= 0) & (at < orders["count"][:, None])
+        yield f"the flags, with groups={groups}", flags, matters.any(axis=0)
+        yield "their counts", counts, matters.sum(axis=1)
+
+
+def _solve_subproblems(backend: Backend, random: Generator) -> Answers:
+    """Problems that SMO solves a pair at a time, the steepest first.
+
+    With K[i, j] = d [i = j] + u[i] + u[j], a step shifts all other gradients alike. So a pair
+    with gradients -a and +a, at opposite ends of boxes of width 1, moves by min(a / d, 1), once.
+    Problem 0 stops at a quarter of its violation, 1 is within its tolerance, 2 is not ordered,
+    and 3 runs out of steps.
+    """
+    size, a = 128, np.arange(31, 0, -2) / 16
+    d, steps, ordered = np.array([1, 1, 2, 2])[:, None], np.array([12, 0, 0, 5]), [3, 0, 1]
+    orders = table(ORDER, 3, problem=ordered, steps=[5, 99, 99], tol=[1e-3, 1e-3, 9])
+    for dtype, groups in product(FLOATS, (1, 2)):
+        # Row k of `dealt` holds slots of group k % groups: a riser, a faller and two more.
+        dealt = random.permuted(np.arange(size).reshape(groups, -1), axis=1)
+        dealt = dealt.reshape(groups, -1, 4).swapaxes(0, 1).reshape(-1, 4)
+        risers, fallers, vacant, _ = dealt[: len(a)].T
+        slope, lower = np.zeros(size), -(np.arange(size) >= size / 2).astype(float)
+        slope[risers], slope[fallers] = -a, a
+        b = lower + (1 + np.sign(slope)) / 2
+        moves = np.clip(-slope / d, -1, 1) * (abs(slope) > a[steps, None])
+
+        members = random.permutation(4 * size).reshape(4, size)
+        rows, scores = random.permutation(2 * size), _quarters(random, 2 * size)
+        by_slot = np.broadcast_arrays(b, slope + 3, lower, lower + 1, b + moves)
+        by_variable = np.reshape(by_slot, (5, -1)).take(members.ravel().argsort(), axis=1)
+        start, gradient, *bounds, end = by_variable.reshape(5, 2, -1)
+        host = rows, scores, start, gradient - scores, *bounds
+        member_rows, u = rows[members % len(rows)], _quarters(random, size)
+        members[:, vacant] = -1
+        K = d[::2, None] * np.eye(size) + u[:, None] + u
+
+        variables = Variables(*map(backend.asarray, host))
+        sets = _sets(backend, members, member_rows, K.astype(dtype))
+        report = backend.solve_subproblems(variables, sets, orders, groups, 1 / 4)
+        report, coefficients, *moved = backend.download(report, variables.coefficients, *sets[3:])
+
+        asked = f"{dtype} blocks, with groups={groups}"
+        yield f"the coefficients of {asked}", coefficients, end
+        windows = np.tile((3 + np.outer(a[:groups], [-1, 1])).ravel(), (3, 1))
+        yield f"the windows of {asked}", report[:, : 2 * groups], windows
+        support = np.count_nonzero(b + moves, axis=1) - np.count_nonzero(b)
+        counts = np.stack([steps, 2 * steps, support], axis=1)
+        yield f"the counts of {asked}", report[:, Report.STEPS :], counts[ordered]
+        for at in np.flatnonzero(steps):
+            listed = np.column_stack([part[at, : 2 * steps[at]] for part in moved])
+            expected = np.column_stack([member_rows[at], moves[at]])[moves[at] != 0]
+            yield f"the moves of {asked}", np.unique(listed, axis=0), np.unique(expected, axis=0)
+
+
+QUESTIONS: dict[str, Callable[[Backend, Generator], Answers]] = {
+    "transfers": _transfers,  # First, because all others rely on them.
+    "scatter": _scatter,
+    "convert": _convert,
+    "tiles": lambda backend, random: _evaluate(backend, random, None),
+    "products": lambda backend, random: _evaluate(backend, random, _quarters(random, 5, ROWS)),
+    "select": _select,
+    "screen": _screen,
+    "solve_subproblems": _solve_subproblems,
+}
+
+
+class Fault(NamedTuple):
+    """The primitive that failed, and how."""
+
+    primitive: str
+    symptom: str
+
+
+def _agree(got: np.ndarray, expected: np.ndarray) -> bool:
+    if got.shape != expected.shape or expected.dtype.kind != "f":
+        return np.array_equal(got, expected)
+    slack = ROUNDINGS * np.finfo(expected.dtype).eps * abs(expected).max()
+    return bool(np.all(abs(got - expected) <= slack))
+
+
+def first_fault(backend: Backend) -> Fault | None:
+    """Ask every question. Running out of memory is no answer, and raises `MemoryError`."""
+    for primitive, ask in QUESTIONS.items():
+        try:
+            with backend.active(), np.errstate(all="ignore"):
+                for asked, got, expected in ask(backend, np.random.default_rng(0)):
+                    if not _agree(got, expected):
+                        return Fault(primitive, f"wrong answer for {asked}")
+        except MemoryError:
+            raise
+        except Exception as error:  # The driver, the runtime and the compiler share no error type.
+            if "out of memory" in str(error):  # So the driver says, when it cannot load a kernel.
+                raise MemoryError(f"{backend.name} is too full to be tested: {error}") from error
+            return Fault(primitive, f"{type(error).__name__}: {error}")
+    return None

@@ -1,0 +1,211 @@
+"""The self-test passes a sound device, catches a faulty one, and keeps work away from that."""
+
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpusvm import SVC, SVCCV, _backends, kernel_matrix, show_versions
+from gpusvm._backends import Backend, choose_backend, cuda_backend, self_test
+from gpusvm._backends.cuda import CudaBackend, launch
+from gpusvm._backends.self_test import first_fault
+
+from .oracle import blobs, thinned
+from .test_cuda_source import INSTANTIATIONS
+from .test_devices import send
+
+# The primitive and variant that must be blamed, and the text that is replaced.
+FAULTS = [
+    ("convert", "lengths", "total = warp_sum(total);", ""),
+    ("convert", "dense", "centre[k]", "centre[k % WARP]"),
+    ("convert", "CSR", "indptr ? indptr[row] :", "indptr ? 0 :"),
+    ("tiles", "dense float32", "__syncthreads();  // The tile is full.", ""),
+    ("tiles", "IDENTITY of dense", "if (job.mirrored)", "if (false)"),
+    ("tiles", "POWER", "x *= x)", "x *= 1)"),
+    ("tiles", "EXP2", "exp2(lesser(x, T(0)))", "exp2(T(0.999) * x)"),
+    ("tiles", "TANH of dense float64", "tanh(x)", "T(tanh(float(x)))"),
+    ("tiles", "CSR", "b += q <= p;", "b += 1;"),
+    ("tiles", "stored", "* blocks + own_block]", "* blocks]"),
+    ("products", "dense", "job.column_stride] += sum", "job.column_stride] = sum"),
+    ("select", "members", "other < variable", "other > variable"),
+    ("select", "rows", "order.start : v % positions", "order.start : 0"),
+    ("screen", "flags", "gradient <= window[1]", "gradient < window[1]"),
+    ("screen", "counts", "% WARP == 0 && found", "== 0 && found"),
+    ("solve_subproblems", "coefficients", "- 2.0 * from_i", "+ 2.0 * from_i"),
+    ("solve_subproblems", "coefficients", "order.problem / copies", "0"),
+    ("solve_subproblems", "moves", "first + earlier +", "first +"),
+]
+WRONG_TILES = ("if (job.mirrored)", "if (false)")
+
+
+@pytest.fixture
+def untested(emulated, monkeypatch):
+    """The stand-in, as a process first finds it."""
+    monkeypatch.setattr(_backends, "_VERDICTS", {})
+    monkeypatch.setattr(_backends, "_REPORTED", {})
+    return emulated
+
+
+@pytest.fixture
+def faulty(untested, monkeypatch):
+    """GPUs that compute wrong tiles, and that `auto` would choose for any data."""
+    monkeypatch.setattr(_backends, "WORTH_A_GPU", 0)
+    untested.state.edit = lambda code: code.replace(*WRONG_TILES)
+    return untested
+
+
+def raising(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+def test_a_sound_backend_passes(backend):
+    assert first_fault(backend) is None
+
+
+def test_every_primitive_and_kernel_is_asked(emulated, monkeypatch):
+    methods = {name for name in vars(Backend) if not name.startswith("_")}
+    others = {"active", "free_bytes", "asarray", "download"}
+    assert self_test.QUESTIONS.keys() == methods - others | {"transfers"}
+
+    launched, compiled = set(), launch._compiled
+    monkeypatch.setattr(launch, "_compiled", lambda *a: launched.add(a[-1]) or compiled(*a))
+    held = emulated.state.used
+    first_fault(cuda_backend(1))
+    assert launched == {name for names in INSTANTIATIONS.values() for name in names}
+    assert emulated.state.counts["launches"] < 100 and emulated.state.counts["syncs"] < 70
+    assert emulated.state.peak - held < 1 << 20 and emulated.state.used <= held
+
+
+@pytest.mark.parametrize(("primitive", "variant", "old", "new"), FAULTS)
+def test_a_corrupt_kernel_is_named(untested, primitive, variant, old, new):
+    assert sum(launch.source(file).count(old) for file in INSTANTIATIONS) == 1
+    untested.state.edit = lambda code: code.replace(old, new)
+    with pytest.raises(RuntimeError, match=rf"cuda:1 .* in {primitive} \(wrong answer .*{variant}"):
+        SVC(device="cuda:1").fit(*blobs(30))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "symptom"),
+    [
+        ("double total = 0;", "double total = ;", "CalledProcessError"),
+        ("if (row >= height)", "if (row >= height || !threadIdx.x)", "barrier"),
+    ],
+    ids=["compile", "launch"],
+)
+def test_an_exception_is_a_failure(untested, old, new, symptom):
+    untested.state.edit = lambda code: code.replace(old, new)
+    with pytest.raises(RuntimeError, match=rf"self-test in convert \(.*{symptom}"):
+        SVC(device="cuda").fit(*blobs(30))
+
+
+def test_a_wrong_scatter_is_named(emulated, monkeypatch):
+    monkeypatch.setattr(CudaBackend, "scatter", lambda *_: None)
+    assert first_fault(cuda_backend()).primitive == "scatter"
+
+
+def test_data_is_not_taken_through_wrong_transfers(untested, monkeypatch):
+    X, y = blobs(30)
+    monkeypatch.setattr(untested, "asnumpy", lambda a: np.flip(a.hidden).copy())
+    with pytest.raises(RuntimeError, match="self-test in transfers"):
+        SVC().fit(untested.asarray(X), y)
+    with pytest.warns(RuntimeWarning, match="self-test in transfers"):
+        assert choose_backend("auto", X, np.inf).name == "cpu"
+
+
+def test_running_out_of_memory_is_no_verdict(untested):
+    state = untested.state
+    state.limit = state.used + 50_000
+    with pytest.raises(MemoryError, match="bytes free"):
+        choose_backend("cuda", None, 0)
+    state.reset()
+    state.edit = raising(RuntimeError("CUDA_ERROR_OUT_OF_MEMORY: out of memory"))
+    with pytest.raises(MemoryError, match="too full"):
+        choose_backend("auto", None, np.inf)
+    state.reset()
+    assert choose_backend("cuda", None, 0).name == "cuda:0"
+    assert state.counts["solve_subproblems"] > 0
+
+
+def test_each_gpu_is_tested_once_by_many_threads(untested, monkeypatch):
+    tested, together = [], threading.Barrier(8)
+    monkeypatch.setattr(_backends, "first_fault", lambda b: tested.append(b.name) or first_fault(b))
+
+    def choose(device):
+        together.wait()
+        return choose_backend(device, None, 0).name
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(choose, devices := ["cuda:0", "cuda:1"] * 8)) == devices
+    assert sorted(tested) == ["cuda:0", "cuda:1"]
+
+
+def test_moving_data_needs_no_test(untested):
+    X, y = blobs(30)
+    rows = untested.asarray(X)
+    SVC(device="cpu").fit(rows, y).predict(rows)
+    SVC().fit(X, untested.asarray(y))
+    kernel_matrix(rows)
+    assert _backends._VERDICTS == {}
+
+
+@pytest.mark.parametrize("layout", [np.asarray, thinned], ids=["dense", "csr"])
+@pytest.mark.parametrize("first", ["host fit", "device fit", "host predict", "device predict"])
+def test_auto_warns_once_and_uses_the_cpu(faulty, first, layout):
+    X, y = blobs(45)
+    X = layout(X)
+    rows = faulty.csr_matrix(X) if layout is thinned else faulty.asarray(X)
+    model = SVC(device="cpu").fit(X, y)
+    expected = model.decision_function(X)
+    model.set_params(device="auto")
+    uses = {
+        "host fit": lambda: SVC().fit(X, y).decision_function(X),
+        "device fit": lambda: SVC().fit(rows, y).decision_function(X),
+        "host predict": lambda: model.decision_function(X),
+        "device predict": lambda: faulty.asnumpy(model.decision_function(rows)),
+    }
+    with pytest.warns(RuntimeWarning, match="Using the CPU. cuda:0 .* in tiles") as caught:
+        assert_array_equal(uses[first](), expected)
+    assert len(caught) == 1
+    faulty.state.edit = raising(AssertionError("a kernel was launched"))
+    with warnings.catch_warnings(action="error"):
+        for use in uses.values():
+            assert_array_equal(use(), expected)
+        assert SVCCV(Cs=1, gammas=1, cv=2).fit(rows, y).best_estimator_.device_ == "cpu"
+
+
+@pytest.mark.parametrize("device", ["cuda", "cuda:0"])
+def test_a_named_gpu_raises_every_time(faulty, device):
+    X, y = blobs(30)
+    rows, model = faulty.asarray(X), SVC(device="cpu").fit(X, y).set_params(device=device)
+    for use in (lambda: model.fit(X, y), lambda: model.fit(rows, y), lambda: model.predict(rows)):
+        with pytest.raises(RuntimeError, match="cuda:0 failed its self-test in tiles"):
+            use()
+
+
+def test_a_fault_of_one_gpu_leaves_the_other(untested):
+    X, y = blobs(30)
+    untested.state.edit = lambda c: c.replace(*WRONG_TILES) if untested.machine.current == 0 else c
+    with pytest.warns(RuntimeWarning, match="cuda:0"):
+        assert SVC().fit(untested.asarray(X), y).device_ == "cpu"
+    assert SVC().fit(send("cuda:1", X), y).device_ == "cuda:1"
+
+
+def test_sparse_kernel_matrix_uses_the_cpu(faulty):
+    X = thinned(blobs(45)[0])
+    with pytest.warns(RuntimeWarning, match="self-test in tiles"):
+        K = kernel_matrix(faulty.csr_matrix(X))
+    faulty.state.edit = raising(AssertionError("a kernel was launched"))
+    for answer in (K, kernel_matrix(faulty.asarray(X.toarray()), faulty.csr_matrix(X))):
+        assert_allclose(faulty.asnumpy(answer), kernel_matrix(X), atol=1e-13)
+
+
+def test_info_shows_the_failure(faulty, capsys):
+    show_versions()
+    line = capsys.readouterr().out.splitlines()[-1]
+    assert line.startswith("cuda:1: emulated GPU, fails") and "self-test in tiles" in line
