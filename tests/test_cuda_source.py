@@ -248,6 +248,9 @@ def test_stand_in_matches_real_cupy(emulated):
     assert all(hasattr(cupy.cuda.MemoryPool, name) for name in vars(emulated.pool))
     assert cupy.RawModule(code="", options=launch.OPTIONS, name_expressions=["f"]).compile
     assert cupy.ndarray.set
+    assert cupy.cuda.UnownedMemory(8, 0, None, 1).device_id == 1
+    with pytest.raises(RuntimeError, match="null pointer"):
+        cupy.cuda.UnownedMemory(0, 0, None)
 
     X, y = blobs(45)
     SVC(device="cuda", probability=True).fit(thinned(X), y).predict_proba(thinned(X).toarray())

@@ -7,11 +7,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.datasets import load_iris
 
-from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from gpusvm import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, kernel_matrix
 
 from .oracle import assert_optimal, blobs, dense, noisy_sign, noisy_wave, thinned
+from .test_devices import fetch, send
 
 IRIS = load_iris(return_X_y=True)
 
@@ -279,3 +281,92 @@ def test_dlpack_arrays_are_answered_in_kind():
     model = SVC().fit(xp.asarray(X), xp.asarray(y))
     assert xp.all(model.predict(xp.asarray(X)) == xp.asarray(model.predict(X)))
     assert_array_equal(dense(model.support_vectors_), X[model.support_])
+
+
+class Buffer:
+    """Device memory with no shape, length, indexing or DLPack: only the CUDA array interface."""
+
+    def __init__(self, array, **changes):
+        self._array = array
+        self.__cuda_array_interface__ = array.__cuda_array_interface__ | changes
+
+
+def buffers(gpu, *arrays):
+    return [Buffer(send(gpu, array)) for array in arrays]
+
+
+@pytest.mark.parametrize("on_cpu", [False, True])
+@pytest.mark.parametrize(
+    ("model", "methods"),
+    [
+        (SVC(probability=True, random_state=0), "predict decision_function predict_log_proba"),
+        (SVR(), "predict"),
+        (OneClassSVM(), "decision_function score_samples"),
+        (SVCCV(Cs=2, gammas=1, cv=2), "predict decision_function"),
+        (SVRCV(Cs=1, gammas=1, epsilons=[0.1], cv=2, scoring="r2"), "predict"),
+    ],
+    ids=["SVC", "SVR", "OneClassSVM", "SVCCV", "SVRCV"],
+)
+def test_cuda_buffers_are_device_input(gpu, model, methods, on_cpu):
+    host = X, _, _ = *blobs(45), 1.0 + np.arange(45) % 2
+    given = rows, _, _ = buffers(gpu, *host)
+    expected = clone(model).set_params(tol=1e-8).fit(*host)
+    model = clone(expected).set_params(device="cpu" if on_cpu else "auto").fit(*given)
+    assert getattr(model, "best_estimator_", model).device_ == ("cpu" if on_cpu else gpu)
+    for method in methods.split():
+        answer = fetch(gpu, getattr(model, method)(rows))
+        assert_allclose(answer, getattr(expected, method)(X), atol=1e-5)
+    if hasattr(model, "score"):
+        assert model.score(*given) == pytest.approx(expected.score(*host))
+
+
+def test_cuda_buffers_and_kernels(gpu):
+    X, y = blobs(45)
+    rows, K, batched = buffers(gpu, X, X @ X.T, X.reshape(3, 15, -1))
+
+    def dot(a, b):
+        return Buffer(a @ b.T)
+
+    expected = SVR(kernel="linear", tol=1e-8).fit(X, y).predict(X)
+    for kernel, given in [(dot, rows), ("precomputed", K)]:
+        model = SVR(kernel=kernel, tol=1e-8).fit(given, y)
+        assert model.device_ == gpu
+        assert_allclose(fetch(gpu, model.predict(given)), expected, atol=1e-5)
+        assert_allclose(fetch(gpu, kernel_matrix(given, kernel=kernel)), X @ X.T, atol=1e-12)
+    on_cpu = SVR(kernel=dot, tol=1e-8, device="cpu").fit(rows, y)
+    assert_allclose(fetch(gpu, on_cpu.predict(rows)), expected, atol=1e-5)
+    from_host = SVR(kernel=lambda a, b: Buffer(send(gpu, a @ b.T)), tol=1e-8).fit(X, y)
+    assert_allclose(from_host.predict(X), expected, atol=1e-5)
+
+    for pair in [(rows,), (rows, X), (rows, sparse.csr_matrix(X)), (batched, rows)]:
+        assert_allclose(fetch(gpu, kernel_matrix(*pair)).reshape(45, 45), kernel_matrix(X))
+    assert_allclose(kernel_matrix(X, rows), kernel_matrix(X))
+
+
+def test_a_cuda_buffer_is_read_in_place_after_its_stream(emulated):
+    X, y = blobs(300, 30, classes=2, spread=0.3)
+    rows = Buffer(send("cuda:1", X.T).T, stream=77)
+    emulated.state.reset()
+    assert_array_equal(fetch("cuda:1", SVC().fit(rows, y).predict(rows)), y)
+    assert emulated.state.awaited == {(1, 77)}
+    assert emulated.state.counts["peer copies"] == 0
+    assert emulated.state.counts["downloads bytes"] < X.nbytes / 3
+
+
+def test_bad_cuda_buffers(gpu):
+    X, y = noisy_sign(40)
+    for message, rows in BAD_ROWS.items():
+        with pytest.raises(ValueError, match=message):
+            SVC().fit(*buffers(gpu, rows), y)
+    with pytest.raises(ValueError, match="masked"):
+        SVC().fit(Buffer(send(gpu, X), mask=send(gpu, X > 0)), y)
+    with pytest.raises(ValueError, match="does not point to a GPU"):
+        SVC().fit(Buffer(send(gpu, X), data=(X.ctypes.data + 1, False)), y)
+
+
+def test_a_cuda_buffer_without_cupy_says_what_is_missing(emulated, monkeypatch):
+    X, y = noisy_sign(40)
+    (rows,) = buffers("cuda:0", X)
+    monkeypatch.setattr("gpusvm._backends.cuda._runtime", lambda: "CuPy cannot be imported.")
+    with pytest.raises(RuntimeError, match="CuPy cannot be imported"):
+        SVC().fit(rows, y)

@@ -47,8 +47,17 @@ def cuda_backend(index: int | None = None) -> Backend:
     return open_device(index)
 
 
+def is_cuda_buffer(array: object) -> bool:
+    """Whether an object shares its memory only through `__cuda_array_interface__`."""
+    return not hasattr(array, "__dlpack_device__") and hasattr(array, "__cuda_array_interface__")
+
+
 def gpu_of(array: Any) -> int | None:
     """The GPU that holds a dense or CuPy sparse array, or None for host data."""
+    if is_cuda_buffer(array):
+        from .cuda import owner_of
+
+        return owner_of(array.__cuda_array_interface__["data"][0])
     holder = array.data if hasattr(array, "tocsr") and hasattr(array, "data") else array
     if not hasattr(holder, "__dlpack_device__"):
         return None

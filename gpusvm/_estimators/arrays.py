@@ -4,10 +4,10 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, device, to_device
+from array_api_compat import array_namespace, device, is_array_api_obj, to_device
 from scipy import sparse
 
-from .._backends import Backend, cpu_backend, cuda_backend, gpu_of
+from .._backends import Backend, cpu_backend, cuda_backend, gpu_of, is_cuda_buffer
 from .._kernels.layout import is_sparse
 
 
@@ -26,10 +26,19 @@ def at_home(X: Any) -> AbstractContextManager[None]:
     return nullcontext() if gpu_of(X) is None else home_of(X).active()
 
 
-def unwrap(X: Any) -> Any:
-    """A tensor as a NumPy or CuPy array over the same memory. Anything else is left as it is."""
-    if not is_tensor(X):
+def view_buffer(X: Any) -> Any:
+    """A CUDA buffer as a CuPy array over the same memory. Anything else is left as it is."""
+    if not is_cuda_buffer(X):
         return X
+    # CuPy waits for the stream that X names. From any other GPU it would also copy X.
+    with (home := home_of(X)).active():
+        return home.xp.asarray(X)
+
+
+def unwrap(X: Any) -> Any:
+    """A tensor or CUDA buffer as a NumPy or CuPy view. Anything else is left as it is."""
+    if not is_tensor(X):
+        return view_buffer(X)
     home = home_of(X)
     with home.active():
         return home.xp.from_dlpack(X.detach() if hasattr(X, "detach") else X)
@@ -58,7 +67,9 @@ def like(X: Any, result: Any) -> Any:
         return to_host(result)
     if result.dtype.kind not in "biuf":
         return result
-    home, model = home_of(X), X.data if is_sparse(X) else X
-    with home.active():
-        answer = array_namespace(model).from_dlpack(home.asarray(reachable(home, result)))
-        return answer if device(answer) == device(model) else to_device(answer, device(model))
+    with (home := home_of(X)).active():
+        answer = home.asarray(reachable(home, result))
+        if not is_array_api_obj(X):  # CuPy's sparse matrices, and buffers without a library
+            return answer
+        answer = array_namespace(X).from_dlpack(answer)
+        return answer if device(answer) == device(X) else to_device(answer, device(X))

@@ -10,7 +10,7 @@ from .._backends import Backend, gpu_of
 from .._backends.types import Matrix
 from .._kernels.layout import is_sparse, variance
 from .._kernels.training import OVERFLOW
-from .arrays import at_home, is_tensor, like, reachable, unwrap
+from .arrays import at_home, is_tensor, like, reachable, unwrap, view_buffer
 from .validation import as_floats, check_rows, count_rows
 
 
@@ -28,6 +28,7 @@ def resolve_gamma(gamma: str | float, xp: Any, matrix: Matrix, tile_bytes: int) 
 
 def take_items(X: Any, rows: np.ndarray | slice | None) -> Any:
     """Some rows of the caller's own container, or with None the container itself."""
+    X = view_buffer(X)
     if rows is None:
         return X
     if isinstance(X, np.ndarray):
@@ -40,8 +41,9 @@ def take_items(X: Any, rows: np.ndarray | slice | None) -> Any:
 
 def call_kernel(function: Callable[..., Any], left: Any, right: Any, backend: Backend) -> Any:
     """A user's kernel between two containers, checked, as floats that the backend can take."""
-    values = unwrap(function(left, right))
-    values = values.toarray() if is_sparse(values) else values
+    with at_home(left):
+        values = unwrap(function(view_buffer(left), view_buffer(right)))
+        values = values.toarray() if is_sparse(values) else values
     expected = (count_rows(left), count_rows(right))
     if (shape := tuple(values.shape if hasattr(values, "shape") else np.shape(values))) != expected:
         raise ValueError(f"The kernel function returned shape {shape} instead of {expected}.")

@@ -13,7 +13,7 @@ from .._kernels.gram import Gram
 from .._kernels.layout import is_sparse, spans, to_device
 from .._kernels.matrix import dense_matrix
 from .._kernels.space import Space
-from .arrays import at_home, home_of, is_tensor, like, reachable, unwrap
+from .arrays import at_home, home_of, is_tensor, like, reachable, unwrap, view_buffer
 from .base import BaseSVM
 from .kernels import call_kernel, resolve_gamma
 from .validation import as_floats, check_rows
@@ -48,7 +48,8 @@ def kernel_matrix(
     """
     parameters = {"kernel": kernel, "gamma": gamma, "degree": degree, "coef0": coef0}
     validate_parameter_constraints(BaseSVM._parameter_constraints, parameters, "kernel_matrix")
-    Y = X if Y is None else Y
+    X = view_buffer(X)
+    Y = X if Y is None else view_buffer(Y)
     if callable(kernel):
         return like(X, call_kernel(kernel, X, Y, home_of(X)))
 

@@ -8,7 +8,7 @@ from sklearn.utils.validation import validate_data
 
 from .._backends import gpu_of
 from .._kernels.layout import is_sparse
-from .arrays import at_home, home_of, to_host, unwrap
+from .arrays import at_home, home_of, to_host, unwrap, view_buffer
 
 
 def _check_on_device(X: Any, estimator: Any) -> Any:
@@ -96,4 +96,5 @@ def check_weights(sample_weight: Any, count: int) -> np.ndarray:
 
 def count_rows(X: Any) -> int:
     """The length of any container."""
+    X = view_buffer(X)
     return int(X.shape[0] if hasattr(X, "shape") else len(X))

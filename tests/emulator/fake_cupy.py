@@ -37,11 +37,11 @@ class State:
     """The counters and settings that tests read and write."""
 
     def __init__(self):
-        self.used = 0
+        self.used, self.owners = 0, {}  # the device of each address that was exported
         self.reset()
 
     def reset(self):
-        self.counts, self.calls = Counter(), {}
+        self.counts, self.calls, self.awaited = Counter(), {}, set()
         self.limit, self.peak, self.largest_transfer = 1 << 33, self.used, 0
         self.schedule, self.edit = 1, lambda code: code
         self.largest_staged, self.longest_scatter = 0, 2**31 - 1
@@ -142,6 +142,12 @@ class ndarray:
     def __dlpack_device__(self):
         return 2, self.device.id
 
+    @property
+    def __cuda_array_interface__(self):
+        address = self.hidden.ctypes.data if self.size else 0
+        state.owners[address] = self.device.id
+        return self.hidden.__array_interface__ | {"data": (address, False), "stream": 1}
+
     def __len__(self):
         return len(self.hidden)
 
@@ -179,7 +185,33 @@ def _define_operators():
 _define_operators()
 
 
+class UnownedMemory:
+    def __init__(self, ptr, size, owner):
+        if not ptr:
+            raise RuntimeError("UnownedMemory requires explicit device ID for a null pointer.")
+        self.device_id = state.owners.get(ptr, -2)
+
+
+def from_interface(a):
+    """As CuPy does: wait for the stream, and view the memory, or copy it from another device."""
+    interface = a.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise ValueError("CuPy currently does not support masked arrays.")
+    if interface.get("stream") is not None:
+        state.counts["syncs"] += 1
+        state.awaited.add((machine.current, interface["stream"]))
+    if not (address := interface["data"][0]):
+        return wrap(np.empty(interface["shape"], interface["typestr"]))
+    view = np.asarray(SimpleNamespace(__array_interface__=interface, owner=a))
+    if UnownedMemory(address, view.nbytes, a).device_id == machine.current:
+        return ndarray(view, machine.current)
+    state.transfer("peer copies", view.nbytes)
+    return wrap(view.copy())
+
+
 def asarray(a, dtype=None, order=None, device=None):
+    if not isinstance(a, ndarray) and hasattr(a, "__cuda_array_interface__"):
+        a = from_interface(a)
     if isinstance(a, ndarray):
         ready = (order is None or a.flags.c_contiguous) and dtype in (None, a.dtype)
         return a if ready else operation("copy", np.array)(a, dtype, order="C")
@@ -261,6 +293,7 @@ pool = SimpleNamespace(
 )
 cuda = SimpleNamespace(
     Device=Device,
+    UnownedMemory=UnownedMemory,
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     nvrtc=SimpleNamespace(getVersion=lambda: (12, 0)),
     runtime=SimpleNamespace(

@@ -57,8 +57,7 @@ def _try_out(cupy: Any, index: int) -> None:
         raise DeviceUnavailableError(f"CuPy cannot run kernels on cuda:{index}: {error}") from error
 
 
-def open_device(index: int | None) -> CudaBackend:
-    """The backend of a GPU, by default the current one."""
+def _usable_runtime() -> tuple[Any, Any]:
     if isinstance(runtime := _runtime(), str):
         raise DeviceUnavailableError(f"CUDA is unavailable: {runtime}")
     if _first_process() != os.getpid():
@@ -66,7 +65,21 @@ def open_device(index: int | None) -> CudaBackend:
             "CUDA is unavailable: this process was forked from one that had already started it. "
             'Start workers with the "spawn" method.'
         )
-    cupy, xp = runtime
+    return runtime
+
+
+def owner_of(pointer: int) -> int:
+    """The GPU that holds an address. An empty array has none, and counts as the current GPU's."""
+    cuda = _usable_runtime()[0].cuda
+    index = cuda.UnownedMemory(pointer, 0, None).device_id if pointer else cuda.runtime.getDevice()
+    if index < 0:
+        raise ValueError("The input's __cuda_array_interface__ does not point to a GPU's memory.")
+    return int(index)
+
+
+def open_device(index: int | None) -> CudaBackend:
+    """The backend of a GPU, by default the current one."""
+    cupy, xp = _usable_runtime()
     if (count := cupy.cuda.runtime.getDeviceCount()) <= (index or 0):
         raise DeviceUnavailableError(f"There is no cuda:{index or 0}: CuPy finds {count} GPUs.")
     index = cupy.cuda.runtime.getDevice() if index is None else index
