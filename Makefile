@@ -11,8 +11,8 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 demo: $(VENV)/has-base
 	$(BIN)/python -m benchmarks.demo
 
-test: $(VENV)/has-test $(VENV)/has-test-cuda
-	$(PYTEST)
+test: $(VENV)/has-test $(VENV)/has-test-cuda $(VENV)/has-test-torch
+	$(PYTEST) --require-torch
 
 # The estimator tests, on the oldest versions that pyproject.toml allows.
 # scikit-learn 1.6.0's checks cannot be imported without SCIPY_ARRAY_API.

@@ -1,6 +1,7 @@
 """Fixtures that run a test on each backend: `cpu`, `emulated` and `cuda`."""
 
 import hashlib
+import importlib
 import os
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,15 @@ from gpusvm._backends import DeviceUnavailableError, cpu_backend, cuda, fault_of
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail the tests that find no GPU")
+    parser.addoption("--require-torch", action="store_true", help="fail if PyTorch is missing")
+
+
+@pytest.fixture
+def torch(request):
+    """PyTorch. Tests must take it from here, so that `make test` cannot skip them."""
+    if request.config.getoption("--require-torch"):
+        return importlib.import_module("torch")
+    return pytest.importorskip("torch", reason="PyTorch comes with the test-torch extra")
 
 
 @contextmanager

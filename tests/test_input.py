@@ -261,8 +261,7 @@ def test_batch_edges(device, monkeypatch):
             assert_allclose(getattr(model, method)(X[:count]), expected[:count], atol=1e-12)
 
 
-def test_torch_tensors(device):
-    torch = pytest.importorskip("torch", reason="PyTorch is too large to install for the tests")
+def test_torch_tensors(device, torch):
     X, y = blobs(45)
     place = device if torch.cuda.is_available() and device == "cuda:0" else "cpu"
     rows, labels = torch.tensor(X, requires_grad=True, device=place), torch.tensor(y, device=place)
@@ -272,6 +271,17 @@ def test_torch_tensors(device):
         assert method(rows).device == rows.device
         assert_array_equal(method(rows).cpu().numpy(), method(X))
     assert model.score(rows, labels) == model.score(X, y)
+
+
+def test_torch_tensors_in_kernels_and_searches(torch):
+    X, y = blobs(45)
+    rows, labels = torch.tensor(X, requires_grad=True), torch.tensor(y)
+    assert_allclose(kernel_matrix(rows).numpy(), kernel_matrix(X))
+    assert kernel_matrix(rows.float()).dtype == torch.float32
+    for model in (SVC(kernel=lambda a, b: a @ b.T, tol=1e-8), SVCCV(Cs=2, gammas=1, cv=2)):
+        expected = model.fit(X, y).decision_function(X)
+        answer = model.fit(rows, labels).decision_function(rows)
+        assert_allclose(answer.numpy(), expected, atol=1e-6)
 
 
 def test_dlpack_arrays_are_answered_in_kind():
