@@ -1,6 +1,7 @@
 """Fixtures that run a test on each backend: `cpu`, `emulated` and `cuda`."""
 
 import hashlib
+import importlib
 import os
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,11 +19,20 @@ CACHE = ROOT / "build" / "numba" / hashlib.sha256(SOURCES).hexdigest()[:16]
 os.environ["NUMBA_CACHE_DIR"] = str(CACHE)
 os.environ["MPLBACKEND"] = "Agg"
 
-from gpusvm._backends import DeviceUnavailableError, choose_backend, cuda  # noqa: E402
+from gpusvm._backends import DeviceUnavailableError, cpu_backend, cuda, fault_of  # noqa: E402
 
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail the tests that find no GPU")
+    parser.addoption("--require-torch", action="store_true", help="fail if PyTorch is missing")
+
+
+@pytest.fixture
+def torch(request):
+    """PyTorch. Tests must take it from here, so that `make test` cannot skip them."""
+    if request.config.getoption("--require-torch"):
+        return importlib.import_module("torch")
+    return pytest.importorskip("torch", reason="PyTorch comes with the test-torch extra")
 
 
 @contextmanager
@@ -31,6 +41,9 @@ def emulation():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cuda, "_runtime", lambda: (fake_cupy, fake_cupy.xp))
+        fake_cupy.state.reset()
+        for index in range(fake_cupy.DEVICES):  # Once in a process, and outside any test's counts.
+            fault_of(cuda.open_device(index))
         fake_cupy.state.reset()
         yield fake_cupy
 
@@ -80,7 +93,7 @@ def gpu(request):
 
 @pytest.fixture
 def backend(device):
-    """Each backend, made current."""
-    chosen = choose_backend(device, None, 0)
+    """Each backend, made current. One that fails its self-test is still given, to find out why."""
+    chosen = cpu_backend() if device == "cpu" else cuda.open_device(int(device.partition(":")[2]))
     with chosen.active():
         yield chosen

@@ -7,13 +7,13 @@ import numpy as np
 from array_api_compat import array_namespace, is_array_api_obj, is_torch_array
 from sklearn.utils._param_validation import validate_parameter_constraints
 
-from .._backends import gpu_of
+from .._backends import choose_backend, gpu_of
 from .._kernels.formulas import Kernel
 from .._kernels.gram import Gram
 from .._kernels.layout import is_sparse, spans, to_device
 from .._kernels.matrix import dense_matrix
 from .._kernels.space import Space
-from .arrays import at_home, home_of, is_tensor, like, reachable, unwrap
+from .arrays import at_home, home_of, is_tensor, like, reachable, unwrap, view_buffer
 from .base import BaseSVM
 from .kernels import call_kernel, resolve_gamma
 from .validation import as_floats, check_rows
@@ -48,7 +48,8 @@ def kernel_matrix(
     """
     parameters = {"kernel": kernel, "gamma": gamma, "degree": degree, "coef0": coef0}
     validate_parameter_constraints(BaseSVM._parameter_constraints, parameters, "kernel_matrix")
-    Y = X if Y is None else Y
+    X = view_buffer(X)
+    Y = X if Y is None else view_buffer(Y)
     if callable(kernel):
         return like(X, call_kernel(kernel, X, Y, home_of(X)))
 
@@ -91,8 +92,8 @@ def _sparse_matrix(
     X: Any, Y: Any, name: str, gamma: str | float, degree: int, coef0: float, budget: int
 ) -> Any:
     """The array API has no sparse arrays, so these go through the backend's tiles."""
-    backend = home_of(X)
-    xp, single = backend.xp, X.dtype == Y.dtype == np.float32
+    backend = choose_backend("auto", X, 0)
+    X, xp, single = reachable(backend, X), backend.xp, X.dtype == Y.dtype == np.float32
     matrix = to_device(backend, as_floats(reachable(backend, Y)))
     kernel = Kernel(name, resolve_gamma(gamma, xp, matrix, budget), int(degree), float(coef0))
     space = Space(backend, kernel, matrix)
