@@ -345,6 +345,7 @@ def test_cuda_buffers_and_kernels(gpu):
         assert_allclose(fetch(gpu, kernel_matrix(given, kernel=kernel)), X @ X.T, atol=1e-12)
     on_cpu = SVR(kernel=dot, tol=1e-8, device="cpu").fit(rows, y)
     assert_allclose(fetch(gpu, on_cpu.predict(rows)), expected, atol=1e-5)
+    assert SVCCV(kernel=dot, Cs=1, cv=2).fit(rows, y).best_estimator_.shape_fit_ == X.shape
     from_host = SVR(kernel=lambda a, b: Buffer(send(gpu, a @ b.T)), tol=1e-8).fit(X, y)
     assert_allclose(from_host.predict(X), expected, atol=1e-5)
 

@@ -183,9 +183,20 @@ def test_auto_warns_once_and_uses_the_cpu(faulty, first, layout):
 def test_a_named_gpu_raises_every_time(faulty, device):
     X, y = blobs(30)
     rows, model = faulty.asarray(X), SVC(device="cpu").fit(X, y).set_params(device=device)
-    for use in (lambda: model.fit(X, y), lambda: model.fit(rows, y), lambda: model.predict(rows)):
-        with pytest.raises(RuntimeError, match="cuda:0 failed its self-test in tiles"):
-            use()
+    for given in (X, rows):
+        for use, arguments in [(model.fit, (given, y)), (model.predict, (given,))]:
+            with pytest.raises(RuntimeError, match="cuda:0 failed its self-test in tiles"):
+                use(*arguments)
+
+
+def test_models_from_a_sound_gpu_share_one_warning(faulty):
+    X, y = blobs(30)
+    with pytest.warns(RuntimeWarning, match="self-test in tiles") as caught:
+        for _ in range(2):
+            model = SVC().fit(X, y)
+            expected, model.device_ = model.predict(X), "cuda:0"
+            assert_array_equal(model.predict(X), expected)
+    assert len(caught) == 1
 
 
 def test_a_fault_of_one_gpu_leaves_the_other(untested):

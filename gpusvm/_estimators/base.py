@@ -24,7 +24,7 @@ from .._solvers.problem import Problems
 from .._solvers.progress import Observer
 from .._solvers.solution import Solution
 from .._solvers.tasks import Tasks
-from .arrays import reachable, to_host
+from .arrays import reachable, to_host, view_buffer
 from .fitted import FittedModel
 from .kernels import call_kernel, resolve_gamma, take_items
 from .reporting import complaints, progress_bar, shortfall, violation
@@ -160,6 +160,7 @@ class BaseSVM(FittedModel, metaclass=ABCMeta):
             )
         if self.kernel == "precomputed" and is_sparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
+        X = view_buffer(X)
         rows = X if callable(self.kernel) else as_floats(check_rows(X, self, reset=True))
         count = count_rows(rows)
         if count == 0:

@@ -8,7 +8,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._backends import Backend, DeviceUnavailableError, choose_backend, cpu_backend, gpu_of
+from .._backends import (
+    Backend,
+    DeviceUnavailableError,
+    SelfTestError,
+    choose_backend,
+    cpu_backend,
+    cpu_instead,
+    gpu_of,
+)
 from .._backends.types import Array
 from .._kernels.expansion import Expansion, FeatureExpansion, TrainingExpansion
 from .._kernels.formulas import Kernel
@@ -126,6 +134,10 @@ class FittedModel(Versioned):
         try:
             width = self.support_vectors_.shape[1]
             return choose_backend(device, X, count_rows(X) * len(self.support_) * width)
+        except SelfTestError as error:
+            if self.device != "auto" or gpu_of(X) is not None:
+                raise
+            return cpu_instead(error)
         except DeviceUnavailableError as error:
             if gpu_of(X) is not None:
                 raise
