@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import os
 import re
 import subprocess
 import sys
@@ -202,6 +203,20 @@ def test_other_faults_get_one_line(run, monkeypatch):
     assert "absent/model" in run("train train absent/model", status=1)
     monkeypatch.setattr(cuda, "_runtime", lambda: "CuPy cannot be imported.")
     assert "CUDA is unavailable" in run("train --device cuda train", status=1)
+
+
+@pytest.mark.parametrize("mode", ["w", "a"])
+def test_redirected_output_keeps_its_order(run, mode):
+    run("train -b 1 train model.gz")
+    notice, score = run("predict test model.gz out.gz").splitlines(keepends=True)
+    command = [sys.executable, "-m", "gpusvm", "predict", "test", "model.gz", "/dev/stdout"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": ""}
+    with open("log", mode) as log:
+        print("start", file=log, flush=True)
+        subprocess.run(command, stdout=log, env=environment, check=True)
+        print("done", file=log)
+    predictions = gzip.decompress(Path("out.gz").read_bytes()).decode()
+    assert Path("log").read_text() == f"start\n{notice}{predictions}{score}done\n"
 
 
 def test_info_with_gpus(run, emulated):

@@ -1,8 +1,14 @@
 """Saving, pickling and converting models."""
 
+import bz2
+import errno
+import gzip
 import json
+import lzma
+import os
 import pickle
 import pickletools
+import stat
 import zipfile
 from pathlib import Path
 
@@ -128,9 +134,96 @@ def test_the_old_file_survives_a_failed_save(tmp_path, monkeypatch):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
 
 
-@pytest.mark.parametrize(
+each_format = pytest.mark.parametrize(
     ("write", "read"), [(gpusvm.save, gpusvm.load), (gpusvm.write_libsvm, gpusvm.read_libsvm)]
 )
+
+
+@each_format
+@pytest.mark.parametrize("name", ["m", "m.npz", "m.gz", "m.bz2", "m.xz"])
+def test_any_name_is_read_back(tmp_path, write, read, name):
+    model, rows = fitted("binary")
+    write(model, tmp_path / name)
+    assert_same_answers(read(tmp_path / name), model, rows, atol=1e-12)
+
+
+@pytest.mark.parametrize(("name", "library"), [("m.gz", gzip), ("m.bz2", bz2), ("m.xz", lzma)])
+def test_compressed_files_unpack_to_the_plain_one(tmp_path, name, library):
+    for path in (tmp_path / name, tmp_path / "m"):
+        gpusvm.write_libsvm(fitted("svr")[0], path)
+    packed = (tmp_path / name).read_bytes()
+    assert library.decompress(packed) == (tmp_path / "m").read_bytes()
+    assert b".part" not in packed
+
+
+@each_format
+@pytest.mark.parametrize("mode", [0o600, 0o666, 0o750], ids=oct)
+def test_a_replaced_file_keeps_its_mode_owner_and_link(tmp_path, write, read, mode):
+    (model, rows), path, link = fitted("svr"), tmp_path / "model", tmp_path / "link"
+    link.symlink_to("model")
+    write(fitted("binary")[0], link)
+    (tmp_path / "plain").touch()
+    assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+    owner = (1234, 5678) if os.getuid() == 0 else (os.getuid(), os.getgid())
+    os.chown(path, *owner)
+    path.chmod(mode)
+    write(model, link)
+    now = path.stat()
+    assert (stat.S_IMODE(now.st_mode), now.st_uid, now.st_gid) == (mode, *owner)
+    assert link.is_symlink()
+    assert_same_answers(read(path), model, rows, atol=1e-12)
+
+
+def test_paths_that_cannot_be_written_are_named(tmp_path, monkeypatch):
+    model, path = fitted("svr")[0], tmp_path / "model"
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(OSError, match=r"symbolic links.*loop"):
+        gpusvm.save(model, tmp_path / "loop")
+    with pytest.raises(IsADirectoryError):
+        gpusvm.save(model, tmp_path)
+
+    path.write_text("old")
+    monkeypatch.setattr(os, "access", lambda asked, _: asked != path)  # Root may write anything.
+    with pytest.raises(PermissionError, match="model"):
+        gpusvm.save(model, path)
+    assert path.read_text() == "old"
+
+
+@pytest.mark.parametrize("obstacle", ["read-only folder", "mount point"])
+def test_a_file_that_cannot_be_replaced_is_overwritten(tmp_path, monkeypatch, obstacle):
+    (model, rows), path = fitted("svr"), tmp_path / "model"
+    path.write_bytes(bytes(100_000))
+    inode = path.stat().st_ino
+
+    def busy(*_):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    if obstacle == "mount point":
+        monkeypatch.setattr(Path, "replace", busy)
+    else:
+        monkeypatch.setattr(os, "access", lambda asked, _: asked != tmp_path)
+    gpusvm.save(model, path)
+    assert [file.stat().st_ino for file in tmp_path.iterdir()] == [inode]
+    assert_same_answers(gpusvm.load(path), model, rows)
+
+
+@each_format
+@pytest.mark.parametrize("mode", ["wb", "ab"])
+def test_a_descriptor_is_written_at_its_position(tmp_path, write, read, mode):
+    (model, rows), path = fitted("svr"), tmp_path / "log"
+    with path.open(mode, buffering=0) as log:
+        (tmp_path / "link").symlink_to(f"/dev/fd/{log.fileno()}")
+        log.write(b"before")
+        write(model, tmp_path / "link")
+        log.write(b"after")
+    logged = path.read_bytes()
+    assert (logged[:6], logged[-5:]) == (b"before", b"after")
+    path.write_bytes(logged[6:-5])
+    assert_same_answers(read(path), model, rows, atol=1e-12)
+
+
+@each_format
 def test_truncated_files(tmp_path, write, read):
     write(fitted("multiclass")[0], path := tmp_path / "cut")
     whole = path.read_bytes()

@@ -11,7 +11,7 @@ from sklearn.base import clone, is_regressor
 from sklearn.model_selection import cross_val_predict
 
 from .._estimators.fitted import dense
-from .._io.files import read_data, replacing
+from .._io.files import read_data, writing_text
 from .._io.libsvm import ModelFile
 from .._search.models import SVCCV, SVRCV
 from . import calibration
@@ -118,7 +118,7 @@ def predict(options: Namespace) -> None:
                 normal = calibration.chance_of_normal(model.decision_function(X), marks)
                 header, chances = ["label normal outlier"], np.column_stack([normal, 1 - normal])
 
-    with replacing(options.output_file) as out:
+    with writing_text(options.output_file) as out:
         out.writelines(f"{line}\n".encode() for line in header)
         np.savetxt(
             out, np.column_stack([predicted, chances]), ["%.17g"] + ["%g"] * chances.shape[1]

@@ -1,44 +1,31 @@
-"""Reading and writing files."""
+"""Text files, which are compressed if their names say so, and the rows that they hold."""
 
 import bz2
 import gzip
 import lzma
-import os
-import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import numpy as np
 
-PathLike: TypeAlias = str | os.PathLike[str]
+from .output import PathLike, writing
 
-OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole."""
-    target = Path(path)
-    if target.exists() and not target.is_file():  # A pipe or a device cannot be replaced.
-        with target.open("wb") as file:
+def writing_text(path: PathLike) -> Iterator[IO[bytes]]:
+    """`writing`, in the form that `read_text` expects of this name."""
+    with writing(path) as file:
+        if (suffix := Path(path).suffix) in OPENERS:
+            with OPENERS[suffix](file, "wb") as packed:
+                yield packed
+        else:
             yield file
-        return
-    target = target.resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def read_text(path: PathLike) -> str:

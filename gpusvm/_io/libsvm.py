@@ -14,7 +14,8 @@ from .._estimators.base import as_csr
 from .._estimators.fitted import dense
 from .._solvers.tasks import class_pairs
 from .estimators import ESTIMATORS, assemble, check_libsvm_shaped
-from .files import PathLike, parse_rows, read_text, replacing
+from .files import parse_rows, read_text, writing_text
+from .output import PathLike
 
 TYPES = dict(
     zip(["c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr"], ESTIMATORS, strict=True)
@@ -71,7 +72,7 @@ class ModelFile:
             header[calibration_key(model)] = form.get("calibration", ())
 
         rows = {key: np.ravel(value).tolist() for key, value in header.items() if np.size(value)}
-        with replacing(path) as file:
+        with writing_text(path) as file:
             file.writelines(f"{k} {' '.join(map(str, row))}\n".encode() for k, row in rows.items())
             file.write(b"SV\n")
             for column, pairs in zip(sign * dense(model.dual_coef_).T, self._pairs(), strict=True):

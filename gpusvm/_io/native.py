@@ -10,7 +10,7 @@ from scipy import sparse
 from .._estimators.integrity import check_integrity
 from .._estimators.state import FORMAT, check_format, is_fitted_attribute
 from .estimators import ESTIMATORS, check_storable
-from .files import PathLike, replacing
+from .output import PathLike, writing
 
 
 def _encode(value: Any, arrays: dict[str, Any]) -> Any:
@@ -76,7 +76,7 @@ def save(model: Any, path: PathLike) -> None:
     arrays: dict[str, Any] = {}
     state = {name: _encode(v, arrays) for name, v in vars(model).items() if _belongs(name, model)}
     header = {"gpusvm_format": FORMAT, "estimator": type(model).__name__, "state": state}
-    with replacing(path) as file:
+    with writing(path) as file:
         np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
 
 
