@@ -3,6 +3,7 @@
 import bz2
 import errno
 import gzip
+import itertools
 import json
 import lzma
 import os
@@ -221,6 +222,31 @@ def test_a_descriptor_is_written_at_its_position(tmp_path, write, read, mode):
     assert (logged[:6], logged[-5:]) == (b"before", b"after")
     path.write_bytes(logged[6:-5])
     assert_same_answers(read(path), model, rows, atol=1e-12)
+
+
+@each_format
+def test_through_a_pipe(write, read):
+    (model, rows), (outlet, inlet) = fitted("svr"), os.pipe()
+    with open(outlet), open(inlet, "w") as end:
+        write(model, f"/dev/fd/{inlet}")
+        end.close()
+        assert_same_answers(read(f"/dev/fd/{outlet}"), model, rows, atol=1e-12)
+
+
+def test_a_flipped_bit_is_an_error_or_changes_nothing(tmp_path):
+    """The support vectors outgrow zipfile's read-ahead, so that NumPy can stop short of the end."""
+    gpusvm.save(SVC().fit(*blobs(40, 60)), path := tmp_path / "model")
+    whole, expected = path.read_bytes(), pickle.dumps(gpusvm.load(path))
+    array, directory = whole.index(b", 60)") - 70, whole.index(b"PK\1\2")
+    places = [*range(array, array + 80), *range(directory, directory + 56), *range(-22, 0)]
+    for at, bit in itertools.product(places, range(8)):
+        damaged = bytearray(whole)
+        damaged[at] ^= 1 << bit
+        path.write_bytes(damaged)
+        try:
+            assert pickle.dumps(gpusvm.load(path)) == expected
+        except ValueError as error:
+            assert str(path) in str(error)
 
 
 @each_format

@@ -1,7 +1,8 @@
 """gpusvm's own model file: a NumPy .npz archive of plain arrays and one JSON document."""
 
 import json
-import zipfile
+from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -80,21 +81,30 @@ def save(model: Any, path: PathLike) -> None:
         np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
 
 
+def _unpack(archive: np.lib.npyio.NpzFile) -> Any:
+    # NumPy stops reading where an array's header says that it ends, which may skip the checksum.
+    if archive.zip and (member := archive.zip.testzip()):
+        raise ValueError(f"{member} is damaged")
+    header = json.loads(archive["header"].tobytes())
+    check_format(header["gpusvm_format"])
+    model = ESTIMATORS[header["estimator"]]()
+    for name, value in header["state"].items():
+        if not _belongs(name, model):
+            raise ValueError(f"{name!r} is not an attribute of a model")
+        setattr(model, name, _decode(value, archive))
+    check_integrity(model)
+    return model
+
+
 def load(path: PathLike) -> Any:
     """Read an estimator that `save` wrote. No code in the file can run."""
-    with open(path, "rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file) as arrays:
-                header = json.loads(arrays["header"].tobytes())
-                check_format(header["gpusvm_format"])
-                model = ESTIMATORS[header["estimator"]]()
-                for name, value in header["state"].items():
-                    if not _belongs(name, model):
-                        raise ValueError(f"{name!r} is not an attribute of a model")
-                    setattr(model, name, _decode(value, arrays))
-            check_integrity(model)
-        except (zipfile.BadZipFile, LookupError, AttributeError, TypeError, EOFError) as error:
-            raise ValueError(f"{path} is damaged or not a gpusvm model: {error}") from error
-        except ValueError as error:
-            raise ValueError(f"{path} cannot be loaded: {error}") from error
-    return model
+    contents = BytesIO(Path(path).read_bytes())
+    try:
+        with np.lib.npyio.NpzFile(contents) as archive:
+            return _unpack(archive)
+    except MemoryError:
+        raise
+    except ValueError as error:
+        raise ValueError(f"{path} cannot be loaded: {error}") from error
+    except Exception as error:  # The bytes are in memory, so whatever fails is their fault.
+        raise ValueError(f"{path} is damaged or not a gpusvm model: {error}") from error
