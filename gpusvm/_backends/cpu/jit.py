@@ -1,10 +1,13 @@
 """How the CPU loops are compiled: lazily, without the GIL, and cached on disk where possible."""
 
+import pickle
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import register_jitable
 
 # The loops never allocate, so Numba's reference counting would be pure overhead.
@@ -14,9 +17,48 @@ inlined = register_jitable(forceinline=True, **OPTIONS)
 """Marks a helper that only compiled code calls."""
 
 
+class _CheckedFiles(IndexDataCacheFile):
+    """Numba's cache files, in which whatever is damaged or cannot be written is a miss.
+
+    Damaged machine code would crash, so an entry has a checksum. It also says what it was compiled
+    from, because after a failed write the index points at whichever entry had that name before.
+    """
+
+    def _load_index(self) -> dict[object, str]:
+        with suppress(Exception):
+            return dict(super()._load_index())
+        return {}
+
+    def _origin(self, key: object) -> tuple[object, ...]:
+        return numba.__version__, self._source_stamp, key
+
+    def save(self, key: object, data: object) -> None:
+        entry = self._dump((self._origin(key), data))
+        super().save(key, (zlib.crc32(entry), entry))
+
+    def load(self, key: object) -> object:
+        with suppress(Exception):
+            checksum, entry = super().load(key)
+            if checksum == zlib.crc32(entry):
+                origin, data = pickle.loads(entry)
+                return data if origin == self._origin(key) else None
+        return None
+
+
+class _Cache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        name, stamp = f"{self._impl.filename_base}.crc", self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, name, stamp)
+
+    def save_overload(self, signature: object, result: object) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, result)
+
+
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Marks an entry point that Python calls."""
     dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
     with suppress(RuntimeError):  # Nowhere is writable: compile in each process.
-        dispatcher.enable_caching()
+        dispatcher._cache = _Cache(function)
     return dispatcher
