@@ -1,22 +1,54 @@
 """How much host memory is really free."""
 
+import math
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from . import threads
+
 CGROUP = Path("/sys/fs/cgroup")
-CGROUP_FILES = (
-    ("memory.max", "memory.current"),
-    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"),
+CGROUP_VERSIONS = (
+    (".", "memory.max", "memory.current", "inactive_file"),
+    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 )
+"""The folder, the files of the limit and of the use, and the statistic of idle page cache."""
+
+
+def _statistic(folder: Path, name: str) -> int:
+    with suppress(OSError, KeyError):
+        return int(dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))[name])
+    return 0
+
+
+def _container_room() -> float:
+    """What a container's limit leaves. Idle page cache counts as use, but gives way on demand."""
+    for folder, *files, idle in CGROUP_VERSIONS:
+        with suppress(OSError, ValueError):  # No such controller, or the limit is "max".
+            limit, used = (int((CGROUP / folder / name).read_text()) for name in files)
+            return limit - used + _statistic(CGROUP / folder, idle)
+    return math.inf
+
+
+def _worker_room() -> float:
+    """What a task may take before its Dask worker is paused, and soon after killed."""
+    try:
+        worker = sys.modules["distributed"].get_worker()
+    except (KeyError, AttributeError, ValueError):  # Dask is not loaded, or this is no worker.
+        return math.inf
+    manager = worker.memory_manager
+    limit = (manager.memory_limit or math.inf) * (manager.memory_pause_fraction or 1)
+    return float(limit - psutil.Process().memory_info().rss) / int(worker.state.nthreads)
 
 
 def available_bytes() -> int:
-    """The machine's available memory, or what a container's limit leaves if that is less."""
-    available = int(psutil.virtual_memory().available)
-    for files in CGROUP_FILES:
-        with suppress(OSError, ValueError):  # No such controller, or the limit is "max".
-            limit, used = (int((CGROUP / name).read_text()) for name in files)
-            available = min(available, max(limit - used, 0))
-    return available
+    """The free memory of all cores together, of which a fit takes the share of its threads.
+
+    A worker's limit is such a share already, so it is scaled up to match.
+    """
+    worker = _worker_room()
+    if worker < math.inf:
+        worker *= threads.cores() / threads.thread_limit()
+    return int(max(min(psutil.virtual_memory().available, _container_room(), worker), 0))
