@@ -9,7 +9,9 @@ import lzma
 import os
 import pickle
 import pickletools
+import re
 import stat
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -253,10 +255,24 @@ def test_a_flipped_bit_is_an_error_or_changes_nothing(tmp_path):
 def test_truncated_files(tmp_path, write, read):
     write(fitted("multiclass")[0], path := tmp_path / "cut")
     whole = path.read_bytes()
-    for length in [*range(0, len(whole), 97), len(whole) - 5]:
+    # A LIBSVM file that is cut within its last line may be whole, for all that can be told.
+    end = len(whole) if read is gpusvm.load else whole.rindex(b"\n", 0, -1) + 2
+    for length in [*range(0, end, 97), end - 5, end - 1]:
         path.write_bytes(whole[:length])
         with pytest.raises(ValueError, match="cut"):
             read(path)
+
+
+def test_a_cut_within_the_last_line_never_passes_in_silence(tmp_path):
+    gpusvm.write_libsvm(fitted("multiclass")[0], path := tmp_path / "model")
+    whole = path.read_bytes()
+    for length in range(whole.rindex(b"\n", 0, -1), len(whole)):
+        path.write_bytes(whole[:length])
+        with (
+            warnings.catch_warnings(action="error"),
+            pytest.raises((ValueError, UserWarning), match=r"not a usable|may be cut"),
+        ):
+            gpusvm.read_libsvm(path)
 
 
 @pytest.mark.parametrize(
@@ -388,3 +404,48 @@ def test_we_read_libsvms_files(svmutil, flags, labels, tmp_path):
     gpusvm.save(ours, path)
     gpusvm.write_libsvm(gpusvm.load(path), path)
     assert svmutil.svm_load_model(path).is_probability_model()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "warning"),
+    [
+        ("SV\n", "SV \n", None),
+        ("SV\n", "\n  SV\t# the support vectors\n", None),
+        ("\n", " \r\n", None),
+        (" ", "\t", None),
+        ("probB.*\n", "", None),
+        (r"\s+\Z", "", "no final newline"),
+        (r"\Z", "trained on Monday\n", "beyond its total_sv"),
+    ],
+)
+def test_other_spellings_of_a_libsvm_file(svmutil, tmp_path, old, new, warning):
+    gpusvm.write_libsvm(fitted("multiclass")[0], path := tmp_path / "model")
+    path.write_text(re.sub(old, new, path.read_text()))
+    with pytest.warns(match=warning) if warning else warnings.catch_warnings(action="error"):
+        ours = gpusvm.read_libsvm(path)
+    assert_as_libsvm(svmutil, svmutil.svm_load_model(str(path)), ours, X, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("flags", "y"),
+    [("", 0 * Y + 7), ("-b 1", 0 * Y + 7), ("-w0 0", Y), ("-w0 0 -w1 0", Y), ("-s 2 -n 1", Y)],
+    ids=["one class", "with probabilities", "a weight of 0", "two weights of 0", "nu of 1"],
+)
+def test_we_read_libsvms_degenerate_models(svmutil, tmp_path, flags, y):
+    nodes, path = for_libsvm(X, "rbf"), str(tmp_path / "model")
+    svmutil.svm_save_model(path, theirs := svmutil.svm_train(y.tolist(), nodes, f"{flags} -q"))
+    expected = svmutil.svm_predict([], nodes, theirs, "-q")[0]
+    ours = gpusvm.read_libsvm(path, n_features=X.shape[1])
+    assert_array_equal(ours.predict(X), expected)
+    assert_array_equal(gpusvm.to_sklearn(ours).predict(X), expected)
+
+    gpusvm.save(ours, path)
+    gpusvm.write_libsvm(gpusvm.load(path), path)
+    assert svmutil.svm_predict([], nodes, svmutil.svm_load_model(path), "-q")[0] == expected
+
+
+def test_coefficients_that_are_not_numbers_are_refused(tmp_path):
+    gpusvm.write_libsvm(fitted("binary")[0], path := tmp_path / "model")
+    path.write_text(re.sub(r"SV\n\S+", "SV\n-nan", path.read_text()))
+    with pytest.raises(ValueError, match="a coefficient is NaN"):
+        gpusvm.read_libsvm(path)

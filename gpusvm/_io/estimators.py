@@ -53,3 +53,20 @@ def assemble(model: Any, **attributes: Any) -> Any:
     }
     check_integrity(model)
     return model
+
+
+def constant(model: Any, label: int, width: int) -> Any:
+    """Make a classifier know one class only, as LIBSVM's does after seeing no other."""
+    rows = width if model.kernel == "precomputed" else 0
+    return assemble(
+        model,
+        classes_=np.array([label]),
+        n_support_=np.zeros(1, np.int32),
+        support_=np.empty(0, np.int32),
+        support_vectors_=np.empty((0, width - rows)),
+        dual_coef_=np.empty((1, 0)),
+        intercept_=np.array([-1.0]),  # A negative decision is for the first class.
+        gamma_=float(model.gamma) if model.gamma != "scale" else 0.0,
+        n_features_in_=width,
+        shape_fit_=(rows, width),
+    )

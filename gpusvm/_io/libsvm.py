@@ -4,16 +4,20 @@ A file lists its classes in any order, and the first of each pair is the positiv
 `ModelFile` keeps that order by numbering the classes 0, 1, 2, ... beside their labels.
 """
 
+import re
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import is_regressor
 
 from .._estimators.base import as_csr
+from .._estimators.classifier import NEVER
 from .._estimators.fitted import dense
 from .._solvers.tasks import class_pairs
-from .estimators import ESTIMATORS, assemble, check_libsvm_shaped
+from .estimators import ESTIMATORS, assemble, check_libsvm_shaped, constant
 from .files import parse_rows, read_text, writing_text
 from .output import PathLike
 
@@ -72,6 +76,8 @@ class ModelFile:
             header[calibration_key(model)] = form.get("calibration", ())
 
         rows = {key: np.ravel(value).tolist() for key, value in header.items() if np.size(value)}
+        if len(self.labels) == 1:  # These lines have a number for each pair of classes.
+            rows |= {key: [] for key in ["rho", *(["probA", "probB"] if model.probability else [])]}
         with writing_text(path) as file:
             file.writelines(f"{k} {' '.join(map(str, row))}\n".encode() for k, row in rows.items())
             file.write(b"SV\n")
@@ -92,22 +98,31 @@ class ModelFile:
     @classmethod
     def read(cls, path: PathLike, width: int = 0, first_index: int | None = None) -> "ModelFile":
         """Read a file, as a model of at least `width` features."""
-        head, found, body = read_text(path).partition("\nSV\n")
+        text = read_text(path)
         try:
-            if not found:
+            head, *body = re.split(r"(?m)^[ \t]*SV\b.*", text, maxsplit=1)
+            if not body:
                 raise ValueError("it has no SV line")
             header = {words[0]: words[1:] for words in map(str.split, head.split("\n")) if words}
-            return cls._parse(header, body, width, first_index)
+            lines = [line for line in body[0].split("\n") if line.strip()]
+            if not 0 <= (count := int(header["total_sv"][0])) <= len(lines):
+                raise ValueError(f"it is cut, and has {len(lines)} of {count} support vectors")
+            file = cls._parse(header, lines[:count], width, first_index)
         except KeyError as error:
             raise ValueError(
                 f"{path} is not a LIBSVM model: {error} is missing or unknown"
             ) from error
         except (ValueError, IndexError, OverflowError) as error:
             raise ValueError(f"{path} is not a usable LIBSVM model: {error}") from error
+        if len(lines) > count:
+            warnings.warn(f"{path} has lines beyond its total_sv, which are ignored.", stacklevel=3)
+        elif not text.rstrip(" \t").endswith("\n"):
+            warnings.warn(f"{path} has no final newline, so it may be cut short.", stacklevel=3)
+        return file
 
     @classmethod
     def _parse(
-        cls, header: dict[str, list[str]], body: str, width: int, first_index: int | None
+        cls, header: dict[str, list[str]], body: list[str], width: int, first_index: int | None
     ) -> "ModelFile":
         def numbers(key: str, kind: type = float) -> np.ndarray:
             return np.array(header[key], kind)
@@ -116,17 +131,23 @@ class ModelFile:
         given = {p: numbers(p, int if p == "degree" else float).item() for p in KERNELS[kernel][1]}
         model = ESTIMATORS[TYPES[header["svm_type"][0]]](kernel=kernel, **given)
         labels = numbers("label", int) if hasattr(model, "probability") else np.empty(0, int)
-        count, height = numbers("total_sv", int).item(), numbers("nr_class", int).item() - 1
+        count, height = len(body), numbers("nr_class", int).item() - 1
+        if len(labels) and "probA" in header and "probB" in header:
+            model.probability = True
+        if len(labels) == 1 and height == 0:
+            return cls(constant(model, 0, max(width, 1)), labels, first_index or 0)
         if height < 1 or len(set(labels)) != len(labels):
-            raise ValueError("it needs two or more distinct classes")
+            raise ValueError("its labels are not nr_class distinct classes")
 
-        lines = [f"{line} #".split(None, height) for line in body.split("\n") if line.strip()]
-        if len(lines) != count or body[-1:] not in ("", "\n"):
-            raise ValueError(f"it should have {count} whole support vectors, and is cut or padded")
+        lines, rho = [f"{line} #".split(None, height) for line in body], numbers("rho")
+        if not is_regressor(model):  # A class of no weight, or nu = 1, leaves LIBSVM no finite rho.
+            rho = np.nan_to_num(rho, nan=-NEVER, posinf=-NEVER, neginf=NEVER)
         sign = -1 if len(labels) == 2 else 1
         dual_coef = (
             sign * np.array([line[:height] for line in lines], float).reshape(count, height).T
         )
+        if not (np.isfinite(dual_coef).all() and np.isfinite(rho).all()):
+            raise ValueError("a coefficient is NaN or infinite")
         vectors, _ = parse_rows("".join(f"0 {line[height]}\n" for line in lines))
         if first_index is None:
             first_index = int(kernel == "precomputed" or 0 not in vectors.indices)
@@ -144,15 +165,14 @@ class ModelFile:
         fitted: dict[str, Any] = {"n_support_": np.array([len(support)], np.int32)}
         if len(labels):
             fitted = {"classes_": np.arange(len(labels)), "n_support_": numbers("nr_sv", np.int32)}
-            if "probA" in header:
+            if model.probability:
                 fitted |= {"probA_": numbers("probA"), "probB_": numbers("probB")}
-                model.probability = True
         assemble(
             model,
             support_=support,
             support_vectors_=vectors,
             dual_coef_=dual_coef,
-            intercept_=-sign * numbers("rho"),
+            intercept_=-sign * rho,
             gamma_=given.get("gamma", 0.0),
             n_features_in_=width,
             shape_fit_=(count, width),
@@ -203,6 +223,8 @@ def read_libsvm(path: PathLike, *, n_features: int | None = None) -> Any:
     file = ModelFile.read(path, n_features or 0)
     if n_features not in (None, file.model.n_features_in_):
         raise ValueError(f"{path} uses {file.model.n_features_in_} features, not {n_features}.")
-    if len(file.labels):
+    if len(file.labels) == 1:
+        file.model.classes_, file.model.probability = file.labels, False
+    elif len(file.labels):
         _sort_classes(file.model, file.labels)
     return file.model
