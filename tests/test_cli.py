@@ -7,12 +7,14 @@ import os
 import re
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gpusvm import SVC
 from gpusvm._backends import cuda
 from gpusvm._cli import main
 
@@ -144,6 +146,88 @@ def test_leave_one_out_is_libsvms(run, svmutil):
     assert not Path("train.model").exists()
 
 
+LONELY = "0 1:1\n0 1:2\n0 1:3\n1 1:9\n"
+ONE_CLASS = "3 1:1\n3 1:2\n3 2:1\n"
+SIX = "1 1:1\n1 1:2\n1 1:3\n1 1:2.5\n2 1:5\n2 1:6\n"
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "accuracy"),
+    [
+        (LONELY, "-v 2", 75),
+        (LONELY, "-v 4 -s 1 -n 0.4", 75),
+        (ONE_CLASS, "-v 2", 100),
+        (ONE_CLASS, "-v 3 -b 1", 100),
+        ("1 1:1\n2 1:2\n", "-v 2 -b 1", 0),
+        ("1 0:1 1:1 2:0\n2 0:2 1:0 2:1\n", "-v 2 -t 4", 0),
+        (SIX, "-v 6 -w1 0", 33.3333),
+        (SIX, "-v 6 -s 1 -n 0.6 -t 0", 100),
+    ],
+)
+def test_folds_that_lose_a_class_or_their_balance(run, rows, flags, accuracy):
+    Path("train").write_text(rows)
+    assert run(f"train {flags} train") == f"Cross Validation Accuracy = {accuracy}%\n"
+
+
+@pytest.mark.parametrize(("rows", "accuracy"), [(LONELY, 75), (ONE_CLASS, 100)])
+def test_tune_with_folds_of_one_class(run, rows, accuracy):
+    Path("train").write_text(rows)
+    best = run("tune -q -v 2 -log2c 1,2,1 -log2g -1,-1,1 train model")
+    assert best == f"Best: -c 2 -g 0.5  accuracy {accuracy}%\n"
+    assert "Accuracy = 100%" in run("predict train model out")
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "label"),
+    [
+        (ONE_CLASS, "", 3),
+        (ONE_CLASS, "-s 1 -t 1", 3),
+        (ONE_CLASS, "-t 0", 3),
+        ("3 0:1 1:1\n", "-t 4", 3),
+        (SIX, "-w1 0", 2),
+    ],
+)
+def test_a_lone_class_always_wins(run, svmutil, capsys, rows, flags, label):
+    Path("train").write_text(rows)
+    assert main(f"train -b 1 {flags} train model".split()) == 0
+    printed = capsys.readouterr()
+    assert printed.out == "Total nSV = 0\n"
+    assert "warning: only one class" in printed.err
+
+    assert libsvm_predicts(svmutil, "model", "-b 1")[0] == [label] * 30
+    run("predict test model out")
+    assert Path("out").read_text() == f"{label}\n" * 30
+    run("predict -b 1 test model out")
+    assert Path("out").read_text() == f"labels {label}\n" + f"{label} 1\n" * 30
+
+
+def test_too_few_outliers_give_a_model_without_probabilities(run):
+    run("train -s 2 -n 0.01 -t 0 train plain")
+    run("train -s 2 -n 0.01 -t 0 -b 1 train model")
+    assert Path("model").read_text() == Path("plain").read_text()
+
+
+def test_flags_that_the_kernel_ignores_may_be_anything(run):
+    assert run("train -t 0 -g -1 -d -1 train") == run("train -t 0 train")
+
+
+@pytest.mark.parametrize("index", [2**31 - 2, 2**31 - 1])
+def test_huge_indices_take_no_memory(run, index):
+    lines = ["train -g 0.2 train model", "predict test model out", "tune -q train best"]
+    expected, model = [run(line) for line in lines], Path("model").read_text()
+    for path in (Path("train"), Path("test")):
+        path.write_text(path.read_text().replace(" 6:", f" {index}:"))
+    tracemalloc.start()
+    try:
+        assert [run(line) for line in lines] == expected
+        assert tracemalloc.get_traced_memory()[1] < 100e6
+    finally:
+        tracemalloc.stop()
+    assert Path("model").read_text() == model.replace(" 6:", f" {index}:")
+    run("train train model")
+    assert f"gamma {1 / index}\n" in Path("model").read_text()
+
+
 def test_tune(run):
     *table, best = run("tune -log2c -3,3,3 -log2g -2,-4,-2 train model").splitlines()
     assert len(table) == 6
@@ -181,7 +265,6 @@ def test_file_variants(run, name, rewrite):
         (b"1 2:1 1:1\n", "sorted"),
         (b"1 1:nan\n2 1:1\n", "NaN"),
         (b"1 99999999999999999999:1\n", "not LIBSVM data"),
-        (b"1 1:1\n1 1:2\n", "greater than one"),
         (b"0.5 1:1\n1 1:2\n", "32-bit integers"),
         (b"\xff\xfe1\x00", "cannot be read as text"),
         (None, "No such file"),
@@ -203,6 +286,14 @@ def test_other_faults_get_one_line(run, monkeypatch):
     assert "absent/model" in run("train train absent/model", status=1)
     monkeypatch.setattr(cuda, "_runtime", lambda: "CuPy cannot be imported.")
     assert "CUDA is unavailable" in run("train --device cuda train", status=1)
+
+
+def test_a_failed_fit_gets_one_line(run, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("The solution fails\nits check.")
+
+    monkeypatch.setattr(SVC, "fit", fail)
+    assert run("train train", status=1) == "gpusvm: error: The solution fails its check.\n"
 
 
 @pytest.mark.parametrize("mode", ["w", "a"])

@@ -4,7 +4,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from .._backends import DeviceUnavailableError
 from .._io.versions import show_versions
 from . import commands
 from .options import parse
@@ -22,13 +21,13 @@ def _complain(kind: str, message: object) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command. A fault in the input gives one line on standard error, and status 1."""
+    """Run a command. A bad input or a failed fit gives one line of error, and status 1."""
     options = parse(sys.argv[1:] if arguments is None else arguments)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
         try:
             COMMANDS[options.command](options)
-        except (ValueError, OSError, MemoryError, DeviceUnavailableError) as error:
+        except (ValueError, OSError, MemoryError, RuntimeError) as error:
             _complain("error", error)
             return 1
         except KeyboardInterrupt:

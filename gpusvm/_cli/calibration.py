@@ -1,5 +1,7 @@
 """What LIBSVM's `-b 1` means for models other than classifiers."""
 
+import warnings
+
 import numpy as np
 
 
@@ -13,7 +15,8 @@ def density_marks(decisions: np.ndarray) -> np.ndarray:
     """Ten decision values that cut the outliers into fifths, and the other rows likewise."""
     ordered, outliers = np.sort(decisions), int(np.sum(decisions < 0))
     if min(outliers, inliers := len(ordered) - outliers) < 5:
-        raise ValueError("one-class probabilities need at least five inliers and five outliers")
+        warnings.warn("no probabilities: they need five inliers and five outliers", stacklevel=1)
+        return np.empty(0)
     fifths = np.arange(5)
     below, above = fifths * outliers // 5, outliers - 1 + (fifths + 1) * inliers // 5
     cuts = np.concatenate([ordered[below], [0.0], ordered[above]])

@@ -1,5 +1,6 @@
 """What each command does and prints."""
 
+import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_regressor
-from sklearn.model_selection import cross_val_predict
+from sklearn.base import is_regressor
 
+from .._estimators.base import as_csr
 from .._estimators.fitted import dense
 from .._io.files import read_data, writing_text
 from .._io.libsvm import ModelFile
 from .._search.models import SVCCV, SVRCV
 from . import calibration
-from .training_file import TrainingFile
+from .columns import narrow, used_columns
+from .training_file import TrainingFile, lone_class
 
 LAPLACE = (
     "Prob. model for test data: target value = predicted value + z,\n"
@@ -44,16 +46,26 @@ def _errors(predicted: np.ndarray, y: np.ndarray) -> dict[str, float]:
     return {"Mean squared error": squares, "Squared correlation coefficient": correlation}
 
 
+def _chances(model: Any, X: Any) -> np.ndarray:
+    return np.ones((X.shape[0], 1)) if len(model.classes_) == 1 else model.predict_proba(X)
+
+
 def _cross_validate(data: TrainingFile, model: Any, folds: int) -> np.ndarray:
-    method = "predict_proba" if hasattr(model, "predict_proba") else "predict"
-    answers = cross_val_predict(model, data.X, data.y, cv=data.splits(folds), method=method)
-    return np.asarray(answers if method == "predict" else answers.argmax(axis=1))
+    predicted = np.empty(len(data.y))
+    for rows, held_out in data.splits(folds):
+        fitted, X = data.fit(model, rows), data.take(held_out, rows)
+        if hasattr(fitted, "predict_proba"):
+            predicted[held_out] = fitted.classes_[_chances(fitted, X).argmax(axis=1)]
+        else:
+            predicted[held_out] = fitted.predict(X)
+    return predicted
 
 
 def _summarise(model: Any, say: Callable[[str], None]) -> None:
     """LIBSVM's lines for each problem."""
-    sign = 1 if len(getattr(model, "classes_", ())) == 2 else -1
-    for at, row in enumerate(model._coefficient_rows()):
+    classes = len(getattr(model, "classes_", ()))
+    sign = 1 if classes == 2 else -1
+    for at, row in enumerate(model._coefficient_rows() if classes != 1 else ()):
         say(f"optimization finished, #iter = {np.ravel(model.n_iter_)[at]}")
         say(f"obj = {model.objective_[at]:f}, rho = {sign * model.intercept_[at]:f}")
         say(f"nSV = {np.count_nonzero(dense(row))}")
@@ -74,9 +86,10 @@ def train(options: Namespace) -> None:
                 print(f"Cross Validation {name} = {value:g}")
             return
 
-        model.fit(data.X, data.y)
+        if lone_class(model := data.fit(model), data.y) is not None:
+            warnings.warn("only one class has rows and weight, so it always wins", stacklevel=1)
         if options.probability and is_regressor(model):
-            scale = calibration.laplace_scale(data.y - _cross_validate(data, clone(model), 5))
+            scale = calibration.laplace_scale(data.y - _cross_validate(data, model, 5))
             model._form["calibration"] = (scale,)
             say(LAPLACE.format(scale))
         elif options.probability and not len(data.labels):
@@ -85,18 +98,25 @@ def train(options: Namespace) -> None:
     _summarise(model, say)
 
 
+def _align(model: Any, X: Any) -> Any:
+    """Give a file's rows and a model from a file the same columns. The model is changed."""
+    if model.kernel == "precomputed":
+        if X.shape[1] <= (needed := model.support_.max(initial=-1) + 1):
+            raise ValueError(f"kernel column {needed} of the model is missing")
+        X.resize(X.shape[0], model.n_features_in_ + 1)
+        return X[:, 1:].toarray()
+    columns = used_columns(X, vectors := as_csr(model.support_vectors_))
+    model.support_vectors_, model.n_features_in_ = narrow(vectors, columns), len(columns)
+    return narrow(X, columns)
+
+
 def predict(options: Namespace) -> None:
     """Write a prediction for each row of the test file, and print their score."""
     (X, y), say = read_data(options.test_file), _speaker(options)
-    file = ModelFile.read(options.model_file, X.shape[1], first_index=0)
+    file = ModelFile.read(options.model_file, first_index=0)
     model, labels = file.model.set_params(device=options.device), file.labels
-    if model.kernel == "precomputed":
-        if X.shape[1] <= (needed := model.support_.max(initial=-1) + 1):
-            raise ValueError(f"{options.test_file} lacks kernel column {needed} of the model")
-        X.resize(len(y), model.n_features_in_ + 1)
-        X = X[:, 1:].toarray()
-    else:
-        X.resize(len(y), model.n_features_in_)
+    with _about(options.test_file):
+        X = _align(model, X)
 
     marks = model._form.get("calibration")
     calibrated = marks is not None or hasattr(model, "predict_proba")
@@ -108,7 +128,7 @@ def predict(options: Namespace) -> None:
     header, chances = [], np.empty((len(y), 0))
     with _about(options.test_file):
         if options.probability and len(labels):
-            header, chances = [f"labels {' '.join(map(str, labels))}"], model.predict_proba(X)
+            header, chances = [f"labels {' '.join(map(str, labels))}"], _chances(model, X)
             predicted = labels[chances.argmax(axis=1)]
         else:
             predicted = labels[model.predict(X)] if len(labels) else model.predict(X)
@@ -131,13 +151,31 @@ def predict(options: Namespace) -> None:
         say(f"Accuracy = {100 * right / len(y):g}% ({right}/{len(y)}) (classification)")
 
 
+def _search(
+    data: TrainingFile, search: Any, folds: int
+) -> tuple[list[dict[str, float]], np.ndarray]:
+    """The candidates and their mean scores. A fold left with one class scores alike for all."""
+    contested, settled = [], []
+    for rows, held_out in data.splits(folds):
+        if (winner := lone_class(search, data.y[rows])) is None:
+            contested.append((rows, held_out))
+        else:
+            settled.append(np.mean(data.y[held_out] == winner))
+    if not contested:
+        candidates = search._candidates(data.X, data.y)
+        return candidates, np.full(len(candidates), np.mean(settled))
+    results = search.set_params(cv=contested).fit(data.X, data.y).cv_results_
+    total = len(contested) * results["mean_test_score"] + sum(settled)
+    return results["params"], total / (len(contested) + len(settled))
+
+
 def tune(options: Namespace) -> None:
     """Print each cross-validated score and the best flags; write that model if asked."""
     data, say, classifies = TrainingFile.read(options), _speaker(options), options.type == 0
     search = data.configure(SVCCV() if classifies else SVRCV(scoring="neg_mean_squared_error"))
+    search.set_params(refit=False, verbose=not options.quiet)
     with _about(options.training_file):
-        search.set_params(cv=data.splits(options.folds), refit=options.model_file is not None)
-        results = search.set_params(verbose=not options.quiet).fit(data.X, data.y).cv_results_
+        candidates, scores = _search(data, search, options.folds)
 
     def describe(params: dict[str, float], score: float) -> str:
         flags = f"-c {params['C']:g}" + (f" -g {params['gamma']:g}" if "gamma" in params else "")
@@ -145,8 +183,11 @@ def tune(options: Namespace) -> None:
             f"  accuracy {100 * score:g}%" if classifies else f"  mean squared error {-score:g}"
         )
 
-    for params, score in zip(results["params"], results["mean_test_score"], strict=True):
+    for params, score in zip(candidates, scores, strict=True):
         say(describe(params, score))
-    print(f"Best: {describe(search.best_params_, search.best_score_)}")
+    best = int(scores.argmax())
+    print(f"Best: {describe(candidates[best], scores[best])}")
     if options.model_file is not None:
-        data.write(search.best_estimator_, options.model_file)
+        with _about(options.training_file):
+            model = data.fit(data.estimator().set_params(**candidates[best]))
+        data.write(model, options.model_file)

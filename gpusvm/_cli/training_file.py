@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import KFold, StratifiedKFold
 
-from .._io.estimators import ESTIMATORS
+from .._estimators.base import as_csr
+from .._io.estimators import ESTIMATORS, constant
 from .._io.files import read_data
 from .._io.libsvm import KERNELS, ModelFile, check_labels
+from .columns import narrow, used_columns, widen
 
 
 def _number_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -20,44 +23,62 @@ def _number_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return check_labels(labels[order]), np.argsort(order)[numbers]
 
 
+def _largest_nu(y: np.ndarray) -> float:
+    sizes = np.unique(y, return_counts=True)[1]
+    return float(2 * sizes.min() / (sizes.min() + sizes.max()))
+
+
+def lone_class(model: Any, y: np.ndarray) -> int | None:
+    """The class that a classifier must always predict, if no other has both rows and weight."""
+    if not is_classifier(model):
+        return None
+    present, weights = np.unique(y).tolist(), model.class_weight or {}
+    weightless = {number for number in weights if weights[number] <= 0}
+    contenders = [number for number in present if number not in weightless] or present[-1:]
+    return int(contenders[0]) if len(contenders) == 1 else None
+
+
 @dataclass(frozen=True)
 class TrainingFile:
-    """Index i of the file is column i of X. Classes are numbered in LIBSVM's order."""
+    """Rows and their targets. Classes are numbered in LIBSVM's order."""
 
     options: Namespace
     X: Any
     y: np.ndarray
     labels: np.ndarray
-    serials: np.ndarray | None  # of the rows of a precomputed kernel
+    columns: np.ndarray  # the file's index of each column of X
 
     @classmethod
     def read(cls, options: Namespace) -> Self:
         """Read the file that the options name."""
         X, y = read_data(path := options.training_file)
-        labels, serials = np.empty(0, np.int64), None
+        labels = np.empty(0, np.int64)
         try:
             if options.type < 2:
                 labels, y = _number_classes(y)
             if options.kernel == 4:
-                serials = X[:, [0]].toarray().ravel().astype(np.int64)
-                if serials.min() < 1 or serials.max() >= X.shape[1]:
+                columns = X[:, :1].toarray().ravel().astype(np.int64)
+                if columns.min() < 1 or columns.max() >= X.shape[1]:
                     raise ValueError("each row must start with 0:n, where n is a kernel column")
-                X = X[:, serials].toarray()
+                X = X[:, : columns.max() + 1][:, columns].toarray()
+            else:
+                X = narrow(X, columns := used_columns(X))
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from error
-        return cls(options, X, y, labels, serials)
+        return cls(options, X, y, labels, columns)
 
     def configure(self, estimator: Any) -> Any:
         """Give an estimator those flags that it takes."""
         given = vars(self.options) | {
-            "kernel": list(KERNELS)[self.options.kernel],
-            "gamma": getattr(self.options, "gamma", 0) or 1 / max(self.X.shape[1] - 1, 1),
+            "kernel": (kernel := list(KERNELS)[self.options.kernel]),
+            "gamma": getattr(self.options, "gamma", 0) or 1 / max(int(self.columns.max()), 1),
             "shrinking": bool(self.options.shrinking),
             "probability": bool(getattr(self.options, "probability", 0)),
             "epsilons": [self.options.epsilon],
             "class_weight": self._class_weight() if self.options.type == 0 else None,
         }
-        taken = estimator.get_params().keys()
+        unused = {"degree", "gamma", "coef0"} - set(KERNELS[kernel][1])
+        taken = estimator.get_params().keys() - unused
         return estimator.set_params(**{k: given[k] for k in taken if given.get(k) is not None})
 
     def _class_weight(self) -> dict[int, float]:
@@ -74,17 +95,36 @@ class TrainingFile:
         """The unfitted estimator that the flags describe."""
         return self.configure(list(ESTIMATORS.values())[self.options.type]())
 
+    def take(self, rows: np.ndarray, fitted_on: np.ndarray) -> Any:
+        """Some rows of X, for a model that is fitted on others."""
+        return self.X[np.ix_(rows, fitted_on)] if self.options.kernel == 4 else self.X[rows]
+
+    def fit(self, model: Any, rows: np.ndarray | None = None) -> Any:
+        """A copy of the model, fitted on all rows or some. A lone class is always predicted."""
+        X, y = (self.X, self.y) if rows is None else (self.take(rows, rows), self.y[rows])
+        model = clone(model)
+        if (winner := lone_class(model, y)) is not None:
+            model._validate_params()
+            return constant(model, winner, X.shape[1])
+        if self.options.type == 1 and model.nu <= _largest_nu(self.y):
+            model.nu = min(model.nu, _largest_nu(y))  # A fold can be less balanced than the whole.
+        return model.fit(X, y)
+
     def splits(self, folds: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """Shuffled folds, stratified where the classes are large enough."""
-        if folds < 2:
-            raise ValueError("-v needs at least 2 folds")
-        folds = min(folds, len(self.y))
+        if (folds := min(folds, len(self.y))) < 2:
+            raise ValueError("cross-validation needs at least 2 folds and 2 rows")
         stratify = len(self.labels) and np.bincount(self.y).max() >= folds
         splitter = (StratifiedKFold if stratify else KFold)(folds, shuffle=True, random_state=0)
-        return list(splitter.split(self.X, self.y))
+        with warnings.catch_warnings(action="ignore"):  # A class may have fewer rows than folds.
+            return list(splitter.split(self.X, self.y))
 
     def write(self, model: Any, path: str) -> None:
         """Write a model that was fitted on these rows."""
-        if self.serials is not None:
-            model = model._twin(support_=self.serials[model.support_] - 1)
-        ModelFile(model, self.labels, first_index=0).write(path)
+        if self.options.kernel == 4:
+            model = model._twin(support_=self.columns[model.support_] - 1)
+        else:
+            vectors = widen(as_csr(model.support_vectors_), self.columns)
+            model = model._twin(support_vectors_=vectors)
+        labels = self.labels[model.classes_] if len(self.labels) else self.labels
+        ModelFile(model, labels, first_index=0).write(path)
