@@ -1,8 +1,17 @@
 """Saving, pickling and converting models."""
 
+import bz2
+import errno
+import gzip
+import itertools
 import json
+import lzma
+import os
 import pickle
 import pickletools
+import re
+import stat
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -128,16 +137,142 @@ def test_the_old_file_survives_a_failed_save(tmp_path, monkeypatch):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
 
 
-@pytest.mark.parametrize(
+each_format = pytest.mark.parametrize(
     ("write", "read"), [(gpusvm.save, gpusvm.load), (gpusvm.write_libsvm, gpusvm.read_libsvm)]
 )
+
+
+@each_format
+@pytest.mark.parametrize("name", ["m", "m.npz", "m.gz", "m.bz2", "m.xz"])
+def test_any_name_is_read_back(tmp_path, write, read, name):
+    model, rows = fitted("binary")
+    write(model, tmp_path / name)
+    assert_same_answers(read(tmp_path / name), model, rows, atol=1e-12)
+
+
+@pytest.mark.parametrize(("name", "library"), [("m.gz", gzip), ("m.bz2", bz2), ("m.xz", lzma)])
+def test_compressed_files_unpack_to_the_plain_one(tmp_path, name, library):
+    for path in (tmp_path / name, tmp_path / "m"):
+        gpusvm.write_libsvm(fitted("svr")[0], path)
+    packed = (tmp_path / name).read_bytes()
+    assert library.decompress(packed) == (tmp_path / "m").read_bytes()
+    assert b".part" not in packed
+
+
+@each_format
+@pytest.mark.parametrize("mode", [0o600, 0o666, 0o750], ids=oct)
+def test_a_replaced_file_keeps_its_mode_owner_and_link(tmp_path, write, read, mode):
+    (model, rows), path, link = fitted("svr"), tmp_path / "model", tmp_path / "link"
+    link.symlink_to("model")
+    write(fitted("binary")[0], link)
+    (tmp_path / "plain").touch()
+    assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+    owner = (1234, 5678) if os.getuid() == 0 else (os.getuid(), os.getgid())
+    os.chown(path, *owner)
+    path.chmod(mode)
+    write(model, link)
+    now = path.stat()
+    assert (stat.S_IMODE(now.st_mode), now.st_uid, now.st_gid) == (mode, *owner)
+    assert link.is_symlink()
+    assert_same_answers(read(path), model, rows, atol=1e-12)
+
+
+def test_paths_that_cannot_be_written_are_named(tmp_path, monkeypatch):
+    model, path = fitted("svr")[0], tmp_path / "model"
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(OSError, match=r"symbolic links.*loop"):
+        gpusvm.save(model, tmp_path / "loop")
+    with pytest.raises(IsADirectoryError):
+        gpusvm.save(model, tmp_path)
+
+    path.write_text("old")
+    monkeypatch.setattr(os, "access", lambda asked, _: asked != path)  # Root may write anything.
+    with pytest.raises(PermissionError, match="model"):
+        gpusvm.save(model, path)
+    assert path.read_text() == "old"
+
+
+@pytest.mark.parametrize("obstacle", ["read-only folder", "mount point"])
+def test_a_file_that_cannot_be_replaced_is_overwritten(tmp_path, monkeypatch, obstacle):
+    (model, rows), path = fitted("svr"), tmp_path / "model"
+    path.write_bytes(bytes(100_000))
+    inode = path.stat().st_ino
+
+    def busy(*_):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    if obstacle == "mount point":
+        monkeypatch.setattr(Path, "replace", busy)
+    else:
+        monkeypatch.setattr(os, "access", lambda asked, _: asked != tmp_path)
+    gpusvm.save(model, path)
+    assert [file.stat().st_ino for file in tmp_path.iterdir()] == [inode]
+    assert_same_answers(gpusvm.load(path), model, rows)
+
+
+@each_format
+@pytest.mark.parametrize("mode", ["wb", "ab"])
+def test_a_descriptor_is_written_at_its_position(tmp_path, write, read, mode):
+    (model, rows), path = fitted("svr"), tmp_path / "log"
+    with path.open(mode, buffering=0) as log:
+        (tmp_path / "link").symlink_to(f"/dev/fd/{log.fileno()}")
+        log.write(b"before")
+        write(model, tmp_path / "link")
+        log.write(b"after")
+    logged = path.read_bytes()
+    assert (logged[:6], logged[-5:]) == (b"before", b"after")
+    path.write_bytes(logged[6:-5])
+    assert_same_answers(read(path), model, rows, atol=1e-12)
+
+
+@each_format
+def test_through_a_pipe(write, read):
+    (model, rows), (outlet, inlet) = fitted("svr"), os.pipe()
+    with open(outlet), open(inlet, "w") as end:
+        write(model, f"/dev/fd/{inlet}")
+        end.close()
+        assert_same_answers(read(f"/dev/fd/{outlet}"), model, rows, atol=1e-12)
+
+
+def test_a_flipped_bit_is_an_error_or_changes_nothing(tmp_path):
+    """The support vectors outgrow zipfile's read-ahead, so that NumPy can stop short of the end."""
+    gpusvm.save(SVC().fit(*blobs(40, 60)), path := tmp_path / "model")
+    whole, expected = path.read_bytes(), pickle.dumps(gpusvm.load(path))
+    array, directory = whole.index(b", 60)") - 70, whole.index(b"PK\1\2")
+    places = [*range(array, array + 80), *range(directory, directory + 56), *range(-22, 0)]
+    for at, bit in itertools.product(places, range(8)):
+        damaged = bytearray(whole)
+        damaged[at] ^= 1 << bit
+        path.write_bytes(damaged)
+        try:
+            assert pickle.dumps(gpusvm.load(path)) == expected
+        except ValueError as error:
+            assert str(path) in str(error)
+
+
+@each_format
 def test_truncated_files(tmp_path, write, read):
     write(fitted("multiclass")[0], path := tmp_path / "cut")
     whole = path.read_bytes()
-    for length in [*range(0, len(whole), 97), len(whole) - 5]:
+    # A LIBSVM file that is cut within its last line may be whole, for all that can be told.
+    end = len(whole) if read is gpusvm.load else whole.rindex(b"\n", 0, -1) + 2
+    for length in [*range(0, end, 97), end - 5, end - 1]:
         path.write_bytes(whole[:length])
         with pytest.raises(ValueError, match="cut"):
             read(path)
+
+
+def test_a_cut_within_the_last_line_never_passes_in_silence(tmp_path):
+    gpusvm.write_libsvm(fitted("multiclass")[0], path := tmp_path / "model")
+    whole = path.read_bytes()
+    for length in range(whole.rindex(b"\n", 0, -1), len(whole)):
+        path.write_bytes(whole[:length])
+        with (
+            warnings.catch_warnings(action="error"),
+            pytest.raises((ValueError, UserWarning), match=r"not a usable|may be cut"),
+        ):
+            gpusvm.read_libsvm(path)
 
 
 @pytest.mark.parametrize(
@@ -269,3 +404,48 @@ def test_we_read_libsvms_files(svmutil, flags, labels, tmp_path):
     gpusvm.save(ours, path)
     gpusvm.write_libsvm(gpusvm.load(path), path)
     assert svmutil.svm_load_model(path).is_probability_model()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "warning"),
+    [
+        ("SV\n", "SV \n", None),
+        ("SV\n", "\n  SV\t# the support vectors\n", None),
+        ("\n", " \r\n", None),
+        (" ", "\t", None),
+        ("probB.*\n", "", None),
+        (r"\s+\Z", "", "no final newline"),
+        (r"\Z", "trained on Monday\n", "beyond its total_sv"),
+    ],
+)
+def test_other_spellings_of_a_libsvm_file(svmutil, tmp_path, old, new, warning):
+    gpusvm.write_libsvm(fitted("multiclass")[0], path := tmp_path / "model")
+    path.write_text(re.sub(old, new, path.read_text()))
+    with pytest.warns(match=warning) if warning else warnings.catch_warnings(action="error"):
+        ours = gpusvm.read_libsvm(path)
+    assert_as_libsvm(svmutil, svmutil.svm_load_model(str(path)), ours, X, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("flags", "y"),
+    [("", 0 * Y + 7), ("-b 1", 0 * Y + 7), ("-w0 0", Y), ("-w0 0 -w1 0", Y), ("-s 2 -n 1", Y)],
+    ids=["one class", "with probabilities", "a weight of 0", "two weights of 0", "nu of 1"],
+)
+def test_we_read_libsvms_degenerate_models(svmutil, tmp_path, flags, y):
+    nodes, path = for_libsvm(X, "rbf"), str(tmp_path / "model")
+    svmutil.svm_save_model(path, theirs := svmutil.svm_train(y.tolist(), nodes, f"{flags} -q"))
+    expected = svmutil.svm_predict([], nodes, theirs, "-q")[0]
+    ours = gpusvm.read_libsvm(path, n_features=X.shape[1])
+    assert_array_equal(ours.predict(X), expected)
+    assert_array_equal(gpusvm.to_sklearn(ours).predict(X), expected)
+
+    gpusvm.save(ours, path)
+    gpusvm.write_libsvm(gpusvm.load(path), path)
+    assert svmutil.svm_predict([], nodes, svmutil.svm_load_model(path), "-q")[0] == expected
+
+
+def test_coefficients_that_are_not_numbers_are_refused(tmp_path):
+    gpusvm.write_libsvm(fitted("binary")[0], path := tmp_path / "model")
+    path.write_text(re.sub(r"SV\n\S+", "SV\n-nan", path.read_text()))
+    with pytest.raises(ValueError, match="a coefficient is NaN"):
+        gpusvm.read_libsvm(path)
