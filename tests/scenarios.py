@@ -51,6 +51,8 @@ class Scenario:
             X = sparse.csr_matrix(X * (random.random(X.shape) < max(0.05, 1 / self.features)))
         elif self.form == "long rows":
             X[:3] *= 10
+        elif self.form == "far clusters" and self.params["kernel"] == "rbf":
+            X[::2] += random.choice([30, 100, 300])  # No centre is near both, so float32 errs.
         elif self.form == "float32":
             X = X.astype(np.float32)
         return X, y, random.choice([0, 0.5, 1, 1, 3], rows) if self.weighted else None
@@ -60,7 +62,7 @@ def draw(choose, rows, features, max_iter, solvers=("auto",) * 4 + ("smo", "pg")
     model = choose(MODELS[:2] + MODELS)
     params = {
         "kernel": choose(["rbf"] * 5 + ["linear", "poly", "sigmoid"]),
-        "tol": choose([1e-3, 1e-4, 1e-5]),
+        "tol": choose([1e-3, 1e-4, 1e-5, 1e-2]),
         "precision": choose(["auto"] * 4 + ["float32", "float64"]),
         "shrinking": choose([True] * 4 + [False]),
         "solver": choose(solvers),
@@ -86,7 +88,9 @@ def draw(choose, rows, features, max_iter, solvers=("auto",) * 4 + ("smo", "pg")
         rank=choose([2, 5, 50]),
         outputs=choose([2, 2, 3, 4] if classifies else [1, 1, 2]),
         noise=choose([0.5, 0.1, 1.5]),
-        form=choose(["dense", "dense", "repeated", "sparse", "long rows", "float32"]),
+        form=choose(
+            ["dense", "dense", "repeated", "sparse", "long rows", "far clusters", "float32"]
+        ),
         weighted=choose([False, False, True]),
         seed=choose(range(1000)),
     )
@@ -103,7 +107,11 @@ def run(scenario, **settings):
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
-        unconverged = USES[scenario.use](scenario.model, params, X, y, weights, judge)
+        try:
+            unconverged = USES[scenario.use](scenario.model, params, X, y, weights, judge)
+        except Exception as error:
+            error.add_note(repr(scenario))
+            raise
     assert not unconverged or any(w.category is ConvergenceWarning for w in caught)
     return found
 

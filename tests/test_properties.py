@@ -1,7 +1,8 @@
 """Small random fits through combinations of the fast paths, whose thresholds are turned down."""
 
+import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, note, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from gpusvm._backends.cpu import CpuBackend
@@ -10,13 +11,18 @@ from gpusvm._solvers import engine, precision, standing, working_set
 
 from . import scenarios
 
-SEEDED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+SEEDED = settings(
+    derandomize=True, deadline=None, phases=[Phase.generate], suppress_health_check=HealthCheck
+)
+RANDOM = st.randoms(use_true_random=True)
+"""One seed for an example. Varying one choice at a time would cover far fewer combinations."""
 
 
 def turn_down(patch, choose, rows):
     """Let a few dozen rows take the paths of many thousands. Returns the `cache_size`."""
     slots, cache = choose([32, 32, 64, 960]), choose(["roomy", "roomy", "full", "none"])
     patch.setattr(precision, "SMALL", 0)
+    patch.setattr(precision, "HOPELESS", choose([precision.HOPELESS, 1e4]))
     patch.setattr(standing, "SCREEN_EVERY", 10)
     for module in (engine, working_set):
         patch.setattr(module, "LARGEST", slots)
@@ -32,25 +38,32 @@ def turn_down(patch, choose, rows):
     return rows * rows / 2**20 if cache == "full" else None
 
 
-def check(data, device, rows, max_iter):
-    def choose(options):
-        return data.draw(st.sampled_from(options))
-
-    scenario = scenarios.draw(choose, rows, [2, 6, 40], max_iter)
-    note(scenario)
+def check(random, device, rows, max_iter, coarse=False):
+    scenario = scenarios.draw(random.choice, rows, [2, 6, 40], max_iter)
+    if coarse:
+        scenario.form = "far clusters"
+        scenario.params |= {"kernel": "rbf", "precision": "auto", "solver": "smo"}
     with pytest.MonkeyPatch.context() as patch:
-        cache_size = turn_down(patch, choose, scenario.rows)
+        cache_size = turn_down(patch, random.choice, scenario.rows)
+        if coarse:
+            patch.setattr(precision, "HOPELESS", np.inf)
         violations = scenarios.run(scenario, device=device, cache_size=cache_size)
-    assert max(violations, default=0) <= 2
+    assert max(violations, default=0) <= 2, scenario
 
 
-@settings(SEEDED, max_examples=300)
-@given(st.data())
-def test_every_fit_is_what_it_says(hardware, data):
-    check(data, hardware, rows=[120, 250, 400], max_iter=100_000)
+@settings(SEEDED, max_examples=250)
+@given(RANDOM)
+def test_every_fit_is_what_it_says(hardware, random):
+    check(random, hardware, rows=[120, 250, 400], max_iter=30_000)
+
+
+@settings(SEEDED, max_examples=100)
+@given(RANDOM)
+def test_so_is_every_fit_that_float32_gets_wrong(hardware, random):
+    check(random, hardware, rows=[250, 400], max_iter=30_000, coarse=True)
 
 
 @settings(SEEDED, max_examples=30)
-@given(st.data())
-def test_every_emulated_fit_is_what_it_says(emulated, data):
-    check(data, "cuda:1", rows=[48, 72], max_iter=400)
+@given(RANDOM)
+def test_every_emulated_fit_is_what_it_says(emulated, random):
+    check(random, "cuda:1", rows=[48, 72], max_iter=400, coarse=random.random() < 0.3)

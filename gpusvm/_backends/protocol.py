@@ -19,8 +19,8 @@ class Backend(Protocol):
     def active(self, *, release: bool = False) -> AbstractContextManager[None]:
         """Make the device current. With `release`, hand freed memory back on leaving."""
 
-    def serial_blas(self) -> AbstractContextManager[None]:
-        """Keep BLAS to one thread, for products too small to repay waking its own."""
+    def serial_blas(self, work: float) -> AbstractContextManager[None]:
+        """Keep BLAS to one thread, for small products of `work` multiply-adds in all."""
 
     def free_bytes(self) -> int:
         """The memory that this process may fairly take."""

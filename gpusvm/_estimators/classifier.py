@@ -186,7 +186,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             return xp.concat([wins, 1 - wins])
         if predictor.pairs is None:
             return wins / xp.sum(wins, axis=0)
-        with predictor.backend.serial_blas():
+        with predictor.backend.serial_blas(decisions.size * len(self.classes_)):
             return probability.couple(predictor.pairs, wins)
 
     def decision_function(self, X: Any) -> Any:

@@ -132,7 +132,7 @@ def _recompute(
 
     scores = np.zeros((len(p), len(rows)))
     row_bytes = reference.row_bytes + 8 * len(rows)
-    with backend.serial_blas():
+    with backend.serial_blas(len(vectors) * len(rows) * (reference.row_bytes / 8 + len(p))):
         for span in spans(len(vectors), row_bytes, backend.tuning.tile_bytes / 2):
             own = slice(*column.searchsorted([span.start, span.stop]))
             problems = np.flatnonzero(np.bincount(owners[own]))

@@ -74,8 +74,13 @@ class Solution:
         return bool((self.error <= tol * np.abs(self.scale)).all())
 
     def settled(self) -> "Solution":
-        """Put coefficients on a bound that they miss by rounding, so that they are not free."""
+        """Put coefficients on a bound that they miss by rounding, so that they are not free.
+
+        In ε-regression, also cancel a position's two sides, as the model does.
+        """
         p, settled = self.problems, self.coefficients.copy()
+        if len(settled) == 2 and p.groups == 1:
+            settled = np.clip(self.net, p.lower, p.upper)
         at = np.divmod(np.flatnonzero(settled != 0), len(p.rows))
         b, lower, upper = settled[at], p.lower[at], p.upper[at]
         hair = 1e-13 * p.reduce(np.maximum, np.abs(settled))[p.owners(at[1])]

@@ -71,8 +71,8 @@ class CpuBackend:
     def active(self, *, release: bool = False) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def serial_blas(self) -> AbstractContextManager[None]:
-        return threads.serial_blas
+    def serial_blas(self, work: float) -> AbstractContextManager[None]:
+        return threads.blas_limit.serial() if work > threads.THREAD_COST / 10 else nullcontext()
 
     def free_bytes(self) -> int:
         # A worker that was given a share of the cores has siblings who want the rest.

@@ -7,8 +7,9 @@ owner and a fixed order of summation, so results do not depend on the number of 
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -43,52 +44,50 @@ def cores() -> int:
 
 
 @cache
-def _libraries() -> list[Any]:
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
-class _SerialBlas:
-    """Holds BLAS at one thread while any caller is inside.
-
-    Its threads spin while they wait for each other, so on a busy machine many small products
-    crawl. The limit belongs to the process, so the first caller sets it and the last restores it.
-    """
+class _BlasLimit:
+    """The threads that the user allows BLAS, which `serial` lowers for a while."""
 
     def __init__(self) -> None:
-        self._lock, self._inside = threading.Lock(), 0
-        self._limits: list[int] = []
+        self._lock, self._saved = threading.Lock(), 0
 
-    def limits(self) -> list[int]:
-        """Each library's threads, as the user has set them."""
+    def threads(self) -> int:
+        """The user's limit, even while it is lowered."""
         with self._lock:
-            return self._limits if self._inside else [lib.num_threads for lib in _libraries()]
+            limits = (library.num_threads for library in _blas().lib_controllers)
+            return self._saved or int(min(limits, default=cores()))
 
-    def __enter__(self) -> None:
+    @contextmanager
+    def serial(self) -> Iterator[None]:
+        """Hold BLAS at one thread. Its threads spin while they wait, so a busy machine crawls.
+
+        The limit belongs to the whole process, so only one caller at a time changes it.
+        """
+        limit = self.threads()
         with self._lock:
-            if not self._inside:
-                self._limits = [library.num_threads for library in _libraries()]
-                self._set([1] * len(self._limits))
-            self._inside += 1
+            if owner := limit > 1 and not self._saved:
+                self._saved, self._limiter = limit, _blas().limit(limits=1)
+        try:
+            yield
+        finally:
+            if owner:
+                self._restore()
 
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            if not self._inside:
-                self._set(self._limits)
-
-    def _set(self, limits: list[int]) -> None:
-        for library, before, limit in zip(_libraries(), self._limits, limits, strict=True):
-            if before != 1:
-                library.set_num_threads(limit)
+    def _restore(self) -> None:
+        with self._lock, self._limiter:
+            self._saved = 0
 
     def after_fork(self) -> None:
-        """The callers that were inside are threads of the parent."""
-        if self._inside:
-            self._set(self._limits)
-        self._lock, self._inside = threading.Lock(), 0
+        """Whoever held the lock or the limit is a thread of the parent."""
+        self._lock = threading.Lock()
+        if self._saved:
+            self._restore()
 
 
-serial_blas = _SerialBlas()
+blas_limit = _BlasLimit()
 
 
 @cache
@@ -98,14 +97,14 @@ def _pool() -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
-    os.register_at_fork(after_in_child=serial_blas.after_fork)
+    os.register_at_fork(after_in_child=blas_limit.after_fork)
 
 
 def thread_limit() -> int:
     """The threads allowed now by the usual variables, joblib and `threadpool_limits`."""
     settings = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
     limits = [int(setting) for setting in settings if setting.isdigit()]
-    return max(min([cores(), *limits, *serial_blas.limits()]), 1)
+    return max(min([cores(), *limits, blas_limit.threads()]), 1)
 
 
 def run(

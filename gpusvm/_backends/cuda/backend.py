@@ -72,7 +72,7 @@ class CudaBackend:
                 if release:
                     self.cupy.get_default_memory_pool().free_all_blocks()
 
-    def serial_blas(self) -> AbstractContextManager[None]:
+    def serial_blas(self, work: float) -> AbstractContextManager[None]:
         return nullcontext()
 
     def free_bytes(self) -> int:
