@@ -2,6 +2,7 @@
 
 import resource
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -66,7 +67,11 @@ def measure(library_name: str, name: str, folder: Path, patience: float) -> dict
 
     sample = slice(None, None, max(len(y) // (3000 if ours else 1000), 1))
     model.fit(given[sample], y[sample]).predict(given[:100])
-    record: dict[str, Any] = {"fit": timed(lambda: model.fit(given, y), patience)}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        record: dict[str, Any] = {"fit": timed(lambda: model.fit(given, y), patience)}
+    if ours:
+        record["firings"] = sum("failed its audit" in str(warning.message) for warning in caught)
     record["peak_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     record["data_mb"] = (X.nbytes if isinstance(X, np.ndarray) else 12 * X.nnz) / 2**20
 

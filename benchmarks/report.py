@@ -61,6 +61,7 @@ def summary(rows: list[dict[str, Any]]) -> str:
         "fit_ratio": ("Fit ratio", "{:.1f}×"),
         "predict_ratio": ("Predict ratio", "{:.1f}×"),
         "violation": ("Violation", "{:.1e}"),
+        "firings": ("Audit firings", "{}"),
         "floors": ("Floors", "{:.1f}"),
         "serial_share": ("Serial share", "{:.0%}"),
     }

@@ -81,7 +81,7 @@ def run_workload(name: str, libraries: list[str], folder: Path) -> dict[str, Any
 
 
 def main() -> int:
-    """Run the benchmark. The status is 1 if one of gpusvm's answers is wrong or missing."""
+    """Run the benchmark. The status is 1 if an answer of ours is wrong, missing or repaired."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("data"), help="the folder of data files")
     parser.add_argument("--out", type=Path, default=Path("results/main.json"))
@@ -103,7 +103,8 @@ def main() -> int:
     ours = [
         r for w in results["workloads"].values() for k, r in w.items() if k.startswith("gpusvm")
     ]
-    return int(not ours or not all(record.get("violation", 1) <= 2e-3 for record in ours))
+    sound = [record.get("violation", 1) <= 2e-3 and not record["firings"] for record in ours]
+    return int(not sound or not all(sound))
 
 
 if __name__ == "__main__":

@@ -5,14 +5,18 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 from joblib.externals.loky import get_reusable_executor
+from scipy.stats import gmean
 from sklearn import svm
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
@@ -20,15 +24,19 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MinMaxScaler
 
 import gpusvm
+from gpusvm._estimators.base import BaseSVM
+from gpusvm._solvers import engine, precision
 
 from .audit import optimality
 from .libraries import LIBRARIES
 from .measure import timed, timed_in_turn
 from .report import markdown
 from .run import alone
-from .workloads import WORKLOADS, read
+from .workloads import SUITES, WORKLOADS, read
 
 Rows = Iterator[list[Any]]
+
+CHECKS = [(engine, "audit"), (BaseSVM, "_predicts_in_float32"), (precision, "with_exact_norms")]
 
 
 def _sample(name: str, folder: Path, rows: int) -> tuple[Any, np.ndarray]:
@@ -122,6 +130,38 @@ def probability(folder: Path) -> Rows:
         yield [name, plain, full, full / plain, *losses]
 
 
+@contextmanager
+def _seconds_in(owner: object, name: str) -> Iterator[list[float]]:
+    """Collect the length of each call of a function."""
+    function, spans = getattr(owner, name), []
+
+    def watched(*arguments: Any) -> Any:
+        start = time.perf_counter()
+        result = function(*arguments)
+        spans.append(time.perf_counter() - start)
+        return result
+
+    with mock.patch.object(owner, name, watched):
+        yield spans
+
+
+def audit(folder: Path) -> Rows:
+    """What the audit adds to the rest of a fit, and what the other two checks of float32 add."""
+    yield ["Data", "Fit, s", "Audit", "Choice of prediction type", "Objective to six digits"]
+    found = []
+    for name in [*SUITES["main"], "iris"]:
+        (X, y), workload = WORKLOADS[name].load(folder), WORKLOADS[name]
+        fit = partial(getattr(gpusvm, workload.model)(**workload.params, device="cpu").fit, X, y)
+        fit()
+        with ExitStack() as stack:
+            parts = [stack.enter_context(_seconds_in(*place)) for place in CHECKS]
+            times = [timed(fit, 0.0) for _ in range(1000 if name == "iris" else 5)]
+        rest = sum(times) - sum(map(sum, parts))
+        found.append([1 + sum(part) / rest for part in parts])
+        yield [name, float(np.median(times)), *(f"{ratio - 1:.1%}" for ratio in found[-1])]
+    yield ["the ten, geometric mean", "", *(f"{ratio - 1:.1%}" for ratio in gmean(found[:-1]))]
+
+
 class Timing(NamedTuple):
     """What a search took, and what it found."""
 
@@ -165,7 +205,9 @@ def search(folder: Path) -> Rows:
         yield [f"{name}, {rows:,} rows", ours.seconds, *rivals, scores]
 
 
-STUDIES = {f.__name__: f for f in (guide, startup, gradient, one_vs_rest, probability, search)}
+STUDIES = {
+    f.__name__: f for f in (guide, startup, gradient, one_vs_rest, probability, audit, search)
+}
 
 
 def main() -> None:

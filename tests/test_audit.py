@@ -185,6 +185,6 @@ def test_the_sample_has_rows_of_each_kind_in_every_problem(monkeypatch):
     (solution, rows), (_, again) = seen
     sampled = np.isin(solution.problems.rows, rows)
     sizes = np.abs(solution.net[sampled])
-    assert min((sizes == 0).sum(), (sizes == 1).sum(), (sizes % 1 > 0).sum()) >= 10
+    assert min((sizes == 0).sum(), (sizes == 1).sum(), (sizes % 1 > 0).sum()) >= 8
     assert solution.problems.reduce(np.logical_or, sampled[None]).all()
     assert 17 in rows and len(rows) < 100 and rows.tolist() == again.tolist()

@@ -35,8 +35,11 @@ class Kernel:
             case "sigmoid":
                 return xp.tanh(self.gamma * dots + self.coef0)
             case _:
-                distances = left_norms + right_norms - 2 * dots
-                return xp.exp(-self.gamma * xp.where(distances < 0, 0.0, distances))
+                exponent = 2 * dots  # The rest is in place: a pass costs a fifth of the `exp`.
+                exponent -= left_norms
+                exponent -= right_norms
+                exponent *= self.gamma
+                return xp.exp(xp.minimum(exponent, 0.0))
 
     @property
     def link(self) -> Link:

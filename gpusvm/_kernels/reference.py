@@ -47,7 +47,7 @@ def dense_reference(
 def sparse_reference(
     backend: Backend, kernel: Kernel, matrix: Csr, sample: np.ndarray
 ) -> Reference:
-    """The reference for sparse rows. Its work does not grow with the number of columns."""
+    """The reference for sparse rows. Only the columns that the sample uses are made dense."""
 
     def gather(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         entries, columns, indptr = backend.download(*take_rows(backend, matrix, rows)[:3])
@@ -55,15 +55,13 @@ def sparse_reference(
         return entries, columns, indptr, np.bincount(owners, entries * entries, len(rows))
 
     entries, columns, indptr, right_norms = gather(sample)
-    used, places = np.unique(columns, return_inverse=True)
-    right = sparse.csc_array((entries, places, indptr), (len(used) + 1, len(sample))).tocsr()
+    used, places = np.unique(columns), np.zeros(matrix.shape[1], np.int32)
+    places[used], width = np.arange(1, len(used) + 1), len(used) + 1  # Place 0 holds zeros.
+    right = sparse.csc_array((entries, places[columns], indptr), (width, len(sample))).toarray("C")
 
     def values(rows: np.ndarray) -> Array:
         entries, columns, indptr, left_norms = gather(rows)
-        places = np.searchsorted(used, columns)
-        places[np.append(used, -1)[places] != columns] = len(used)  # an empty row of `right`
-        left = sparse.csr_array((entries, places, indptr), (len(rows), len(used) + 1))
-        dots = (left @ right).toarray()
+        dots = sparse.csr_array((entries, places[columns], indptr), (len(rows), width)) @ right
         return backend.asarray(kernel.values(np, dots, left_norms[:, None], right_norms))
 
     return Reference(values, 12 * matrix.values.shape[0] / matrix.shape[0])

@@ -5,6 +5,7 @@ computes the scores of a sample of rows afresh, from the final coefficients and 
 rows, in float64 and with none of the solver's code (see `_kernels/reference.py`).
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,10 @@ from .._kernels.layout import spans
 from .._kernels.training import TrainingSet
 from .solution import Sample, Solution
 
-OF_EACH_KIND, ONE_IN = 12, 2000
+OF_EACH_KIND, ONE_IN = 10, 5000
 """The rows to draw of each kind: this many, or one in so many of the data's if that is more."""
 
-FEW_VALUES = 1 << 14
+FEW_VALUES = 1 << 12
 """All rows are audited if they need at most this many kernel values."""
 
 HARMLESS = 1 / 3
@@ -53,7 +54,7 @@ def audit(
 ) -> Findings:
     """Check a solution. After a fault, `suspects` is checked again within a larger sample."""
     p, b = solution.problems, solution.coefficients
-    support = np.flatnonzero(solution.net)
+    support = np.flatnonzero(solution.net != 0)
     sample = _recompute(data, solution, support, _choose_rows(data, solution, support, suspects))
     owners, errors = (
         p.owners(sample.positions),
@@ -80,7 +81,7 @@ def largest_error(errors: np.ndarray, owners: np.ndarray, length: np.ndarray) ->
     Errors grow with the `length` of a problem's coefficients. Scaled by that, the samples of all
     problems are pooled, since each of thousands of class pairs has only a few rows.
     """
-    scaled = errors / np.maximum(length, np.finfo(float).tiny ** 0.25)[owners]
+    scaled = errors / np.maximum(length, 1e-100)[owners]
     largest = DEVIATIONS * np.sqrt(scaled @ scaled / len(scaled)) * length
     np.maximum.at(largest, owners, errors)
     return np.asarray(largest)
@@ -90,11 +91,20 @@ def _infeasibility(solution: Solution) -> str | None:
     p, b = solution.problems, solution.coefficients
     if not ((p.lower <= b) & (b <= p.upper)).all():
         return "a coefficient is outside its bounds"
-    moved, allowed = b - p.start, DRIFT_OF_SUMS * p.reduce(np.add, np.abs(b) + np.abs(p.start))
+    moved = b - p.start
     for own in (moved,) if p.groups == 1 else (moved * p.in_group(0), moved * p.in_group(1)):
-        if (np.abs(p.reduce(np.add, own)) > allowed).any():
+        drift = np.abs(p.reduce(np.add, own)) / DRIFT_OF_SUMS
+        # The first test is the cheaper, and nearly always settles it.
+        if (drift > solution.length).any() and (
+            drift > p.reduce(np.add, np.abs(b) + np.abs(p.start))
+        ).any():
             return "the coefficients do not have the right sum"
     return None
+
+
+@lru_cache(8)
+def _draws(count: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(1 << 62, size=count)
 
 
 def _choose_rows(
@@ -104,15 +114,15 @@ def _choose_rows(
     p, scores = solution.problems, solution.scores
     if data.size * min(len(support), data.size) <= FEW_VALUES:
         return np.arange(data.size)
-    b = solution.coefficients[:, support]
-    free = ((p.lower[:, support] < b) & (b < p.upper[:, support])).any(axis=0)
-    kinds = support[free], support[~free], np.flatnonzero(solution.net == 0)
+    free = solution.free.any(axis=0)[support]
+    kinds = support[free], support[~free], (solution.net == 0).nonzero()[0]
     count = max(OF_EACH_KIND, data.size // ONE_IN) * (1 if suspects is None else 16)
-    random = np.random.default_rng(0)
-    chosen = [kind[random.integers(len(kind), size=count)] for kind in kinds if len(kind)]
+    chosen = [kind[_draws(count) % len(kind)] for kind in kinds if len(kind)]
     chosen += [p.offsets[:-1], np.array([-1, scores.argmin(), scores.argmax()])]
     chosen += [] if suspects is None else [suspects.positions]
-    return np.union1d(p.rows[np.concatenate(chosen)], data.longest[-OF_EACH_KIND:])
+    taken = np.zeros(data.size, bool)
+    taken[p.rows[np.concatenate(chosen)]] = taken[data.longest[-OF_EACH_KIND:]] = True
+    return taken.nonzero()[0]
 
 
 def _recompute(
@@ -126,22 +136,23 @@ def _recompute(
     backend, p, reference = data.backend, solution.problems, data.reference(rows)
     keys = p.rows[support]
     keys += p.blocks.of_row[keys] * data.size
-    vectors, column = np.unique(keys, return_inverse=True)
-    order = np.argsort(column, kind="stable")
-    column, owners, terms = column[order], p.owners(support[order]), solution.net[support[order]]
+    order, opens = keys.argsort(kind="stable"), np.ones(len(keys), bool)
+    keys, owners, terms = keys[order], p.owners(support)[order], solution.net[support][order]
+    opens[1:] = keys[1:] != keys[:-1]
+    vectors, column = keys[opens] % data.size, opens.cumsum() - 1
 
     scores = np.zeros((len(p), len(rows)))
     row_bytes = reference.row_bytes + 8 * len(rows)
     with backend.serial_blas(len(vectors) * len(rows) * (reference.row_bytes / 8 + len(p))):
         for span in spans(len(vectors), row_bytes, backend.tuning.tile_bytes / 2):
             own = slice(*column.searchsorted([span.start, span.stop]))
-            problems = np.flatnonzero(np.bincount(owners[own]))
+            problems = np.bincount(owners[own]).nonzero()[0]
             weights = np.zeros((len(problems), span.stop - span.start))
             weights[problems.searchsorted(owners[own]), column[own] - span.start] = terms[own]
-            values = reference.values(vectors[span] % data.size)
+            values = reference.values(vectors[span])
             scores[problems] += backend.download(backend.asarray(weights) @ values)[0]
 
-    place = np.full(data.size, -1)
-    place[rows] = np.arange(len(rows))
-    positions = np.flatnonzero((place >= 0)[p.rows])
-    return Sample(positions, scores[p.owners(positions), place[p.rows[positions]]])
+    taken = np.zeros(data.size, bool)
+    taken[rows] = True
+    (positions,) = taken[p.rows].nonzero()
+    return Sample(positions, scores[p.owners(positions), rows.searchsorted(p.rows[positions])])

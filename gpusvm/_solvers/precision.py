@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._backends.types import Array
-from .._kernels.jobs import product_jobs, ranges
+from .._kernels.jobs import offsets_of, product_jobs, ranges
 from .._kernels.training import OVERFLOW, FeatureSet, TrainingSet
 from .audit import DEVIATIONS, HARMLESS
 from .batch import Batch
@@ -92,28 +92,35 @@ def finish(rounded: Smo, exact: Smo, batch: Batch, last: Solution, tol: float) -
 def with_exact_norms(data: TrainingSet, solution: Solution) -> Solution:
     """Compute bᵀKb again where float32 would show in the objective.
 
-    That needs only one triangle of the support vectors' kernel matrix.
+    That needs only the rows of support vectors with float32 scores, and one triangle of theirs.
     """
     if not solution.rounded.any():
         return solution
     p, net, send = solution.problems, solution.net, data.backend.asarray
-    expected = solution.length * solution.error / (2 * DEVIATIONS)
+    inexact = np.sqrt(p.reduce(np.add, (net * net * solution.rounded)[None]))
+    expected = inexact * solution.error / (2 * DEVIATIONS)
     doubtful = expected > SIX_DIGITS * np.abs(solution.objective)
     if not doubtful.any():
         return solution
+    # In each problem, the support vectors with float32 scores come first, and are cut into bands.
     support = np.flatnonzero((net != 0) & p.spread(doubtful))
-    offsets = np.searchsorted(support, p.offsets)
-    bands = -(-np.diff(offsets) // BAND)
-    starts = offsets[:-1].repeat(bands) + BAND * ranges(0 * bands, bands)
-    ends = offsets[1:].repeat(bands)
-    sizes, rows, b = np.minimum(ends - starts, BAND), send(p.rows[support]), net[support]
+    keys = 2 * p.owners(support) + ~solution.rounded[support]
+    support, edges = (
+        support[keys.argsort(kind="stable")],
+        offsets_of(np.bincount(keys, minlength=2 * len(p))),
+    )
+    bands = -(-np.diff(edges)[::2] // BAND)
+    starts, middles, ends = (at.repeat(bands) for at in (edges[:-1:2], edges[1::2], edges[2::2]))
+    starts += BAND * ranges(0 * bands, bands)
+    sizes, rows, b = np.minimum(middles - starts, BAND), send(p.rows[support]), net[support]
 
-    exact, sums = data.gram(data.backend.xp.float64), send(np.zeros(len(support)))
+    rounded, exact = solution.rounded[support], data.gram(data.backend.xp.float64)
+    sums = send(np.where(rounded, 0.0, solution.scores[support]))
     diagonal = product_jobs(starts, sizes, starts, sizes)
-    above = product_jobs(starts, sizes, starts + sizes, ends - starts - sizes)
+    beyond = product_jobs(starts, sizes, starts + sizes, ends - starts - sizes)
     exact.add_products(rows, rows, send(b[None]), diagonal, sums)
-    exact.add_products(rows, rows, send(2 * b[None]), above, sums)
-    norms = np.bincount(p.owners(support), b * exact.backend.download(sums)[0], len(p))
+    exact.add_products(rows, rows, send((b + b * rounded)[None]), beyond, sums)
+    norms = np.bincount(p.owners(support), b * data.backend.download(sums)[0], len(p))
     norms = np.where(doubtful, norms, solution.squared_norm)
     possible = DEVIATIONS * solution.error * p.reduce(np.add, np.abs(net[None]))
     if not (np.abs(norms - solution.squared_norm) <= possible).all():

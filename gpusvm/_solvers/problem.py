@@ -73,15 +73,16 @@ class Problems:
 
     def reduce(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
         """Reduce a (sides, positions) array over each problem."""
-        return np.asarray(operation.reduce(operation.reduceat(values, self.offsets[:-1], axis=1)))
+        by_side: np.ndarray = operation.reduceat(values, self.offsets[:-1], axis=1)
+        return by_side[0] if len(by_side) == 1 else operation(*by_side)
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Repeat a value of each problem over its positions."""
-        return np.repeat(values, self.counts)
+        return values.repeat(self.counts)
 
     def owners(self, positions: np.ndarray) -> np.ndarray:
         """The problem that each of these positions is in."""
-        return np.searchsorted(self.offsets, positions, side="right") - 1
+        return self.offsets[1:].searchsorted(positions, "right")
 
     def part(self, first: int, end: int) -> Self:
         """A run of the problems."""

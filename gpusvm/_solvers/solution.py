@@ -106,6 +106,12 @@ class Solution:
         return np.asarray(self.coefficients.sum(axis=0))
 
     @cached_property
+    def free(self) -> np.ndarray:
+        """Which variables are strictly between their bounds."""
+        p, b = self.problems, self.coefficients
+        return np.asarray((p.lower < b) & (b < p.upper))
+
+    @cached_property
     def windows(self) -> np.ndarray:
         """(problems, groups, 2): the lowest gradient that can rise and highest that can fall."""
         p, b = self.problems, self.coefficients
@@ -128,11 +134,11 @@ class Solution:
         It is their mean. With none free it is the middle of the interval that the others
         allow, or that interval's only end.
         """
-        p, b = self.problems, self.coefficients
+        p = self.problems
         ends = np.where(np.isfinite(self.windows), self.windows, self.windows[..., ::-1])
         levels = np.where(np.isfinite(ends), ends, 0.0).sum(axis=2) / 2
         for group in range(p.groups):
-            free = (p.lower < b) & (b < p.upper) & p.in_group(group)
+            free = self.free & p.in_group(group)
             count = p.reduce(np.add, free.astype(float))
             total = p.reduce(np.add, self.gradient * free)
             np.divide(total, count, out=levels[:, group], where=count > 0)
@@ -178,7 +184,7 @@ class Solution:
     def near_margin(self) -> np.ndarray:
         """The free positions and the nearest others, which a change would move first."""
         p, b = self.problems, self.coefficients
-        free = p.reduce(np.add, (p.lower < b) & (b < p.upper))
+        free = p.reduce(np.add, self.free)
         ranks = (
             np.minimum(np.maximum(free + p.reduce(np.add, b != 0) // 2, FEWEST_NEAR), p.counts) - 1
         )
