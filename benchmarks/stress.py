@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 
-from gpusvm._solvers.audit import AuditWarning
+from gpusvm._solvers.checks.audit import AuditWarning
 from tests import poison, scenarios
 
 ROWS = np.geomspace(2000, 10_000, 30).round().astype(int).tolist()

@@ -24,8 +24,9 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MinMaxScaler
 
 import gpusvm
-from gpusvm._estimators.base import BaseSVM
-from gpusvm._solvers import engine, precision
+from gpusvm._estimators import fitting
+from gpusvm._solvers import engine
+from gpusvm._solvers.checks import precision
 
 from .audit import optimality
 from .libraries import LIBRARIES
@@ -36,7 +37,7 @@ from .workloads import SUITES, WORKLOADS, read
 
 Rows = Iterator[list[Any]]
 
-CHECKS = [(engine, "audit"), (BaseSVM, "_predicts_in_float32"), (precision, "with_exact_norms")]
+CHECKS = [(engine, "audit"), (fitting, "predicts_in_float32"), (precision, "with_exact_norms")]
 
 
 def _sample(name: str, folder: Path, rows: int) -> tuple[Any, np.ndarray]:

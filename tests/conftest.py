@@ -20,6 +20,8 @@ os.environ["NUMBA_CACHE_DIR"] = str(CACHE)
 os.environ["MPLBACKEND"] = "Agg"
 
 from gpusvm._backends import DeviceUnavailableError, cpu_backend, cuda, fault_of  # noqa: E402
+from gpusvm._solvers.plan import costs  # noqa: E402
+from gpusvm._solvers.smo import convergence  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -97,3 +99,14 @@ def backend(device):
     chosen = cpu_backend() if device == "cpu" else cuda.open_device(int(device.partition(":")[2]))
     with chosen.active():
         yield chosen
+
+
+@pytest.fixture(params=["small", "large"])
+def rows(request, device, monkeypatch):
+    """A row count on each side of the float32 threshold, which is lowered for the emulator."""
+    if device == "cuda:1" and "emulated" in request.node.name:
+        monkeypatch.setattr(costs, "SMALL", 2048 if request.param == "small" else 0)
+        monkeypatch.setattr(convergence, "PATIENCE", 5_000)
+        monkeypatch.setattr(convergence, "PATIENCE_PER_ROW", 0)
+        return 30
+    return 200 if request.param == "small" else 2500

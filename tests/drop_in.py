@@ -5,7 +5,7 @@ from scipy import sparse
 from sklearn import svm
 
 import gpusvm
-from gpusvm._estimators.fitted import FittedModel
+from gpusvm._estimators.fitted import Fitted
 
 for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"):
     setattr(svm, name, getattr(gpusvm, name))
@@ -33,7 +33,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def refuse_sparse_rows_after_a_dense_fit(request, monkeypatch):
     """gpusvm accepts these. Meeting that one assertion lets the rest of each test run."""
-    evaluate = FittedModel._evaluate
+    evaluate = Fitted._evaluate
 
     def refusing(self, X, finish):
         if sparse.issparse(X) and not sparse.issparse(self.support_vectors_):
@@ -43,4 +43,4 @@ def refuse_sparse_rows_after_a_dense_fit(request, monkeypatch):
         return evaluate(self, X, finish)
 
     if request.node.originalname in WANT_SPARSE_REFUSED:
-        monkeypatch.setattr(FittedModel, "_evaluate", refusing)
+        monkeypatch.setattr(Fitted, "_evaluate", refusing)

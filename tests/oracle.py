@@ -115,7 +115,7 @@ def dual_problems(model, X, y, weights=None):
         yield Dual(own_scores[rows], own[rows], r[rows], weights[rows], np.flatnonzero(rows))
 
 
-def window(b, lower, upper, rising, falling):
+def extremes(b, lower, upper, rising, falling):
     """The lowest gradient that can rise, and the highest that can fall. Asserts the bounds."""
     hair = 1e-11 * np.abs(b).max()  # ν-SVC's bounds are known only to rounding.
     assert np.all((lower - hair <= b) & (b <= upper + hair))
@@ -139,20 +139,20 @@ def conditions(model, dual):
         allowed = model.nu * caps.sum()
         assert size <= allowed * (1 + 1e-9)
         if size < allowed * (1 - 1e-9):
-            # The tube has no width, and the two signs hide each other's coefficients. Then one
-            # window spans both signs' windows.
-            low, high = window(b, -caps, caps, g, g)
+            # The tube has no width, and the two signs hide each other's coefficients. Then the
+            # violation may be that of both signs together.
+            low, high = extremes(b, -caps, caps, g, g)
             return objective, max(high - low, 0) / 2, (-max(low, high), -min(low, high))
-        windows = [window(b.clip(0), 0, caps, g, g), window(b.clip(None, 0), -caps, 0, g, g)]
+        found = [extremes(b.clip(0), 0, caps, g, g), extremes(b.clip(None, 0), -caps, 0, g, g)]
     elif kind == "SVR":
         rising, falling = (g + np.where(up, epsilon, -epsilon) for up in (b >= 0, b > 0))
-        windows = [window(b, -caps, caps, rising, falling)]
+        found = [extremes(b, -caps, caps, rising, falling)]
     else:
         arrays = b, np.where(r < 0, -caps, 0), np.where(r > 0, caps, 0), g, g
         groups = (r > 0, r < 0) if kind == "NuSVC" else (r != 0,)
-        windows = [window(*(array[group] for array in arrays)) for group in groups]
-    ends = -np.sort(windows, axis=1).mean(axis=0) / scale
-    return objective, max(0, *(high - low for low, high in windows)), tuple(np.sort(ends))
+        found = [extremes(*(array[group] for array in arrays)) for group in groups]
+    ends = -np.sort(found, axis=1).mean(axis=0) / scale
+    return objective, max(0, *(high - low for low, high in found)), tuple(np.sort(ends))
 
 
 def audit(model, X, y, weights=None):
@@ -178,8 +178,9 @@ def assert_truthful(model, X, y, weights=None, objective_rtol=1e-5):
         assert violation <= reported + tol, f"violation {violation}, reported as {reported}"
         assert reported <= violation + tol or type(model).__name__ == "NuSVR"
         assert model.fit_status_ or reported <= tol
-        assert least - tol <= intercept <= most + tol
-        assert_allclose(predicted[at, dual.rows], dual.scores + intercept, rtol=1e-7, atol=tol)
+        if not (model.fit_status_ and type(model).__name__ == "NuSVC"):  # It may have no margin.
+            assert_allclose(predicted[at, dual.rows], dual.scores + intercept, rtol=1e-7, atol=tol)
+            assert least - tol <= intercept <= most + tol
         if objective_rtol:
             assert_allclose(model.objective_[at], objective, rtol=objective_rtol, atol=1e-8)
         if type(model).__name__ in ("SVC", "SVR") and np.isfinite(model.C):

@@ -160,7 +160,7 @@ def probability(name, params, X, y, weights, judge):
 
 
 def judge_folds(model, X, solution):
-    p, (b,) = solution.problems, solution.coefficients
+    p, (b,) = solution.point.problems, solution.point.coefficients
     for first in range(0, len(p), 5):
         span = slice(p.offsets[first], p.offsets[first + 5])
         rows = p.rows[span].reshape(5, -1)[0]

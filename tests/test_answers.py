@@ -199,7 +199,7 @@ def test_repeated_rows_are_merged_and_shared_out(device, name, monkeypatch):
     random, seen = np.random.default_rng(0), []
     chosen = random.integers(16, size=70)
     X, y, weights = X[chosen], np.where(np.arange(70) < 6, 0, y[chosen]), random.uniform(0.5, 2, 70)
-    monkeypatch.setattr("gpusvm._solvers.precision.SMALL", 0)
+    monkeypatch.setattr("gpusvm._solvers.plan.costs.SMALL", 0)
     ours = getattr(gpusvm, name)(tol=1e-7, device=device)
     ours._fit(X, y, weights, lambda now: seen.append(now.active))
     assert seen[0] < (70 if "SVC" in name else 35)

@@ -15,11 +15,11 @@ import gpusvm
 from gpusvm import SVC, SVCCV
 from gpusvm._backends import choose_backend
 from gpusvm._backends.types import Report
-from gpusvm._kernels.formulas import Kernel
+from gpusvm._kernels.formulas import KERNELS as KINDS
 from gpusvm._kernels.layout import to_device
 from gpusvm._kernels.training import FeatureSet, PrecomputedSet
-from gpusvm._solvers import audit
-from gpusvm._solvers.audit import AuditError, AuditWarning
+from gpusvm._solvers.checks import audit
+from gpusvm._solvers.checks.audit import AuditError, AuditWarning
 
 from .oracle import assert_truthful, blobs, kernel_values, noisy_sign, noisy_wave, thinned
 from .scenarios import MODELS
@@ -169,7 +169,7 @@ def test_the_reference_uses_no_primitive(backend, monkeypatch, name, form):
     K = kernel_values(X, X, "poly" if name == "precomputed" else name, 0.2, 3, 0.5)
     data = PrecomputedSet(backend, K, None)
     if name != "precomputed":
-        data = FeatureSet(backend, Kernel(name, 0.2, 3, 0.5), to_device(backend, form(X)), None)
+        data = FeatureSet(backend, KINDS[name](0.2, 3, 0.5), to_device(backend, form(X)), None)
     for primitive in ("tiles", "products", "convert"):
         monkeypatch.delattr(type(backend), primitive)
     sample, rows = np.array([1, 7, 49]), np.arange(40)[::-1].copy()
@@ -182,9 +182,9 @@ def test_the_sample_has_rows_of_each_kind_in_every_problem(monkeypatch):
     X[17] *= 20
     monkeypatch.setattr(audit, "_recompute", lambda *a: seen.append((a[1], a[3])) or recompute(*a))
     SVC().fit(X, y), SVC().fit(X, y)
-    (solution, rows), (_, again) = seen
-    sampled = np.isin(solution.problems.rows, rows)
-    sizes = np.abs(solution.net[sampled])
+    (point, rows), (_, again) = seen
+    sampled = np.isin(point.problems.rows, rows)
+    sizes = np.abs(point.dual_coef[sampled])
     assert min((sizes == 0).sum(), (sizes == 1).sum(), (sizes % 1 > 0).sum()) >= 8
-    assert solution.problems.reduce(np.logical_or, sampled[None]).all()
+    assert point.problems.reduce(np.logical_or, sampled[None]).all()
     assert 17 in rows and len(rows) < 100 and rows.tolist() == again.tolist()

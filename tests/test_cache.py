@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from gpusvm import SVC
 from gpusvm._kernels import training
 from gpusvm._kernels.cache import CachedGram, Partition
-from gpusvm._kernels.formulas import Kernel
+from gpusvm._kernels.formulas import Rbf
 from gpusvm._kernels.gram import Gram, Hint
 from gpusvm._kernels.jobs import product_jobs
 
@@ -17,7 +17,7 @@ from .oracle import assert_optimal, blobs, kernel_values
 @pytest.mark.parametrize("capacity", [1, 500, 3600], ids=["useless", "full", "roomy"])
 def test_any_order_of_products(backend, capacity):
     (X, y), send, random = blobs(60), backend.asarray, np.random.default_rng(0)
-    data = training.FeatureSet(backend, Kernel("rbf", 0.3), send(X), None)
+    data = training.FeatureSet(backend, Rbf(0.3), send(X), None)
     cache = CachedGram(backend, data.exact, Partition(y, np.zeros((1, 1), int)), capacity)
     K, held = kernel_values(X, X, "rbf", 0.3), 0
     for turn in range(8):

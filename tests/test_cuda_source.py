@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpusvm import SVC, NuSVR
 from gpusvm._backends import DeviceUnavailableError, choose_backend, cuda, cuda_backend
 from gpusvm._backends.cuda import launch
-from gpusvm._backends.types import JOB, ORDER, Link, Report
+from gpusvm._backends.types import JOB, REQUEST, Link, Report
 
 from . import test_primitives as primitives
 from .oracle import blobs, thinned
@@ -84,7 +84,7 @@ def test_every_kernel_is_listed():
 
 def test_structs_and_enums_mirror_python():
     code = launch.source("tiles.cu")
-    for name, dtype in [("Job", JOB), ("Order", ORDER)]:
+    for name, dtype in [("Job", JOB), ("Request", REQUEST)]:
         lines = re.findall(r"(\w+) (.*);", re.search(rf"struct {name} {{(.*?)}}", code, re.S)[1])
         fields = [(f, launch.C_TYPES[kind]) for kind, names in lines for f in names.split(", ")]
         assert np.dtype(fields) == dtype

@@ -13,7 +13,9 @@ from gpusvm._backends import choose_backend, cuda
 from gpusvm._backends.cpu import CpuBackend
 from gpusvm._backends.cuda import CudaBackend
 from gpusvm._kernels.cache import CachedGram
-from gpusvm._solvers import smo, standing, working_set
+from gpusvm._solvers.plan import costs
+from gpusvm._solvers.smo.convergence import Convergence
+from gpusvm._solvers.smo.state import DeviceState
 
 from .conftest import emulation
 from .oracle import assert_optimal, blobs, noisy_sign, noisy_wave, thinned
@@ -44,10 +46,10 @@ def no_gpu(monkeypatch):
 @pytest.fixture
 def small_sets(monkeypatch):
     """Working sets far smaller than the problems, so that emulated fits select and shrink."""
-    monkeypatch.setattr(working_set, "LARGEST", 32)
+    monkeypatch.setattr(costs, "LARGEST_SET", 32)
     for backend in (CpuBackend, CudaBackend):
         monkeypatch.setattr(backend, "tuning", backend.tuning._replace(largest_set=32))
-    monkeypatch.setattr(standing, "SCREEN_EVERY", 40)
+    monkeypatch.setattr(costs, "SCREEN_EVERY", 40)
 
 
 @pytest.mark.parametrize(
@@ -144,18 +146,17 @@ def test_memory_is_returned_and_the_model_is_uploaded_once(emulated):
 
 def trace_steps(emulated, monkeypatch):
     """Counts from each outer step to the next of the same batch, leaving out those that shrink."""
-    steps, last, step = [], {}, smo.Smo._step
+    steps, last, goals, shrunk = [], {}, Convergence.goals, DeviceState.shrunk
 
-    def traced(self, subproblems, state):
+    def traced(self):
         now = emulated.state.counts.copy()
-        if last.get("batch") is state.batch:
+        if last.get("state") is self.state:
             steps.append((now - last["counts"], last["live"]))
-        last.update(batch=state.batch, counts=now, live=len(state.live))
-        return step(self, subproblems, state)
+        last.update(state=self.state, counts=now, live=len(self.unsolved))
+        return goals(self)
 
-    shrink = smo.Smo.shrink
-    monkeypatch.setattr(smo.Smo, "_step", traced)
-    monkeypatch.setattr(smo.Smo, "shrink", lambda *a, **k: (last.clear(), shrink(*a, **k)))
+    monkeypatch.setattr(Convergence, "goals", traced)
+    monkeypatch.setattr(DeviceState, "shrunk", lambda *a, **k: last.clear() or shrunk(*a, **k))
     return steps
 
 
@@ -193,7 +194,6 @@ def test_shrinking_on_a_device(gpu, small_sets, monkeypatch):
 
 
 def test_folds_share_products_on_a_device(gpu, small_sets, monkeypatch):
-    monkeypatch.setattr("gpusvm._solvers.engine.LARGEST", 32)
     X, y = noisy_sign(130, 2, noise=0.2)
     params = {"Cs": [0.5, 1], "gammas": 1, "cv": 3, "scoring": "roc_auc", "refit": False}
     runs = (SVCCV(**params, device=device).fit(X, y).cv_results_ for device in (gpu, "cpu"))

@@ -26,6 +26,7 @@ from sklearn.pipeline import make_pipeline
 
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from gpusvm._estimators.state import FORMAT
 
 from .oracle import blobs, dense, kernel_values, libsvm_values, thinned
 
@@ -85,10 +86,10 @@ def test_exact_round_trip(case, tmp_path):
     assert {text for text in texts if text.startswith(("gpusvm", "cupy"))} == {"gpusvm"}
 
 
-@pytest.mark.parametrize(
-    "path", sorted(STORED.glob("*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}"
-)
-def test_stored_models_of_every_format_open(path):
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"])
+def test_stored_models_of_every_format_open(version, name):
+    path = STORED / f"v{version}" / f"{name}.npz"
     record = json.loads((path.parent / "answers.json").read_text())
     for model in (gpusvm.load(path), pickle.loads(path.with_suffix(".pickle").read_bytes())):
         assert type(model).__name__ == path.stem
@@ -97,12 +98,11 @@ def test_stored_models_of_every_format_open(path):
             assert_allclose(getattr(model, method)(record["rows"]), expected, atol=1e-12)
 
 
-def test_stored_searches_open():
-    for path in STORED.glob("*/*CV.pickle"):
-        record = json.loads((path.parent / "answers.json").read_text())
-        search = pickle.loads(path.read_bytes())
-        assert_allclose(search.predict(record["rows"]), record[path.stem]["predict"], atol=1e-12)
-    assert len(list(STORED.glob("v1/*"))) == 13
+@pytest.mark.parametrize("name", ["SVCCV", "SVRCV"])
+def test_stored_searches_open(name):
+    record = json.loads((STORED / "v1" / "answers.json").read_text())
+    search = pickle.loads((STORED / "v1" / f"{name}.pickle").read_bytes())
+    assert_allclose(search.predict(record["rows"]), record[name]["predict"], atol=1e-12)
 
 
 def test_what_cannot_be_saved_is_named(tmp_path):
@@ -297,7 +297,7 @@ def test_inconsistent_models_never_reach_compiled_code(tmp_path, monkeypatch, ca
     with pytest.raises(ValueError, match=f"{name}|indices"):
         model.predict(rows)
     with monkeypatch.context() as patch:
-        patch.setattr("gpusvm._io.estimators.check_integrity", lambda _: None)
+        patch.setattr("gpusvm._io.estimators.check_integrity", lambda *_: None)
         gpusvm.save(model, tmp_path / "model")
     with pytest.raises(ValueError, match=f"cannot be loaded.*({name}|indices)"):
         gpusvm.load(tmp_path / "model")

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import svm
+from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import NotFittedError
 
@@ -151,7 +152,7 @@ def test_convergence(model):
     display = ConvergenceDisplay.from_estimator(model, X, Y, sample_weight=WEIGHTS)
     assert not hasattr(model, "support_")
     seen = []
-    twin = model._blank()._fit(X, Y, WEIGHTS, seen.append)
+    twin = clone(model)._fit(X, Y, WEIGHTS, seen.append)
     assert_array_equal(display.violation_line_.get_ydata(), [now.violation for now in seen])
     assert_array_equal(display.active_line_.get_ydata(), [now.active for now in seen])
     assert (np.diff([0, *display.violation_line_.get_xdata(), display.total_seconds]) > 0).all()

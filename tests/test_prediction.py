@@ -1,6 +1,7 @@
 """A model predicts from its attributes as they are now, with any callable as its kernel."""
 
 from copy import deepcopy
+from dataclasses import FrozenInstanceError
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.gaussian_process.kernels import Matern
 
 import gpusvm
+from gpusvm._estimators import inputs
+from gpusvm._estimators.fitted import model_of, with_model
 
 from .oracle import blobs, thinned
 from .scenarios import MODELS
@@ -40,3 +43,22 @@ def test_a_kernel_that_cannot_be_hashed(name):
     given = getattr(gpusvm, name)(kernel="precomputed", **params).fit(K := Matern()(X), y)
     method = "decision_function" if hasattr(called, "decision_function") else "predict"
     assert_allclose(getattr(called, method)(X), getattr(given, method)(K), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_model_is_all_of_the_fitted_attributes(name):
+    estimator = getattr(gpusvm, name)().fit(*blobs())
+    again = with_model(estimator, model := model_of(estimator))
+    assert vars(again).keys() == vars(estimator).keys()
+    assert all(
+        value is vars(again)[key] for key, value in vars(estimator).items() if key != "_form"
+    )
+    with pytest.raises(FrozenInstanceError):
+        model.intercept = 0
+
+
+def test_the_device_of_the_rows_is_asked_once(monkeypatch):
+    (X, y), asked, gpu_of = blobs(), [], inputs.gpu_of
+    monkeypatch.setattr(inputs, "gpu_of", lambda data: asked.append(data is X) or gpu_of(data))
+    gpusvm.SVC().fit(X, y).predict(X)
+    assert sum(asked) == 2

@@ -6,17 +6,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from gpusvm._backends.types import JOB, Csr, Report, table
-from gpusvm._kernels.formulas import Kernel
+from gpusvm._kernels.formulas import KERNELS as KINDS
+from gpusvm._kernels.formulas import Rbf
 from gpusvm._kernels.gram import Gram, stored
 from gpusvm._kernels.jobs import block_jobs
 from gpusvm._kernels.layout import densify, sparsify, take_rows, to_device, variance
-from gpusvm._kernels.space import Space
-from gpusvm._solvers import formulations
-from gpusvm._solvers.batch import Batch
-from gpusvm._solvers.feasible import restart
-from gpusvm._solvers.solution import Solution
-from gpusvm._solvers.tasks import columns, one_vs_one
-from gpusvm._solvers.working_set import Subproblems
+from gpusvm._kernels.row_format import RowFormat
+from gpusvm._solvers.problem import formulations
+from gpusvm._solvers.problem.feasible import restart
+from gpusvm._solvers.problem.iterate import Iterate
+from gpusvm._solvers.problem.tasks import columns, one_vs_one
+from gpusvm._solvers.smo.batch import Batch
+from gpusvm._solvers.smo.working_set import Subproblems
 
 from .oracle import blobs, kernel_values, noisy_wave
 
@@ -32,10 +33,10 @@ def make_source(backend, name, layout, dtype):
     if layout == "stored":
         return stored(backend, K.astype(dtype)), K
     matrix = to_device(backend, X)
-    space = Space(backend, Kernel(name, 0.2, 3, 0.5), matrix)
-    assert space.sparse == (layout == "csr")
-    features, _ = space.embed(matrix, dtype)
-    return space.source(features, features), K
+    form_of_rows = RowFormat(backend, KINDS[name](0.2, 3, 0.5), matrix)
+    assert form_of_rows.sparse == (layout == "csr")
+    features, _ = form_of_rows.prepare(matrix, dtype)
+    return form_of_rows.source(features, features), K
 
 
 def check_tiles_and_products(backend, name="rbf", layout="dense", dtype=np.float32):
@@ -148,12 +149,12 @@ def midway(backend, form, dtype=np.float64):
     scores = np.concatenate([K[np.ix_(rows, rows)] @ b for rows, b in zip(*parts, strict=True)])
     batch = Batch.upload(backend, problems, scores, 0)
     matrix = to_device(backend, X)
-    space = Space(backend, Kernel("rbf", 0.5), matrix)
-    features, _ = space.embed(matrix, dtype)
-    subproblems = Subproblems(batch, Gram(backend, space.source(features, features)), room=0)
-    assert not subproblems.complete
+    form_of_rows = RowFormat(backend, Rbf(0.5), matrix)
+    features, _ = form_of_rows.prepare(matrix, dtype)
+    subproblems = Subproblems(batch, Gram(backend, form_of_rows.source(features, features)), 0)
+    assert not subproblems.whole
     return (
-        Solution.of(problems, problems.start, scores, np.zeros(len(problems))),
+        Iterate.of(problems, problems.start, scores),
         batch,
         subproblems,
         K,
@@ -162,11 +163,13 @@ def midway(backend, form, dtype=np.float64):
 
 def check_selection(backend, form="svc"):
     now, batch, subproblems, _ = midway(backend, form)
-    p, size = now.problems, subproblems.size
+    p, size = now.problems, subproblems.sets.members.shape[1]
     buckets, before = size // (4 * p.groups), np.full((len(p), size), -1)
     b, gradient, lower, upper = (a.ravel() for a in (p.start, now.gradient, p.lower, p.upper))
     for _ in range(3):
-        backend.select(batch.variables, subproblems.sets, batch.orders(np.arange(len(p))), p.groups)
+        backend.select(
+            batch.variables, subproblems.sets, batch.requests(np.arange(len(p))), p.groups
+        )
         members, rows = (a.copy() for a in backend.download(*subproblems.sets[:2]))
         assert_array_equal(rows[members >= 0], p.rows[members[members >= 0] % len(p.rows)])
         slots, old = (a.reshape(len(p), p.groups, 4, buckets) for a in (members, before))
@@ -185,14 +188,13 @@ def check_selection(backend, form="svc"):
 
 def check_subproblems(backend, form="svc", dtype=np.float32):
     now, batch, subproblems, K = midway(backend, form, dtype)
-    p, orders = now.problems, batch.orders(np.arange(len(now.problems)), steps=60, tol=1e-3)
-    subproblems.select(orders)
-    subproblems.compute_blocks(orders["problem"])
-    report = backend.solve_subproblems(batch.variables, subproblems.sets, orders, p.groups, 0.01)
+    p, requests = now.problems, batch.requests(np.arange(len(now.problems)), steps=60, tol=1e-3)
+    subproblems.with_blocks(subproblems.select(requests["problem"]), requests["problem"])
+    report = backend.solve_subproblems(batch.variables, subproblems.sets, requests, p.groups, 0.01)
     report, moved_rows, moved_by = backend.download(report, *subproblems.sets[3:])
     after = batch.download()[0]
 
-    assert_array_equal(report[:, : 2 * p.groups], now.windows.reshape(len(p), -1))
+    assert_array_equal(report[:, : 2 * p.groups], now.extremes.reshape(len(p), -1))
     assert_array_equal(report[:, Report.STEPS], 60)
     assert_array_equal(report[:, Report.MOVED], p.reduce(np.add, 1 * (after != p.start)))
     assert_array_equal(
@@ -224,9 +226,9 @@ def test_subproblems(backend, form, dtype):
 def test_screen(backend, form):
     now, batch, _, _ = midway(backend, form)
     p = now.problems
-    windows = np.median(now.gradient) + np.array([[[-0.1, 0.2], [0.3, 0.4]][: p.groups]])
-    active, counts = backend.download(*batch.screen(np.array([1]), windows))
-    low, high = np.moveaxis(windows[0, (p.lower < 0) * (p.groups - 1)], -1, 0)
+    extremes = np.median(now.gradient) + np.array([[[-0.1, 0.2], [0.3, 0.4]][: p.groups]])
+    active, counts = backend.download(*batch.screen(np.array([1]), extremes))
+    low, high = np.moveaxis(extremes[0, (p.lower < 0) * (p.groups - 1)], -1, 0)
     rises, falls = (
         (p.start < p.upper) & (now.gradient <= high),
         (p.start > p.lower) & (now.gradient >= low),

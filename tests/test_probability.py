@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_info
 from gpusvm import SVC, NuSVC
 from gpusvm._backends.cpu import CpuBackend, threads
 from gpusvm._estimators import platt, probability
-from gpusvm._estimators.decisions import Pairs
-from gpusvm._solvers.tasks import class_pairs, columns, one_vs_one
+from gpusvm._estimators.predictor import Pairs
+from gpusvm._solvers.problem.tasks import class_pairs, columns, one_vs_one
 
 from .oracle import blobs, noisy_sign
 

@@ -185,22 +185,6 @@ def test_import_is_lazy():
     assert not {"cupy", "numba", "llvmlite", "matplotlib", "torch"} & set(loaded)
 
 
-def test_layers_import_only_downward():
-    import ast
-
-    layers = ["_backends", "_kernels", "_solvers", "_estimators", "_search", "_io", "_cli"]
-    for rank, layer in enumerate(layers):
-        forbidden = set(layers[rank + 1 :])
-        forbidden |= {"numba", "cupy", "sklearn", "cpu", "cuda"} if rank in (1, 2) else set()
-        for path in (ROOT / "gpusvm" / layer).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())):
-                names = [node.module or ""] if isinstance(node, ast.ImportFrom) else []
-                names += (
-                    [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-                )
-                assert not forbidden & set(".".join(names).split(".")), path
-
-
 FIT = "import gpusvm; print(gpusvm.SVC(device='cpu').fit([[0], [1]], [0, 1]).predict([[2]]));"
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gpusvm._backends.cpu import CpuBackend
 from gpusvm._backends.cuda import CudaBackend
-from gpusvm._solvers import engine, precision, standing, working_set
+from gpusvm._solvers.plan import costs
 
 from . import scenarios
 
@@ -21,18 +21,17 @@ RANDOM = st.randoms(use_true_random=True)
 def turn_down(patch, choose, rows):
     """Let a few dozen rows take the paths of many thousands. Returns the `cache_size`."""
     slots, cache = choose([32, 32, 64, 960]), choose(["roomy", "roomy", "full", "none"])
-    patch.setattr(precision, "SMALL", 0)
-    patch.setattr(precision, "HOPELESS", choose([precision.HOPELESS, 1e4]))
-    patch.setattr(standing, "SCREEN_EVERY", 10)
-    for module in (engine, working_set):
-        patch.setattr(module, "LARGEST", slots)
+    patch.setattr(costs, "SMALL", 0)
+    patch.setattr(costs, "HOPELESS", choose([costs.HOPELESS, 1e4]))
+    patch.setattr(costs, "SCREEN_EVERY", 10)
+    patch.setattr(costs, "LARGEST_SET", slots)
     tuning = {
         "largest_set": slots,
         "cache_above": 1e9 if cache == "none" else 0,
         "wave_bytes": choose([1 << 24, 1 << 13]),
         "sparse_below": 0.2,
     }
-    patch.setattr(engine, "FEWEST_OUTER_STEPS", choose([0, 0, 8]))  # 0: never the whole matrix
+    patch.setattr(costs, "FEWEST_OUTER_STEPS", choose([0, 0, 8]))  # 0: never the whole matrix
     for backend in (CpuBackend, CudaBackend):
         patch.setattr(backend, "tuning", backend.tuning._replace(**tuning))
     return rows * rows / 2**20 if cache == "full" else None
@@ -46,7 +45,7 @@ def check(random, device, rows, max_iter, coarse=False):
     with pytest.MonkeyPatch.context() as patch:
         cache_size = turn_down(patch, random.choice, scenario.rows)
         if coarse:
-            patch.setattr(precision, "HOPELESS", np.inf)
+            patch.setattr(costs, "HOPELESS", np.inf)
         violations = scenarios.run(scenario, device=device, cache_size=cache_size)
     assert max(violations, default=0) <= 2, scenario
 

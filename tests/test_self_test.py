@@ -12,6 +12,7 @@ from gpusvm import SVC, SVCCV, _backends, kernel_matrix, show_versions
 from gpusvm._backends import Backend, choose_backend, cuda_backend, self_test
 from gpusvm._backends.cuda import CudaBackend, launch
 from gpusvm._backends.self_test import first_fault
+from gpusvm._backends.types import Link
 
 from .oracle import blobs, thinned
 from .test_cuda_source import INSTANTIATIONS
@@ -27,15 +28,16 @@ FAULTS = [
     ("tiles", "POWER", "x *= x)", "x *= 1)"),
     ("tiles", "EXP2", "exp2(lesser(x, T(0)))", "exp2(T(0.999) * x)"),
     ("tiles", "TANH of dense float64", "tanh(x)", "T(tanh(float(x)))"),
+    ("tiles", "TANH of dense float32", "if (link == TANH) return tanh(x);", ""),
     ("tiles", "CSR", "b += q <= p;", "b += 1;"),
     ("tiles", "stored", "* blocks + own_block]", "* blocks]"),
     ("products", "dense", "job.column_stride] += sum", "job.column_stride] = sum"),
     ("select", "members", "other < variable", "other > variable"),
-    ("select", "rows", "order.start : v % positions", "order.start : 0"),
-    ("screen", "flags", "gradient <= window[1]", "gradient < window[1]"),
+    ("select", "rows", "request.start : v % positions", "request.start : 0"),
+    ("screen", "flags", "gradient <= own[1]", "gradient < own[1]"),
     ("screen", "counts", "% WARP == 0 && found", "== 0 && found"),
     ("solve_subproblems", "coefficients", "- 2.0 * from_i", "+ 2.0 * from_i"),
-    ("solve_subproblems", "coefficients", "order.problem / copies", "0"),
+    ("solve_subproblems", "coefficients", "request.problem / copies", "0"),
     ("solve_subproblems", "moves", "first + earlier +", "first +"),
 ]
 WRONG_TILES = ("if (job.mirrored)", "if (false)")
@@ -68,9 +70,14 @@ def test_a_sound_backend_passes(backend):
     assert first_fault(backend) is None
 
 
+def test_every_link_is_asked():
+    """So a backend that lacks a link's case fails `test_a_sound_backend_passes`."""
+    assert self_test.LINKS.keys() == set(Link)
+
+
 def test_every_primitive_and_kernel_is_asked(emulated, monkeypatch):
     methods = {name for name in vars(Backend) if not name.startswith("_")}
-    others = {"active", "free_bytes", "asarray", "download"}
+    others = {"active", "serial_blas", "free_bytes", "asarray", "download"}
     assert self_test.QUESTIONS.keys() == methods - others | {"transfers"}
 
     launched, compiled = set(), launch._compiled
@@ -115,7 +122,7 @@ def test_data_is_not_taken_through_wrong_transfers(untested, monkeypatch):
     with pytest.raises(RuntimeError, match="self-test in transfers"):
         SVC().fit(untested.asarray(X), y)
     with pytest.warns(RuntimeWarning, match="self-test in transfers"):
-        assert choose_backend("auto", X, np.inf).name == "cpu"
+        assert choose_backend("auto", None, np.inf).name == "cpu"
 
 
 def test_running_out_of_memory_is_no_verdict(untested):

@@ -1,6 +1,4 @@
-"""Work that folds share, or that one C hands to the next, saves values and changes no answer."""
-
-from dataclasses import replace
+"""Work that folds share saves values and changes no answer."""
 
 import numpy as np
 import pytest
@@ -9,21 +7,21 @@ from sklearn.model_selection import KFold
 
 from gpusvm import SVCCV, SVRCV
 from gpusvm._backends.cpu import CpuBackend
-from gpusvm._kernels.formulas import Kernel
+from gpusvm._kernels.formulas import Rbf
 from gpusvm._kernels.jobs import offsets_of
 from gpusvm._kernels.layout import to_device
 from gpusvm._kernels.training import FeatureSet
-from gpusvm._solvers import formulations
-from gpusvm._solvers.batch import Batch
-from gpusvm._solvers.engine import Engine, Settings
-from gpusvm._solvers.feasible import likely_support, widen
-from gpusvm._solvers.problem import count_copies
+from gpusvm._solvers.engine import Engine
+from gpusvm._solvers.plan.planner import Settings
+from gpusvm._solvers.problem import formulations
+from gpusvm._solvers.problem.problems import count_copies
+from gpusvm._solvers.problem.tasks import columns, one_vs_one
 from gpusvm._solvers.progress import Progress
-from gpusvm._solvers.sharing import pool_mask, pool_members
-from gpusvm._solvers.smo import Smo
-from gpusvm._solvers.solution import Solution
-from gpusvm._solvers.tasks import columns, one_vs_one
-from gpusvm._solvers.working_set import Subproblems
+from gpusvm._solvers.smo.batch import Batch
+from gpusvm._solvers.smo.loop import Smo
+from gpusvm._solvers.smo.sharing import pool_mask, pool_members
+from gpusvm._solvers.smo.state import DeviceState
+from gpusvm._solvers.smo.working_set import Subproblems
 
 from .oracle import audit, blobs, kernel_values, noisy_sign, noisy_wave
 
@@ -31,7 +29,7 @@ GAMMA = 0.3
 
 
 def engine_for(backend, X):
-    data = FeatureSet(backend, Kernel("rbf", GAMMA), to_device(backend, X), None)
+    data = FeatureSet(backend, Rbf(GAMMA), to_device(backend, X), None)
     return Engine(data, Settings(tol=1e-8))
 
 
@@ -100,7 +98,9 @@ def test_folds_of_a_pair_share_a_block_and_solve_as_if_alone(backend, formulate)
     assert (len(sets.members), len(sets.blocks)) == (9, 3)
 
     together = engine.solve(problems)
-    assert_allclose(together.scores, products(X, problems, together.net), atol=1e-10)
+    assert_allclose(
+        together.point.scores, products(X, problems, together.point.dual_coef), atol=1e-10
+    )
     assert together.violation.max() <= 1e-8
     alone = [engine.solve(problems.part(n, n + 1)).objective[0] for n in range(9)]
     assert_allclose(together.objective, alone, rtol=1e-10)
@@ -141,12 +141,12 @@ def test_folds_shrink_to_the_union_of_their_rows(backend):
     assert_array_equal(*backend.download(pooled), union)
     assert batch.restrict(batch.where(pooled)).copies == 5
 
-    smo = Smo(engine_for(backend, X).data.gram(np.float64), Progress(5, -1, 0, None))
-    smo.shrink(batch, pooled, np.full(5, 1e-8))
-    (net,), scores = batch.download()
-    assert net.reshape(5, -1).any(axis=1).all()
-    assert not net[~(union & trained)].any()
-    assert_allclose(scores, products(X, problems, net), atol=1e-10)
+    with DeviceState(batch, engine_for(backend, X).data.gram(np.float64)).shrunk(pooled) as smaller:
+        Smo(np.full(5, 1e-8), Progress(5, -1, 0, None)).solve(smaller)
+    (b,), scores = batch.download()
+    assert b.reshape(5, -1).any(axis=1).all()
+    assert not b[~(union & trained)].any()
+    assert_allclose(scores, products(X, problems, b), atol=1e-10)
 
 
 def large_folds(kind):
@@ -162,15 +162,17 @@ def large_folds(kind):
 def test_folds_with_pooled_sets_solve_as_if_alone(monkeypatch, kind):
     (X, problems), pooled, solve = large_folds(kind), [], Subproblems.solve
 
-    def watched(self, orders):
-        pooled.append(not self.complete and len(self.sets.blocks) < len(self.batch))
-        return solve(self, orders)
+    def watched(self, sets, requests):
+        pooled.append(not self.whole and len(sets.blocks) < len(self.batch))
+        return solve(self, sets, requests)
 
     monkeypatch.setattr(Subproblems, "solve", watched)
     engine = engine_for(CpuBackend(), X)
     together = engine.solve(problems)
     assert sum(pooled) > 2
-    assert_allclose(together.scores, products(X, problems, together.net), atol=1e-9)
+    assert_allclose(
+        together.point.scores, products(X, problems, together.point.dual_coef), atol=1e-9
+    )
     assert together.violation.max() <= 1e-8
     alone = [engine.solve(problems.part(n, n + 1)).objective[0] for n in range(len(problems))]
     assert_allclose(together.objective, alone, rtol=1e-10)
@@ -181,9 +183,7 @@ def test_sets_are_pooled_only_within_their_room(room, blocks):
     (X, problems), backend, live = large_folds("pairs"), CpuBackend(), np.arange(15)
     batch = Batch.upload(backend, problems, np.zeros(len(problems.rows)), 0)
     subproblems = Subproblems(batch, engine_for(backend, X).data.gram(np.float64), room)
-    subproblems.select(batch.orders(live))
-    subproblems.compute_blocks(live)
-    assert len(subproblems.sets.blocks) == blocks
+    assert len(subproblems.with_blocks(subproblems.select(live), live).blocks) == blocks
 
 
 def test_pooled_folds_do_not_learn_their_held_out_labels():
@@ -200,38 +200,10 @@ def test_pooled_folds_do_not_learn_their_held_out_labels():
     assert not np.allclose(seen[1], seen[11], atol=0.01)
 
 
-@pytest.mark.parametrize("ratio", [2, 3.7])
-def test_widening_scales_only_where_that_starts_lower(ratio):
-    X, noisy = noisy_sign(100, noise=3)
-    separable = np.arange(100) % 2 * 2 - 1
-    X = np.column_stack([X[:, 0], X[:, 1] + 10 * separable]) / 4
-    tasks, C = columns(np.stack([noisy, separable]), np.ones(100)), 30.0
-    last = engine_for(CpuBackend(), X).solve(formulations.c_svc(tasks, C))
-    problems, anchor = widen(formulations.c_svc(tasks, C * ratio), last, ratio)
-
-    assert_allclose(problems.start, last.coefficients * np.repeat([ratio, 1], 100), rtol=1e-12)
-    assert_array_equal(problems.start == problems.upper, last.coefficients == last.problems.upper)
-    assert_array_equal(anchor.net, problems.start[0])  # So no kernel row is needed to start.
-    assert_allclose(anchor.scores, products(X, problems, anchor.net), atol=1e-8)
-
-
-def test_the_focus_adds_rows_that_drift_towards_the_margin():
-    labels, weights = np.array([[1.0, -1, 1, -1, 1, 1, 1]]), np.array([1.0, 1, 1, 1, 1, 1, 0])
-    problems = formulations.c_svc(replace(columns(labels, np.ones(7)), weights=weights), 2.0)
-
-    def with_margins(*margins):
-        return Solution.of(problems, labels * (np.arange(7) < 2), labels[0] * margins, np.zeros(1))
-
-    # Two support vectors, two rows that close in, a slow one, one that leaves, one of no weight.
-    earlier, last = with_margins(1, 1, 3, 3, 3, 1.1, 3), with_margins(1, 1, 2, 2, 2.8, 1.2, 2)
-    assert np.flatnonzero(likely_support(last, None)).tolist() == [0, 1]
-    assert np.flatnonzero(likely_support(last, earlier)).tolist() == [0, 1, 2, 3]
-
-
 @pytest.mark.parametrize("features", [4, 200], ids=["computed", "cached"])
 @pytest.mark.parametrize("kind", ["binary", "pairs", "ovr", "regression"])
 def test_every_fit_of_a_large_search_is_optimal(hardware, kind, features):
-    """Large enough for float32, for a focus and for shrinking, at uneven steps in C."""
+    """Large enough for float32, for an active set and for shrinking, at uneven steps in C."""
     rows = 4800 if kind == "pairs" else 3000
     params = {"Cs": [0.3, 1, 7], "gammas": [0.2], "refit": False, "device": hardware}
     if kind == "regression":

@@ -1,15 +1,23 @@
-"""`warm_start=True`."""
+"""Starting from an earlier solution: with `warm_start=True`, and along C in a search."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from gpusvm._backends.cpu import CpuBackend
+from gpusvm._solvers.problem import formulations
+from gpusvm._solvers.problem.iterate import Iterate
+from gpusvm._solvers.problem.tasks import columns
+from gpusvm._solvers.problem.warm_start import likely_support, widen
 
-from .oracle import audit, blobs, noisy_wave
+from .oracle import audit, blobs, noisy_sign, noisy_wave
+from .test_sharing import engine_for, products
 
 ESTIMATORS = [SVC, NuSVC, SVR, NuSVR, OneClassSVM]
 
@@ -76,3 +84,35 @@ def test_rounding_is_not_inherited_along_c(hardware):
     params = {"cv": splits, "scoring": score, "refit": False, "device": hardware}
     gpusvm.SVCCV(gammas=[0.2], tol=1e-4, **params).fit(X, y)
     assert len(violations) == 27 and max(violations) <= 2e-4
+
+
+@pytest.mark.parametrize("ratio", [2, 3.7])
+def test_widening_scales_only_where_that_starts_lower(ratio):
+    X, noisy = noisy_sign(100, noise=3)
+    separable = np.arange(100) % 2 * 2 - 1
+    X = np.column_stack([X[:, 0], X[:, 1] + 10 * separable]) / 4
+    tasks, C = columns(np.stack([noisy, separable]), np.ones(100)), 30.0
+    last = engine_for(CpuBackend(), X).solve(formulations.c_svc(tasks, C))
+    problems, start = widen(formulations.c_svc(tasks, C * ratio), last, ratio)
+
+    assert_allclose(
+        problems.start, last.point.coefficients * np.repeat([ratio, 1], 100), rtol=1e-12
+    )
+    assert_array_equal(
+        problems.start == problems.upper, last.point.coefficients == last.point.problems.upper
+    )
+    assert_array_equal(start.dual_coef, problems.start[0])  # So no kernel row is needed to start.
+    assert_allclose(start.scores, products(X, problems, start.dual_coef), atol=1e-8)
+
+
+def test_the_active_set_adds_rows_that_drift_towards_the_margin():
+    labels, weights = np.array([[1.0, -1, 1, -1, 1, 1, 1]]), np.array([1.0, 1, 1, 1, 1, 1, 0])
+    problems = formulations.c_svc(replace(columns(labels, np.ones(7)), weights=weights), 2.0)
+
+    def with_margins(*margins):
+        return Iterate.of(problems, labels * (np.arange(7) < 2), labels[0] * margins)
+
+    # Two support vectors, two rows that close in, a slow one, one that leaves, one of no weight.
+    earlier, last = with_margins(1, 1, 3, 3, 3, 1.1, 3), with_margins(1, 1, 2, 2, 2.8, 1.2, 2)
+    assert np.flatnonzero(likely_support(last, None)).tolist() == [0, 1]
+    assert np.flatnonzero(likely_support(last, earlier)).tolist() == [0, 1, 2, 3]

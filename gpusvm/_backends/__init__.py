@@ -4,10 +4,10 @@ import re
 import threading
 import warnings
 from functools import cache
-from typing import Any
 
 from .protocol import Backend
 from .self_test import Fault, first_fault
+from .types import Array
 
 DEVICE_PATTERN = re.compile(r"auto|cpu|cuda(:\d+)?")
 DLPACK_CUDA = (2, 13)  # device memory and managed memory
@@ -52,7 +52,7 @@ def is_cuda_buffer(array: object) -> bool:
     return not hasattr(array, "__dlpack_device__") and hasattr(array, "__cuda_array_interface__")
 
 
-def gpu_of(array: Any) -> int | None:
+def gpu_of(array: Array) -> int | None:
     """The GPU that holds a dense or CuPy sparse array, or None for host data."""
     if is_cuda_buffer(array):
         from .cuda import owner_of
@@ -89,13 +89,12 @@ def cpu_instead(error: SelfTestError) -> Backend:
     return cpu_backend()
 
 
-def choose_backend(device: str, X: Any, work: float) -> Backend:
-    """The backend to compute on, for a `device` setting, the data and its kernel matrix's cost."""
+def choose_backend(device: str, home: int | None, work: float) -> Backend:
+    """The backend to compute on, given a `device` setting, the GPU of the data, and the work."""
     if device == "cpu":
         return cpu_backend()
     if device.startswith("cuda:"):
         return _tested(cuda_backend(int(device.removeprefix("cuda:"))))
-    home = gpu_of(X)
     if device == "cuda":
         return _tested(cuda_backend(home))
     if home is None and work < WORTH_A_GPU:

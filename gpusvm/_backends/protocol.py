@@ -1,18 +1,18 @@
-"""What the engine asks of a device."""
+"""What the solvers ask of a device. types.py states the problem and defines the terms."""
 
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from .types import Array, Matrix, Source, Tuning, Variables, WorkingSets
+from .types import Array, DType, Matrix, Namespace, Source, Tuning, Variables, WorkingSets
 
 
 class Backend(Protocol):
     """An array namespace and a few primitives, each of which takes a whole batch."""
 
     name: str
-    xp: Any
+    xp: Namespace
     tuning: Tuning
     shares_host_memory: bool
 
@@ -23,19 +23,19 @@ class Backend(Protocol):
         """Keep BLAS to one thread, for small products of `work` multiply-adds in all."""
 
     def free_bytes(self) -> int:
-        """The memory that this process may fairly take."""
+        """The free memory that this process may take, leaving other workers their share."""
 
     def asarray(self, array: Array) -> Array:
-        """A host array, or one that is already here, as an array of this device."""
+        """Copy a host array to the device. An array that is already there needs no copy."""
 
     def download(self, *arrays: Array) -> list[np.ndarray]:
-        """Arrays on the host, for one synchronisation. They may share memory with the inputs."""
+        """Bring arrays to the host, waiting only once. They may share memory with the inputs."""
 
     def scatter(self, into: Array, index: Array, values: Array) -> None:
         """into[..., index] = values, for distinct indices."""
 
-    def convert(self, matrix: Matrix, centre: Array | None, dtype: Any) -> tuple[Matrix, Array]:
-        """Float rows minus a centre, as contiguous `dtype`, and their float64 squared lengths.
+    def convert(self, matrix: Matrix, centre: Array | None, dtype: DType) -> tuple[Matrix, Array]:
+        """Return the rows minus `centre` as contiguous `dtype`, and their float64 squared lengths.
 
         Only dense rows take a centre. Rows that need no change are not copied.
         """
@@ -45,7 +45,7 @@ class Backend(Protocol):
     ) -> None:
         """For each job, write K(its targets, its sources) into the flat array `out`.
 
-        `out` has the type of computed values, and is float64 for stored ones.
+        `out` has the rows' type if the source is `Computed`, and is float64 if it is `Stored`.
         """
 
     def products(
@@ -64,37 +64,37 @@ class Backend(Protocol):
         """
 
     def select(
-        self, variables: Variables, sets: WorkingSets, orders: np.ndarray, groups: int
+        self, variables: Variables, sets: WorkingSets, requests: np.ndarray, groups: int
     ) -> None:
-        """Renew the members and rows of each ordered problem's working set.
+        """Choose each requested problem's next working set, in `sets.members` and `sets.rows`.
 
-        Positions are dealt round-robin into size / (4 * groups) buckets. For each group, a
-        bucket owns four slots. Two keep earlier members, free ones first and then the newer.
-        The others take the bucket's lowest gradient that can rise and its highest that can
-        fall, among the rest; ties go to the lower variable. So the set holds the maximal
-        violating pair, and spreads over the data instead of crowding into one bad region.
+        Positions are dealt round-robin into size / (4 * groups) buckets. A bucket has four slots
+        for each group. Two keep members of the last set: free variables first, then the newer.
+        The other two take the extremes of the bucket's remaining variables; ties go to the lower
+        index. So the set holds the maximal violating pair, and is spread over the data.
         """
 
     def solve_subproblems(
         self,
         variables: Variables,
         sets: WorkingSets,
-        orders: np.ndarray,
+        requests: np.ndarray,
         groups: int,
         reduction: float,
     ) -> Array:
-        """Run SMO inside each working set, and return an (orders, Report.WIDTH) array.
+        """Run SMO inside each requested working set, and return a row of `Report` for each.
 
-        A problem within its tolerance is left alone. Another runs until its violation is
-        under `reduction` times what it was, or under its tolerance, or out of steps. This
-        updates the coefficients and the list of moved rows, but not the scores.
+        A problem whose violation is within its tolerance is left alone. Any other runs until the
+        violation in its set falls to `reduction` times what it was or to half the tolerance, or
+        until its steps run out. This updates the coefficients, `sets.moved_rows` and
+        `sets.moved_by`. The caller updates the scores.
         """
 
     def screen(
-        self, variables: Variables, orders: np.ndarray, windows: np.ndarray, active: Array
+        self, variables: Variables, requests: np.ndarray, extremes: np.ndarray, active: Array
     ) -> Array:
-        """Flag the ordered positions that matter in `active`, and return their count per order.
+        """Flag in `active` the positions that shrinking must keep, and count them per request.
 
-        `windows` is (orders, groups, 2). A position matters if one of its variables can rise
-        with a gradient up to the high end, or can fall with one down to the low end.
+        `extremes` is (requests, groups, 2): low, then high. A position is kept if one of its
+        variables can rise and has a gradient <= high, or can fall and has one >= low.
         """

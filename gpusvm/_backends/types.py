@@ -1,16 +1,30 @@
-"""The data that crosses between the shared engine and a backend.
+"""The data that passes between the solvers and a backend.
+
+A problem minimises ½ bᵀKb + linearᵀb for lower <= b <= upper, where b is LIBSVM's y * alpha.
+The variables of a *group* keep their sum. The nu models have two groups, of which the second has
+lower < 0; the others have one. A variable can *rise* if b < upper, and *fall* if b > lower.
+A group's *extremes* are low, the lowest gradient that can rise, and high, the highest that can
+fall. They are LIBSVM's -m and -M, so the *violation*, high - low, is its m - M.
 
 Arrays live on the backend's device unless they are typed `np.ndarray`. Indices are int64 and
 solver state is float64, except where a field says otherwise.
 """
 
 from enum import IntEnum
+from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 Array: TypeAlias = Any
-"""A NumPy or CuPy array."""
+"""A NumPy or CuPy array. The two share no static type."""
+
+Namespace: TypeAlias = ModuleType
+"""An array-API namespace, such as `numpy`."""
+
+DType: TypeAlias = type[np.floating] | np.dtype
+"""The floating type of kernel values."""
 
 
 class Csr(NamedTuple):
@@ -26,7 +40,11 @@ Matrix: TypeAlias = Array | Csr
 
 
 class Link(IntEnum):
-    """The function that turns an affine form of a dot product into a kernel value."""
+    """The function that turns an affine form of a dot product into a kernel value.
+
+    A new link needs a member here, a case in cpu/links.py, a number and a case in cuda/links.cuh,
+    and its known answer in `LINKS` of self_test.py. A kernel in `_kernels` can then name it.
+    """
 
     IDENTITY = 0
     POWER = 1
@@ -35,7 +53,7 @@ class Link(IntEnum):
 
 
 class Features(NamedTuple):
-    """Rows ready for a kernel tile, and each row's additive share of the link's argument."""
+    """Data rows, and the term that each adds to the link's argument. See `Computed`."""
 
     matrix: Matrix
     shift: Array
@@ -64,6 +82,10 @@ class Computed(NamedTuple):
         return float((12 + terms) * self.right.shift.dtype.itemsize / 4)
 
 
+STORED_COST = 20.0
+"""The work of reading one stored value, in dense float32 multiply-adds."""
+
+
 class Stored(NamedTuple):
     """K(t, s) = values[starts[s, block[t]] + column[t]]: a precomputed matrix or a row cache."""
 
@@ -75,7 +97,7 @@ class Stored(NamedTuple):
     @property
     def cost(self) -> float:
         """The work for one value, in dense float32 multiply-adds."""
-        return 20.0
+        return STORED_COST
 
 
 Source: TypeAlias = Computed | Stored
@@ -93,21 +115,22 @@ JOB = np.dtype(
         ("item_end", "i8"),
     ]
 )
-"""One rectangle of kernel values: a run of the target list against a run of the source list.
+"""One rectangle of kernel values: a slice of the `targets` rows by a slice of the `sources` rows.
 
 Its result is a matrix with a row per target, whose element (i, j) is
-out[out_start + i * row_stride + j * column_stride]. A mirrored tile, whose two runs start with
-the same rows, is also written as element (j, i). A backend sets `item_end` with `number_items`.
+out[out_start + i * row_stride + j * column_stride]. If the two slices start with the same rows,
+`mirrored` writes each value to element (j, i) as well; only computed values can be mirrored.
+A backend sets `item_end` with `number_items`.
 """
 
-ORDER = np.dtype(
+REQUEST = np.dtype(
     [("problem", "i8"), ("start", "i8"), ("count", "i8"), ("steps", "i8"), ("tol", "f8")]
 )
-"""One problem to advance: its number, its run of positions, its step allowance, its tolerance."""
+"""One problem to work on: its number, its slice of positions, its most SMO steps, its tolerance."""
 
 
-def table(dtype: np.dtype, size: int, **columns: Any) -> np.ndarray:
-    """A host table of JOB or ORDER records. Columns that are left out are zero."""
+def table(dtype: np.dtype, size: int, **columns: ArrayLike) -> np.ndarray:
+    """A host table of JOB or REQUEST records. Columns that are left out are zero."""
     records = np.zeros(size, dtype)
     for name, column in columns.items():
         records[name] = column
@@ -115,7 +138,7 @@ def table(dtype: np.dtype, size: int, **columns: Any) -> np.ndarray:
 
 
 def number_items(jobs: np.ndarray, targets: int, sources: int) -> int:
-    """Cut jobs into items of work of at most this shape. Record the running total and return it."""
+    """Count the pieces of at most this shape in all jobs. `item_end` gets the running count."""
     items = (jobs["target_count"] // -targets) * (jobs["source_count"] // -sources)
     jobs["item_end"] = items.cumsum()
     return int(items.sum())
@@ -137,31 +160,32 @@ class Variables(NamedTuple):
 
 
 class WorkingSets(NamedTuple):
-    """Each problem's subproblem. The groups take equal, consecutive shares of the slots."""
+    """Each problem's working set, of `size` slots. The groups take equal, consecutive shares."""
 
-    members: Array  # (problems, size) variables, -1 in a vacant slot
+    members: Array  # (problems, size) indices of variables, -1 in a vacant slot
     rows: Array  # (problems, size) their data rows; any valid row in a vacant slot
-    blocks: Array  # (problems / copies, size, size) their kernel values; copies share them
-    moved_rows: Array  # (problems, size) rows of the variables that last moved, packed left
+    blocks: Array  # (problems / copies, size, size) K of those rows; adjacent copies share one
+    moved_rows: Array  # (problems, size) starts with the rows of the variables that last moved
     moved_by: Array  # (problems, size) how far each moved
 
 
 class Report(IntEnum):
-    """The columns in which a subproblem reports."""
+    """The columns of the array that `Backend.solve_subproblems` returns."""
 
-    WINDOW = 0  # before the step, for each of two groups: lowest rising, highest falling gradient
-    STEPS = 4
-    MOVED = 5
+    EXTREMES = 0  # before the first step: low and high, for each of up to two groups
+    STEPS = 4  # pair updates
+    MOVED = 5  # variables that changed
     NEW_SUPPORT = 6  # change in the number of non-zero coefficients
-    WIDTH = 7
+    WIDTH = 7  # the number of columns
 
 
 class Tuning(NamedTuple):
     """What the shared cost models need to know about a device."""
 
     tile_bytes: int  # temporary arrays of this size run at full speed
-    wave_bytes: int  # kernel blocks to work on at once
+    wave_bytes: int  # the size of the kernel blocks to work on at once
     sparse_below: float  # density under which CSR beats dense rows
     cache_above: float  # cost of a value over which reading it back beats computing it
-    step_cost: float  # fixed cost of an outer step, in multiply-adds
+    step_cost: float  # fixed cost of an outer step (one working set), in multiply-adds
     largest_set: int  # the most slots in a subproblem
+    cheap_waits: bool  # whether an outer step can afford to read the device more than once

@@ -4,16 +4,21 @@ import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import is_regressor
 
-from .._estimators.base import as_csr
-from .._estimators.fitted import dense
+from .._estimators.base import BaseSVM
+from .._estimators.fitted import model_of, with_model
+from .._estimators.inputs import Input
+from .._estimators.model import FittedModel, HostMatrix, as_csr, dense
 from .._io.files import read_data, writing_text
 from .._io.libsvm import ModelFile
+from .._kernels.formulas import Precomputed
+from .._search.base import BaseSearch
 from .._search.models import SVCCV, SVRCV
 from . import calibration
 from .columns import narrow, used_columns
@@ -46,11 +51,11 @@ def _errors(predicted: np.ndarray, y: np.ndarray) -> dict[str, float]:
     return {"Mean squared error": squares, "Squared correlation coefficient": correlation}
 
 
-def _chances(model: Any, X: Any) -> np.ndarray:
+def _chances(model: BaseSVM, X: HostMatrix) -> np.ndarray:
     return np.ones((X.shape[0], 1)) if len(model.classes_) == 1 else model.predict_proba(X)
 
 
-def _cross_validate(data: TrainingFile, model: Any, folds: int) -> np.ndarray:
+def _cross_validate(data: TrainingFile, model: BaseSVM, folds: int) -> np.ndarray:
     predicted = np.empty(len(data.y))
     for rows, held_out in data.splits(folds):
         fitted, X = data.fit(model, rows), data.take(held_out, rows)
@@ -61,15 +66,14 @@ def _cross_validate(data: TrainingFile, model: Any, folds: int) -> np.ndarray:
     return predicted
 
 
-def _summarise(model: Any, say: Callable[[str], None]) -> None:
+def _summarise(model: FittedModel, say: Callable[[str], None]) -> None:
     """LIBSVM's lines for each problem."""
-    classes = len(getattr(model, "classes_", ()))
-    sign = 1 if classes == 2 else -1
-    for at, row in enumerate(model._coefficient_rows() if classes != 1 else ()):
-        say(f"optimization finished, #iter = {np.ravel(model.n_iter_)[at]}")
-        say(f"obj = {model.objective_[at]:f}, rho = {sign * model.intercept_[at]:f}")
+    sign, objective = 1 if model.n_classes == 2 else -1, np.asarray(model.objective)
+    for at, row in enumerate(model.coefficient_rows() if model.n_classes != 1 else ()):
+        say(f"optimization finished, #iter = {np.ravel(model.n_iter)[at]}")
+        say(f"obj = {objective[at]:f}, rho = {sign * model.intercept[at]:f}")
         say(f"nSV = {np.count_nonzero(dense(row))}")
-    say(f"Total nSV = {len(model.support_)}")
+    say(f"Total nSV = {len(model.support)}")
 
 
 def train(options: Namespace) -> None:
@@ -88,38 +92,40 @@ def train(options: Namespace) -> None:
 
         if lone_class(model := data.fit(model), data.y) is not None:
             warnings.warn("only one class has rows and weight, so it always wins", stacklevel=1)
+        marks = None
         if options.probability and is_regressor(model):
-            scale = calibration.laplace_scale(data.y - _cross_validate(data, model, 5))
-            model._form["calibration"] = (scale,)
-            say(LAPLACE.format(scale))
+            marks = (calibration.laplace_scale(data.y - _cross_validate(data, model, 5)),)
+            say(LAPLACE.format(*marks))
         elif options.probability and not len(data.labels):
-            model._form["calibration"] = calibration.density_marks(model.decision_function(data.X))
-    data.write(model, options.model_file or f"{Path(options.training_file).name}.model")
-    _summarise(model, say)
+            marks = tuple(calibration.density_marks(model.decision_function(data.X)))
+    fitted = replace(model_of(model), calibration=marks)
+    path = options.model_file or f"{Path(options.training_file).name}.model"
+    data.write(with_model(model, fitted), path)
+    _summarise(fitted, say)
 
 
-def _align(model: Any, X: Any) -> Any:
-    """Give a file's rows and a model from a file the same columns. The model is changed."""
-    if model.kernel == "precomputed":
-        if X.shape[1] <= (needed := model.support_.max(initial=-1) + 1):
+def _align(model: FittedModel, X: sparse.csr_matrix) -> tuple[FittedModel, HostMatrix]:
+    """Give a model from a file and a file's rows the same columns."""
+    if isinstance(model.kernel, Precomputed):
+        if X.shape[1] <= (needed := model.support.max(initial=-1) + 1):
             raise ValueError(f"kernel column {needed} of the model is missing")
-        X.resize(X.shape[0], model.n_features_in_ + 1)
-        return X[:, 1:].toarray()
-    columns = used_columns(X, vectors := as_csr(model.support_vectors_))
-    model.support_vectors_, model.n_features_in_ = narrow(vectors, columns), len(columns)
-    return narrow(X, columns)
+        X.resize(X.shape[0], model.shape_fit[0] + 1)
+        return model, X[:, 1:].toarray()
+    columns = used_columns(X, vectors := as_csr(model.support_vectors))
+    model = replace(model, support_vectors=narrow(vectors, columns), n_features_in=len(columns))
+    return model, narrow(X, columns)
 
 
 def predict(options: Namespace) -> None:
     """Write a prediction for each row of the test file, and print their score."""
     (X, y), say = read_data(options.test_file), _speaker(options)
     file = ModelFile.read(options.model_file, first_index=0)
-    model, labels = file.model.set_params(device=options.device), file.labels
     with _about(options.test_file):
-        X = _align(model, X)
+        fitted, X = _align(model_of(file.estimator), X)
+    model = with_model(file.estimator, fitted).set_params(device=options.device)
 
-    marks = model._form.get("calibration")
-    calibrated = marks is not None or hasattr(model, "predict_proba")
+    labels, marks = file.labels, fitted.calibration or ()
+    calibrated = bool(marks) or hasattr(model, "predict_proba")
     if options.probability and not calibrated:
         raise ValueError(f"{options.model_file} does not support probability estimates")
     if calibrated and not options.probability:
@@ -152,7 +158,7 @@ def predict(options: Namespace) -> None:
 
 
 def _search(
-    data: TrainingFile, search: Any, folds: int
+    data: TrainingFile, search: BaseSearch, folds: int
 ) -> tuple[list[dict[str, float]], np.ndarray]:
     """The candidates and their mean scores. A fold left with one class scores alike for all."""
     contested, settled = [], []
@@ -162,7 +168,7 @@ def _search(
         else:
             settled.append(np.mean(data.y[held_out] == winner))
     if not contested:
-        candidates = search._candidates(data.X, data.y)
+        candidates = search._candidates(Input.of(data.X), data.y)
         return candidates, np.full(len(candidates), np.mean(settled))
     results = search.set_params(cv=contested).fit(data.X, data.y).cv_results_
     total = len(contested) * results["mean_test_score"] + sum(settled)

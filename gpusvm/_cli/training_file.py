@@ -2,17 +2,20 @@
 
 import warnings
 from argparse import Namespace
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.model_selection import KFold, StratifiedKFold
 
-from .._estimators.base import as_csr
-from .._io.estimators import ESTIMATORS, constant
+from .._estimators.base import BaseSVM
+from .._estimators.fitted import model_of, with_model
+from .._estimators.model import HostMatrix, as_csr
+from .._io.estimators import ESTIMATORS, constant, imported
 from .._io.files import read_data
-from .._io.libsvm import KERNELS, ModelFile, check_labels
+from .._io.libsvm import KERNEL_TYPES, ModelFile, check_labels
+from .._kernels.formulas import Kernel
 from .columns import narrow, used_columns, widen
 
 
@@ -28,7 +31,7 @@ def _largest_nu(y: np.ndarray) -> float:
     return float(2 * sizes.min() / (sizes.min() + sizes.max()))
 
 
-def lone_class(model: Any, y: np.ndarray) -> int | None:
+def lone_class(model: BaseEstimator, y: np.ndarray) -> int | None:
     """The class that a classifier must always predict, if no other has both rows and weight."""
     if not is_classifier(model):
         return None
@@ -43,7 +46,7 @@ class TrainingFile:
     """Rows and their targets. Classes are numbered in LIBSVM's order."""
 
     options: Namespace
-    X: Any
+    X: HostMatrix
     y: np.ndarray
     labels: np.ndarray
     columns: np.ndarray  # the file's index of each column of X
@@ -67,17 +70,22 @@ class TrainingFile:
             raise ValueError(f"{path}: {error}") from error
         return cls(options, X, y, labels, columns)
 
-    def configure(self, estimator: Any) -> Any:
+    @property
+    def kernel(self) -> type[Kernel]:
+        """The kernel that -t names."""
+        return list(KERNEL_TYPES.values())[self.options.kernel]
+
+    def configure(self, estimator: BaseEstimator) -> BaseEstimator:
         """Give an estimator those flags that it takes."""
         given = vars(self.options) | {
-            "kernel": (kernel := list(KERNELS)[self.options.kernel]),
+            "kernel": self.kernel.name,
             "gamma": getattr(self.options, "gamma", 0) or 1 / max(int(self.columns.max()), 1),
             "shrinking": bool(self.options.shrinking),
             "probability": bool(getattr(self.options, "probability", 0)),
             "epsilons": [self.options.epsilon],
             "class_weight": self._class_weight() if self.options.type == 0 else None,
         }
-        unused = {"degree", "gamma", "coef0"} - set(KERNELS[kernel][1])
+        unused = {"degree", "gamma", "coef0"} - set(self.kernel.parameters)
         taken = estimator.get_params().keys() - unused
         return estimator.set_params(**{k: given[k] for k in taken if given.get(k) is not None})
 
@@ -91,21 +99,22 @@ class TrainingFile:
             weights[self.labels == label] *= weight
         return dict(enumerate(weights))
 
-    def estimator(self) -> Any:
+    def estimator(self) -> BaseSVM:
         """The unfitted estimator that the flags describe."""
         return self.configure(list(ESTIMATORS.values())[self.options.type]())
 
-    def take(self, rows: np.ndarray, fitted_on: np.ndarray) -> Any:
+    def take(self, rows: np.ndarray, fitted_on: np.ndarray) -> HostMatrix:
         """Some rows of X, for a model that is fitted on others."""
         return self.X[np.ix_(rows, fitted_on)] if self.options.kernel == 4 else self.X[rows]
 
-    def fit(self, model: Any, rows: np.ndarray | None = None) -> Any:
+    def fit(self, model: BaseSVM, rows: np.ndarray | None = None) -> BaseSVM:
         """A copy of the model, fitted on all rows or some. A lone class is always predicted."""
         X, y = (self.X, self.y) if rows is None else (self.take(rows, rows), self.y[rows])
         model = clone(model)
         if (winner := lone_class(model, y)) is not None:
             model._validate_params()
-            return constant(model, winner, X.shape[1])
+            kernel = self.kernel(**{name: getattr(model, name) for name in self.kernel.parameters})
+            return imported(model, constant(kernel, winner, X.shape[1]))
         if self.options.type == 1 and model.nu <= _largest_nu(self.y):
             model.nu = min(model.nu, _largest_nu(y))  # A fold can be less balanced than the whole.
         return model.fit(X, y)
@@ -119,12 +128,14 @@ class TrainingFile:
         with warnings.catch_warnings(action="ignore"):  # A class may have fewer rows than folds.
             return list(splitter.split(self.X, self.y))
 
-    def write(self, model: Any, path: str) -> None:
-        """Write a model that was fitted on these rows."""
+    def write(self, estimator: BaseSVM, path: str) -> None:
+        """Write a model that was fitted on these rows, in the file's own numbering."""
+        model = model_of(estimator)
         if self.options.kernel == 4:
-            model = model._twin(support_=self.columns[model.support_] - 1)
+            model = replace(model, support=self.columns[model.support] - 1)
         else:
-            vectors = widen(as_csr(model.support_vectors_), self.columns)
-            model = model._twin(support_vectors_=vectors)
-        labels = self.labels[model.classes_] if len(self.labels) else self.labels
-        ModelFile(model, labels, first_index=0).write(path)
+            model = replace(
+                model, support_vectors=widen(as_csr(model.support_vectors), self.columns)
+            )
+        labels = self.labels if model.classes is None else self.labels[model.classes]
+        ModelFile(with_model(estimator, model), labels, first_index=0).write(path)

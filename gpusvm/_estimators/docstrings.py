@@ -18,7 +18,7 @@ PARAMETERS = {
     "tol": "The largest violation of the optimality conditions that counts as converged.",
     "cache_size": "The most memory for stored kernel values, in MB. None takes up to half of what "
     "is free.",
-    "verbose": "Show a progress bar.",
+    "verbose": "Show a progress bar and, from 2 on, the plan of the fit.",
     "max_iter": "The most pair updates (for 'pg', gradient steps) in each problem; -1 for any.",
     "probability": "Also fit what predict_proba needs, by five-fold cross-validation.",
     "class_weight": "A factor on each class's weights, or 'balanced' for inverse frequencies.",

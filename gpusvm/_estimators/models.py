@@ -1,24 +1,23 @@
 """The five public estimators. Each is a formulation and a list of parameters."""
 
-from collections.abc import Callable
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
 from sklearn.utils._param_validation import Interval
 
 from .._backends.types import Array
-from .._solvers import formulations
-from .._solvers.engine import Engine
-from .._solvers.problem import Problems
-from .._solvers.solution import Solution
-from .._solvers.tasks import Tasks, columns
-from .arrays import like
+from .._solvers.problem import formulations
+from .._solvers.problem.problems import Problems
+from .._solvers.problem.tasks import Tasks, columns
 from .base import FRACTION, PENALTY, BaseSVM
-from .classifier import BaseSVC
-from .decisions import Predictor
+from .classifier import BaseSVC, ClassWeight, Seed
 from .docstrings import documented
+from .fitting import Targets
+from .inputs import Data
+from .kernels import KernelFunction
+from .predictor import Predictor
 from .regressor import BaseSVR
 
 
@@ -33,7 +32,7 @@ class SVC(BaseSVC):
         self,
         *,
         C: float = 1.0,
-        kernel: str | Callable[..., Any] = "rbf",
+        kernel: str | KernelFunction = "rbf",
         degree: int = 3,
         gamma: str | float = "scale",
         coef0: float = 0.0,
@@ -43,10 +42,10 @@ class SVC(BaseSVC):
         verbose: bool | int = False,
         max_iter: int = -1,
         probability: bool | str = False,
-        class_weight: dict[Any, float] | str | None = None,
+        class_weight: ClassWeight = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
         multi_class: str = "ovo",
         device: str = "auto",
         solver: str = "auto",
@@ -70,7 +69,7 @@ class NuSVC(BaseSVC):
         self,
         *,
         nu: float = 0.5,
-        kernel: str | Callable[..., Any] = "rbf",
+        kernel: str | KernelFunction = "rbf",
         degree: int = 3,
         gamma: str | float = "scale",
         coef0: float = 0.0,
@@ -80,10 +79,10 @@ class NuSVC(BaseSVC):
         verbose: bool | int = False,
         max_iter: int = -1,
         probability: bool | str = False,
-        class_weight: dict[Any, float] | str | None = None,
+        class_weight: ClassWeight = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
         multi_class: str = "ovo",
         device: str = "auto",
         solver: str = "auto",
@@ -95,36 +94,25 @@ class NuSVC(BaseSVC):
     def _refuse_lone_class(self) -> None:
         raise ValueError("specified nu is infeasible: only one class has positive weights.")
 
-    def _formulate(self, tasks: Tasks) -> Problems:
-        largest = formulations.largest_nu(tasks)
+    def _targets(self, y: Data, weights: np.ndarray) -> Targets:
+        targets = super()._targets(y, weights)
+        largest = formulations.largest_nu(targets.tasks)
         worst = int(np.argmin(np.where(largest > 0, largest, np.inf)))
         if self.nu > largest[worst] * (1 + 1e-12):
-            names = self.classes_.tolist()
-            pair = tasks.blocks.of_problem[worst]
+            names, pair = (
+                np.asarray(targets.classes).tolist(),
+                targets.tasks.partition.of_problem[worst],
+            )
             sides = [names[k] for k in pair] if len(pair) == 2 else [names[worst], "the rest"]
             raise ValueError(
                 f"specified nu is infeasible: for {sides[0]!r} against {sides[1]!r}, nu can be at "
                 f"most {largest[worst]:.13g}, but it is {self.nu:g}."
             )
-        return self._formulate_folds(tasks)
+        return targets
 
-    def _formulate_folds(self, tasks: Tasks) -> Problems:
+    def _formulate(self, tasks: Tasks) -> Problems:
         # A fold can be a little less balanced than the whole.
         return formulations.nu_svc(tasks, np.minimum(self.nu, formulations.largest_nu(tasks)))
-
-    def _adopt(self, rows: Any, tasks: Tasks, solution: Solution, engine: Engine) -> None:
-        if not solution.scale.all():
-            raise ValueError(
-                "The dual coefficients or intercepts are not finite, because the classes overlap "
-                f"so much that nu={self.nu:g} leaves no margin. Raise nu or change the kernel."
-            )
-        super()._adopt(rows, tasks, solution, engine)
-
-    def _guess(self, draft: Self, tasks: Tasks, problems: Problems) -> np.ndarray | None:
-        if (guess := super()._guess(draft, tasks, problems)) is None:
-            return None
-        held, wanted = tasks.total(np.abs(guess)), tasks.total(np.abs(problems.start[0]))
-        return guess * tasks.spread(wanted / np.where(held > 0, held, 1.0))
 
 
 @documented
@@ -144,7 +132,7 @@ class SVR(BaseSVR):
         *,
         C: float = 1.0,
         epsilon: float = 0.1,
-        kernel: str | Callable[..., Any] = "rbf",
+        kernel: str | KernelFunction = "rbf",
         degree: int = 3,
         gamma: str | float = "scale",
         coef0: float = 0.0,
@@ -181,7 +169,7 @@ class NuSVR(BaseSVR):
         *,
         nu: float = 0.5,
         C: float = 1.0,
-        kernel: str | Callable[..., Any] = "rbf",
+        kernel: str | KernelFunction = "rbf",
         degree: int = 3,
         gamma: str | float = "scale",
         coef0: float = 0.0,
@@ -212,7 +200,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         self,
         *,
         nu: float = 0.5,
-        kernel: str | Callable[..., Any] = "rbf",
+        kernel: str | KernelFunction = "rbf",
         degree: int = 3,
         gamma: str | float = "scale",
         coef0: float = 0.0,
@@ -228,8 +216,8 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     ) -> None:
         self._keep(locals())
 
-    def _tasks(self, y: Any, weights: np.ndarray) -> Tasks:
-        return columns(np.ones((1, len(weights))), weights)
+    def _targets(self, y: Data, weights: np.ndarray) -> Targets:
+        return Targets(columns(np.ones((1, len(weights))), weights))
 
     def _formulate(self, tasks: Tasks) -> Problems:
         return formulations.one_class(tasks, self.nu)
@@ -243,23 +231,23 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         """`score_samples` minus `decision_function`."""
         return -self.intercept_
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
         """Fit the region to X. `y` is ignored, and the rest is as in `SVC.fit`."""
         return self._fit(X, None, sample_weight)
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Data) -> Data:
         """Positive inside the region and negative outside."""
         return self._decisions(X)
 
-    def score_samples(self, X: Any) -> Any:
+    def score_samples(self, X: Data) -> Data:
         """The decision values without their intercept."""
-        return like(X, self._evaluate(X, lambda _, values: values[0, :] + float(self.offset_[0])))
+        return self._evaluate(X, lambda _, values: values[0, :] + float(self.offset_[0]))
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Data) -> Data:
         """+1 for each row inside the region, and -1 for an outlier."""
 
         def side(predictor: Predictor, decisions: Array) -> Array:
             xp = predictor.backend.xp
             return 2 * xp.astype(decisions[0, :] > 0, xp.int64) - 1
 
-        return like(X, self._evaluate(X, side))
+        return self._evaluate(X, side)

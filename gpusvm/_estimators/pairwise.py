@@ -1,35 +1,35 @@
 """`kernel_matrix`: the public face of the kernel engine."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, is_array_api_obj, is_torch_array
 from sklearn.utils._param_validation import validate_parameter_constraints
 
-from .._backends import choose_backend, gpu_of
-from .._kernels.formulas import Kernel
+from .._backends import choose_backend
+from .._backends.types import Array, Matrix, Namespace
+from .._kernels.formulas import Formula, kind_of
 from .._kernels.gram import Gram
 from .._kernels.layout import is_sparse, spans, to_device
 from .._kernels.matrix import dense_matrix
-from .._kernels.space import Space
-from .arrays import at_home, home_of, is_tensor, like, reachable, unwrap, view_buffer
+from .._kernels.row_format import RowFormat
 from .base import BaseSVM
-from .kernels import call_kernel, resolve_gamma
-from .validation import as_floats, check_rows
+from .inputs import Data, Input
+from .kernels import KernelFunction, call_kernel, resolve_gamma
+from .validation import check_rows
 
 HOST_TILE_BYTES, DEVICE_TILE_BYTES = 4 << 20, 128 << 20
 
 
 def kernel_matrix(
-    X: Any,
-    Y: Any = None,
+    X: Data,
+    Y: Data = None,
     *,
-    kernel: str | Callable[..., Any] = "rbf",
+    kernel: str | KernelFunction = "rbf",
     gamma: str | float = "scale",
     degree: int = 3,
     coef0: float = 0.0,
-) -> Any:
+) -> Data:
     """The kernel between each row of X and each row of Y, in X's library and on its device.
 
     Parameters
@@ -48,59 +48,62 @@ def kernel_matrix(
     """
     parameters = {"kernel": kernel, "gamma": gamma, "degree": degree, "coef0": coef0}
     validate_parameter_constraints(BaseSVM._parameter_constraints, parameters, "kernel_matrix")
-    X = view_buffer(X)
-    Y = X if Y is None else view_buffer(Y)
+    given, other = Input.of(X), Input.of(X if Y is None else Y)
     if callable(kernel):
-        return like(X, call_kernel(kernel, X, Y, home_of(X)))
+        return given.answer(call_kernel(kernel, given, other, given.home))
 
-    on_gpu = gpu_of(X) is not None
-    with at_home(X):
-        left, right = _checked(X), _checked(Y)
-        if kernel == "precomputed":
-            return X if is_array_api_obj(X) else left
-        if left.shape[-1] != right.shape[-1]:
-            raise ValueError(f"X has {left.shape[-1]} features, but Y has {right.shape[-1]}.")
-        budget = DEVICE_TILE_BYTES if on_gpu else HOST_TILE_BYTES
-        if is_sparse(left) or is_sparse(right):
-            return like(X, _sparse_matrix(left, right, kernel, gamma, degree, coef0, budget))
+    with given.at_home():
+        left, right, kind = _checked(given), _checked(other), kind_of(kernel)
+        if not issubclass(kind, Formula):
+            return given.data if is_array_api_obj(given.data) else left.data
+        if (width := left.data.shape[-1]) != right.data.shape[-1]:
+            raise ValueError(f"X has {width} features, but Y has {right.data.shape[-1]}.")
+        budget = HOST_TILE_BYTES if given.gpu is None else DEVICE_TILE_BYTES
 
-        xp = array_namespace(left)
-        if on_gpu or gpu_of(right) is not None:
-            right = home_of(X).asarray(reachable(home_of(X), right))
-        dtype = xp.float32 if left.dtype == right.dtype == xp.float32 else xp.float64
-        number = resolve_gamma(gamma, xp, xp.reshape(right, (-1, right.shape[-1])), budget)
-        out = dense_matrix(
-            xp, Kernel(kernel, number, int(degree), coef0), left, right, dtype, budget
-        )
-        return like(X, out) if is_torch_array(X) else out
+        def formula(xp: Namespace, matrix: Matrix) -> Formula:
+            return kind(resolve_gamma(gamma, xp, matrix, budget), int(degree), float(coef0))
+
+        if is_sparse(left.data) or is_sparse(right.data):
+            return given.answer(_sparse_matrix(left, right, formula, budget))
+        xp, Z = array_namespace(left.data), right.data
+        if left.gpu or right.gpu:
+            Z = left.home.asarray(right.for_backend(left.home))
+        dtype = xp.float32 if left.data.dtype == Z.dtype == xp.float32 else xp.float64
+        out = dense_matrix(xp, formula(xp, xp.reshape(Z, (-1, width))), left.data, Z, dtype, budget)
+        return given.answer(out) if is_torch_array(X) else out
 
 
-def _checked(X: Any) -> Any:
+def _checked(given: Input) -> Input:
     """Checked rows. An array that is neither NumPy's nor on a GPU stays in its own library."""
-    X = unwrap(X) if is_torch_array(X) else X
-    if not is_array_api_obj(X) or (X.ndim <= 2 and (not is_tensor(X) or gpu_of(X) is not None)):
-        return check_rows(X)
+    given = given.unwrapped() if is_torch_array(given.data) else given
+    X = given.data
+    if not is_array_api_obj(X) or (X.ndim <= 2 and (given.gpu or not given.is_tensor)):
+        return check_rows(given)
     xp = array_namespace(X)
     if X.ndim < 2 or 0 in X.shape:
         raise ValueError(f"Expected rows of features, but got an array of shape {X.shape}.")
     if not xp.all(xp.isfinite(X)):
         raise ValueError("Input contains NaN or infinity.")
-    return X
+    return given
 
 
 def _sparse_matrix(
-    X: Any, Y: Any, name: str, gamma: str | float, degree: int, coef0: float, budget: int
-) -> Any:
+    left: Input, right: Input, formula: Callable[[Namespace, Matrix], Formula], budget: int
+) -> Array:
     """The array API has no sparse arrays, so these go through the backend's tiles."""
-    backend = choose_backend("auto", X, 0)
-    X, xp, single = reachable(backend, X), backend.xp, X.dtype == Y.dtype == np.float32
-    matrix = to_device(backend, as_floats(reachable(backend, Y)))
-    kernel = Kernel(name, resolve_gamma(gamma, xp, matrix, budget), int(degree), float(coef0))
-    space = Space(backend, kernel, matrix)
-    columns, _ = space.embed(matrix, xp.float64)
-    out = xp.empty((X.shape[0], Y.shape[0]), dtype=xp.float32 if single else xp.float64)
-    for span in spans(X.shape[0], 8 * (Y.shape[0] + X.shape[1] * (not space.sparse)), budget):
-        rows, _ = space.embed(to_device(backend, as_floats(X[span])), xp.float64)
-        lists = (xp.arange(size, dtype=xp.int64) for size in (Y.shape[0], span.stop - span.start))
-        out[span, :] = Gram(backend, space.source(columns, rows)).matrix(*lists)
+    backend, (height, width), count = (
+        choose_backend("auto", left.gpu_index, 0),
+        left.data.shape,
+        right.count,
+    )
+    xp, single = backend.xp, left.data.dtype == right.data.dtype == np.float32
+    matrix = to_device(backend, right.as_floats().for_backend(backend))
+    form = RowFormat(backend, formula(xp, matrix), matrix)
+    columns, _ = form.prepare(matrix, xp.float64)
+    out = xp.empty((height, count), dtype=xp.float32 if single else xp.float64)
+    for span in spans(height, 8 * (count + width * (not form.sparse)), budget):
+        tile = to_device(backend, left.take(span).as_floats().for_backend(backend))
+        rows, _ = form.prepare(tile, xp.float64)
+        lists = (xp.arange(size, dtype=xp.int64) for size in (count, span.stop - span.start))
+        out[span, :] = Gram(backend, form.source(columns, rows)).matrix(*lists)
     return out

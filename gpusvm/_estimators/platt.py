@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backends import Backend
 from .._kernels.jobs import offsets_of, ranges
-from .._solvers.tasks import Tasks
+from .._solvers.problem.tasks import Tasks
 
 FOLDS = 5
 

@@ -3,16 +3,14 @@
 Pairwise probabilities are coupled by the second method of Wu, Lin and Weng (2004).
 """
 
-from typing import Any
-
-from .._backends.types import Array
-from .decisions import Pairs
+from .._backends.types import Array, Namespace
+from .predictor import Pairs
 
 SUREST = 1e-7
 """How near a pairwise probability may come to 0 or 1."""
 
 
-def sigmoid(xp: Any, z: Array) -> Array:
+def sigmoid(xp: Namespace, z: Array) -> Array:
     """1 / (1 + exp(z)), kept off 0 and 1."""
     return xp.minimum(xp.maximum((1 - xp.tanh(z / 2)) / 2, SUREST), 1 - SUREST)
 

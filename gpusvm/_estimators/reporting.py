@@ -1,6 +1,7 @@
 """Telling the user how a fit is going, and how it ended."""
 
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,10 +9,10 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
-from .._solvers.audit import AuditWarning
-from .._solvers.engine import Settings
+from .._solvers.checks.audit import AuditWarning
+from .._solvers.plan.planner import Plan, Settings
+from .._solvers.problem.solution import Solution, Status
 from .._solvers.progress import Observer, Snapshot
-from .._solvers.solution import Solution
 
 
 @contextmanager
@@ -31,37 +32,42 @@ def progress_bar(name: str, tol: float) -> Iterator[Observer]:
         yield show
 
 
-def violation(solution: Solution, tol: float) -> np.ndarray:
-    """Each problem's violation, with the scores' error where float64 is too coarse for `tol`."""
-    blurred = (solution.error > tol / 2) & ~solution.rounded.any()
-    return np.asarray(solution.violation + 2 * solution.error * blurred)
+def print_plan(plan: Plan) -> None:
+    """Show a plan above the bar."""
+    tqdm.write(str(plan), file=sys.stderr)
 
 
 def complaints(solution: Solution, settings: Settings) -> list[Warning]:
     """What the user must be told about a solution."""
     found: list[Warning] = []
-    if solution.fault:
-        text = (
-            f"The fit failed its audit ({solution.fault}), and passed when solved again. "
-            "The hardware, its driver or gpusvm is at fault."
+    if fault := solution.findings.fault:
+        blame = "The hardware, its driver or gpusvm is at fault."
+        found.append(
+            AuditWarning(
+                f"The fit failed its audit ({fault}), and passed when solved again. {blame}"
+            )
         )
-        found.append(AuditWarning(text))
-    if message := shortfall(solution, settings):
-        found.append(ConvergenceWarning(message))
+    if status := Status(solution.status.max()):
+        found.append(ConvergenceWarning(_shortfall(status, solution, settings)))
     return found
 
 
-def shortfall(solution: Solution, settings: Settings) -> str | None:
-    """What to say if any problem is over `tol` or, as in LIBSVM, has used all of its steps."""
-    tol, max_iter, worst = settings.tol, settings.max_iter, violation(solution, settings.tol).max()
+def _shortfall(status: Status, solution: Solution, settings: Settings) -> str:
+    worst, tol = solution.violation.max(), settings.tol
     reached = f"The largest KKT violation is {worst:.3g}, against tol={tol:.3g}."
-    if 0 <= max_iter <= solution.steps.max():
-        return (
-            f"Solver terminated early (max_iter={max_iter}).  Consider pre-processing your data "
-            f"with StandardScaler or MinMaxScaler. {reached}"
-        )
-    if worst <= tol:
-        return None
-    if np.isinf(solution.problems.reach):
-        return f"The solver stalled, and no hard solution may exist. {reached} Use a finite C."
+    match status:
+        case Status.OUT_OF_STEPS:
+            return (
+                f"Solver terminated early (max_iter={settings.max_iter}).  Consider pre-processing "
+                f"your data with StandardScaler or MinMaxScaler. {reached}"
+            )
+        case Status.STOPPED:
+            return f"The solver was stopped. {reached}"
+        case Status.NO_MARGIN:
+            return (
+                "The classes overlap so much that this nu leaves no margin beyond rounding error, "
+                "so the decision values are noise. Raise nu or change the kernel."
+            )
+        case _ if np.isinf(solution.point.problems.largest_bound):
+            return f"The solver stalled, and no hard solution may exist. {reached} Use a finite C."
     return f"The solver stalled. {reached} Scale the features, lower C or raise tol."

@@ -1,6 +1,6 @@
 """The state of an estimator, as pickles and model files hold it."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from sklearn.base import BaseEstimator
 
@@ -19,19 +19,31 @@ def check_format(version: int) -> None:
 
 def is_fitted_attribute(name: str) -> bool:
     """Whether `fit` sets an attribute of this name."""
-    return name in ("_form", "_training_items") or (name.endswith("_") and name[0] != "_")
+    private = name in ("_form", "_training_items", "_held_out")
+    return private or (name.endswith("_") and name[0] != "_")
 
 
 class Versioned(BaseEstimator):
     """An estimator whose pickles carry `FORMAT` in place of scikit-learn's version."""
 
-    def _keep(self, arguments: dict[str, Any]) -> None:
+    def _keep(self, arguments: dict[str, object]) -> None:
         """Store a constructor's arguments under their own names."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_format": FORMAT}
+    def __getstate__(self) -> dict[str, object]:
+        return {k: v for k, v in vars(self).items() if k != "_held_out"} | {"_format": FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state["_format"])
         self.__dict__ = {name: value for name, value in state.items() if name != "_format"}
+
+
+Same = TypeVar("Same", bound=Versioned)
+
+
+def unfitted(estimator: Same, **attributes: object) -> Same:
+    """A shallow copy without the fitted attributes, and then with these set."""
+    twin = object.__new__(type(estimator))
+    kept = {name: value for name, value in vars(estimator).items() if not is_fitted_attribute(name)}
+    twin.__dict__ = kept | attributes
+    return twin

@@ -1,27 +1,25 @@
 """Checking rows and weights before any work, on the host or a device."""
 
-from typing import Any
-
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from .._backends import gpu_of
+from .._backends.types import Array, Namespace
 from .._kernels.layout import is_sparse
-from .arrays import at_home, home_of, to_host, unwrap, view_buffer
+from .inputs import Data, Input, to_host
 
 
-def _check_on_device(X: Any, estimator: Any) -> Any:
+def _check_on_device(xp: Namespace, X: Array, estimator: BaseEstimator | None) -> None:
     """Let scikit-learn judge a tiny host array with X's faults, so that its errors are raised."""
-    xp, values = home_of(X).xp, X.data if is_sparse(X) else X
+    values = X.data if is_sparse(X) else X
     likeness = np.zeros([min(size, 2) for size in X.shape], values.dtype)
     if values.dtype.kind == "f" and values.size:
         likeness.flat[0] = max(abs(float(xp.max(values))), abs(float(xp.min(values))))
     check_array(likeness, estimator=estimator, input_name="X")
-    return X
 
 
-def _is_plainly_valid(X: Any, estimator: Any) -> bool:
+def _is_plainly_valid(X: Data, estimator: BaseEstimator) -> bool:
     """A short cut for small arrays, on which scikit-learn's checks cost as much as the work."""
     if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.kind != "f" or not 0 < X.size < 1 << 17:
         return False
@@ -29,20 +27,19 @@ def _is_plainly_valid(X: Any, estimator: Any) -> bool:
     return fits and not hasattr(estimator, "feature_names_in_") and bool(np.isfinite(X).all())
 
 
-def check_rows(X: Any, estimator: Any = None, *, reset: bool = False) -> Any:
+def check_rows(X: Input, estimator: BaseEstimator | None = None, *, reset: bool = False) -> Input:
     """Finite numeric rows, dense or canonical CSR, where they were. The input is not altered."""
-    if estimator is not None and _is_plainly_valid(X, estimator):
-        estimator.__dict__.setdefault("n_features_in_", X.shape[1])
+    if estimator is not None and _is_plainly_valid(X.data, estimator):
+        estimator.__dict__.setdefault("n_features_in_", X.data.shape[1])
         return X
-    rows = unwrap(X)
-    if gpu_of(rows) is not None:
-        with at_home(rows):
-            rows = _check_on_device(
-                _canonical(rows.tocsr()) if is_sparse(rows) else rows, estimator
-            )
+    rows = X.unwrapped().data
+    if X.gpu is not None:
+        with X.at_home():
+            rows = _canonical(rows.tocsr()) if is_sparse(rows) else rows
+            _check_on_device(X.gpu.xp, rows, estimator)
         if estimator is not None:
             validate_data(estimator, rows, reset=reset, skip_check_array=True)
-        return rows
+        return Input(rows, X.gpu)
 
     # Numeric arrays keep their type, so that a huge one can be converted tile by tile.
     numeric = isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf"
@@ -51,10 +48,10 @@ def check_rows(X: Any, estimator: Any = None, *, reset: bool = False) -> Any:
         rows = check_array(rows, accept_sparse="csr", dtype=dtype, input_name="X")
     else:
         rows = validate_data(estimator, rows, reset=reset, accept_sparse="csr", dtype=dtype)
-    return _canonical(rows) if is_sparse(rows) else rows
+    return Input(_canonical(rows) if is_sparse(rows) else rows, None)
 
 
-def _canonical(X: Any) -> Any:
+def _canonical(X: Array) -> Array:
     if X.shape[1] > np.iinfo(np.int32).max:
         raise ValueError(f"X has {X.shape[1]} features, but at most 2**31 - 1 are supported.")
     if X.nnz and not 0 <= int(X.indices.min()) <= int(X.indices.max()) < X.shape[1]:
@@ -67,15 +64,14 @@ def _canonical(X: Any) -> Any:
     return X
 
 
-def as_floats(X: Any) -> Any:
-    """Checked rows as native float32 or float64."""
-    if X.dtype in (np.float32, np.float64):
-        return X
-    with at_home(X):
-        return X.astype(np.float64)
+def refuse_empty(X: Input) -> Input:
+    """X, unless it has no rows. `check_rows` covers all but a kernel function's containers."""
+    if X.count == 0:
+        raise ValueError("Found array with 0 sample(s) while a minimum of 1 is required.")
+    return X
 
 
-def check_weights(sample_weight: Any, count: int) -> np.ndarray:
+def check_weights(sample_weight: Data, count: int) -> np.ndarray:
     """A weight for each row, on the host. Negative weights become zero."""
     if sample_weight is None:
         return np.ones(count)
@@ -92,9 +88,3 @@ def check_weights(sample_weight: Any, count: int) -> np.ndarray:
             "At least one sample weight must be above zero."
         )
     return np.asarray(np.maximum(weights, 0.0))
-
-
-def count_rows(X: Any) -> int:
-    """The length of any container."""
-    X = view_buffer(X)
-    return int(X.shape[0] if hasattr(X, "shape") else len(X))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from scipy import sparse
 
 from .output import PathLike, writing
 
@@ -37,7 +38,7 @@ def read_text(path: PathLike) -> str:
             raise ValueError(f"{path} cannot be read as text: {error}") from error
 
 
-def parse_rows(text: str) -> tuple[Any, np.ndarray]:
+def parse_rows(text: str) -> tuple[sparse.csr_matrix, np.ndarray]:
     """Lines of `label index:value ...` as CSR rows, in which index i is column i, and labels."""
     from sklearn.datasets import load_svmlight_file  # It would be a third of `import gpusvm`.
 
@@ -47,7 +48,7 @@ def parse_rows(text: str) -> tuple[Any, np.ndarray]:
     return X, y
 
 
-def read_data(path: PathLike) -> tuple[Any, np.ndarray]:
+def read_data(path: PathLike) -> tuple[sparse.csr_matrix, np.ndarray]:
     """`parse_rows` of a data file."""
     text = read_text(path)
     try:

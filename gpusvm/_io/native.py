@@ -1,6 +1,7 @@
 """gpusvm's own model file: a NumPy .npz archive of plain arrays and one JSON document."""
 
 import json
+from collections.abc import Iterable
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,19 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .._backends.types import Array
+from .._estimators.base import BaseSVM
+from .._estimators.fitted import model_of
 from .._estimators.integrity import check_integrity
 from .._estimators.state import FORMAT, check_format, is_fitted_attribute
-from .estimators import ESTIMATORS, check_storable
+from .estimators import ESTIMATORS, storable_model
 from .output import PathLike, writing
 
 
-def _encode(value: Any, arrays: dict[str, Any]) -> Any:
+def _encode(value: object, arrays: dict[str, Array]) -> object:
     """A value as JSON. Whatever JSON lacks becomes {kind: contents}; arrays are set aside."""
 
-    def each(values: Any) -> list[Any]:
+    def each(values: Iterable[object]) -> list[object]:
         return [_encode(value, arrays) for value in values]
 
     match value:
@@ -42,7 +46,7 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     raise ValueError(f"gpusvm.save cannot hold a {type(value).__name__}. Use joblib.dump.")
 
 
-def _decode(value: Any, arrays: Any) -> Any:
+def _decode(value: Any, arrays: np.lib.npyio.NpzFile) -> Any:
     if not isinstance(value, dict):
         return value
     ((kind, contents),) = value.items()
@@ -64,24 +68,24 @@ def _decode(value: Any, arrays: Any) -> Any:
     raise ValueError(f"unknown kind of value {kind!r}")
 
 
-def _belongs(name: str, model: Any) -> bool:
-    return name in model.get_params() or is_fitted_attribute(name)
+def _belongs(name: str, estimator: BaseSVM) -> bool:
+    return name in estimator.get_params() or (is_fitted_attribute(name) and name != "_held_out")
 
 
-def save(model: Any, path: PathLike) -> None:
+def save(model: BaseSVM, path: PathLike) -> None:
     """Write a fitted estimator to one file, which holds no pickle.
 
     A file that is already there stays as it is unless the new one is written whole.
     """
-    check_storable(model, "gpusvm.save")
-    arrays: dict[str, Any] = {}
+    storable_model(model, "gpusvm.save")
+    arrays: dict[str, Array] = {}
     state = {name: _encode(v, arrays) for name, v in vars(model).items() if _belongs(name, model)}
     header = {"gpusvm_format": FORMAT, "estimator": type(model).__name__, "state": state}
     with writing(path) as file:
         np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
 
 
-def _unpack(archive: np.lib.npyio.NpzFile) -> Any:
+def _unpack(archive: np.lib.npyio.NpzFile) -> BaseSVM:
     # NumPy stops reading where an array's header says that it ends, which may skip the checksum.
     if archive.zip and (member := archive.zip.testzip()):
         raise ValueError(f"{member} is damaged")
@@ -92,11 +96,11 @@ def _unpack(archive: np.lib.npyio.NpzFile) -> Any:
         if not _belongs(name, model):
             raise ValueError(f"{name!r} is not an attribute of a model")
         setattr(model, name, _decode(value, archive))
-    check_integrity(model)
+    check_integrity(model_of(model), type(model).__name__)
     return model
 
 
-def load(path: PathLike) -> Any:
+def load(path: PathLike) -> BaseSVM:
     """Read an estimator that `save` wrote. No code in the file can run."""
     contents = BytesIO(Path(path).read_bytes())
     try:

@@ -5,69 +5,72 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._estimators.base import as_csr
-from .._estimators.fitted import dense
+from .._estimators.base import BaseSVM
+from .._estimators.model import FittedModel, as_csr, dense
+from .._kernels.formulas import Precomputed, kind_of
 from .._kernels.layout import is_sparse
-from .estimators import ESTIMATORS, assemble, check_libsvm_shaped
+from .estimators import ESTIMATORS, imported, libsvm_shaped_model
 
 SHARED = (
-    *("support_", "support_vectors_", "dual_coef_", "intercept_", "fit_status_", "n_iter_"),
-    *("shape_fit_", "n_features_in_", "feature_names_in_", "classes_", "class_weight_"),
+    *("support", "support_vectors", "dual_coef", "intercept", "fit_status", "n_iter"),
+    *("shape_fit", "n_features_in", "feature_names_in", "classes", "class_weight"),
 )
+"""The fields of `FittedModel` that scikit-learn has as attributes too."""
 
 
-def _shared(model: Any) -> dict[str, Any]:
-    return {name: deepcopy(getattr(model, name)) for name in SHARED if hasattr(model, name)}
+def _parameters(estimator: BaseEstimator, cls: type[BaseEstimator]) -> dict[str, object]:
+    """Those of the estimator's parameters that `cls` takes in the same sense."""
+    names = cls().get_params().keys() & estimator.get_params().keys() - {
+        "cache_size",
+        "probability",
+    }
+    return {name: deepcopy(getattr(estimator, name)) for name in names}
 
 
-def _twin(model: Any, cls: Any) -> Any:
-    """An unfitted `cls` with the model's parameters, except for the size of the cache."""
-    names = cls().get_params().keys() & model.get_params().keys() - {"cache_size", "probability"}
-    return cls(**{name: deepcopy(getattr(model, name)) for name in names})
-
-
-def _every_entry(matrix: np.ndarray) -> Any:
+def _every_entry(matrix: np.ndarray) -> sparse.csr_matrix:
     """CSR that stores zeros too, since scikit-learn reads its `data` as the dense table."""
     height, width = matrix.shape
     indices, indptr = np.tile(np.arange(width), height), np.arange(height + 1) * width
     return as_csr(sparse.csr_array((matrix.ravel(), indices, indptr), matrix.shape))
 
 
-def to_sklearn(model: Any) -> Any:
+def to_sklearn(model: BaseSVM) -> BaseEstimator:
     """The fitted `sklearn.svm` estimator that predicts as this one does."""
     from sklearn import svm
 
-    check_libsvm_shaped(model, "scikit-learn's SVM")
-    twin, form = _twin(model, getattr(svm, type(model).__name__)), model._form
-    twin.set_params(kernel=form["kernel"], degree=form["degree"], coef0=form["coef0"])
-    vars(twin).update(_shared(model))
-    twin._sparse, twin._gamma = is_sparse(model.support_vectors_), model.gamma_
+    ours, cls = libsvm_shaped_model(model, "scikit-learn's SVM"), getattr(svm, type(model).__name__)
+    twin, kernel = cls(**_parameters(model, cls)), ours.kernel
+    twin.set_params(kernel=kernel.name, degree=kernel.degree, coef0=kernel.coef0)
+    shared = {f"{name}_": getattr(ours, name) for name in SHARED}
+    vars(twin).update(
+        {name: deepcopy(value) for name, value in shared.items() if value is not None}
+    )
+    twin._sparse, twin._gamma = is_sparse(ours.support_vectors), kernel.gamma
     if twin._sparse:
         vectors = twin.support_vectors_
-        vectors.indices, vectors.indptr = (
-            a.astype(np.int32) for a in (vectors.indices, vectors.indptr)
-        )
-        twin.dual_coef_ = _every_entry(dense(model.dual_coef_))
+        vectors.indices = vectors.indices.astype(np.int32)
+        vectors.indptr = vectors.indptr.astype(np.int32)
+        twin.dual_coef_ = _every_entry(dense(ours.dual_coef))
     else:
         twin.dual_coef_ = np.ascontiguousarray(twin.dual_coef_)
 
-    classes = len(getattr(model, "classes_", ()))
-    sign = -1 if classes == 2 else 1
+    sign = -1 if ours.n_classes == 2 else 1
     twin._dual_coef_, twin._intercept_ = sign * twin.dual_coef_, sign * twin.intercept_
-    twin._n_support = np.resize(model.n_support_, classes or 2).astype(np.int32)
-    twin._num_iter = np.atleast_1d(model.n_iter_).astype(np.int32)
-    twin._probA, twin._probB = (np.array(getattr(model, name, ())) for name in ("probA_", "probB_"))
+    twin._n_support = np.resize(ours.n_support, ours.n_classes or 2).astype(np.int32)
+    twin._num_iter = np.atleast_1d(ours.n_iter).astype(np.int32)
+    twin._probA, twin._probB = (np.array(() if a is None else a) for a in (ours.probA, ours.probB))
     twin._effective_probability = bool(twin._probA.size)
     if twin._effective_probability:
         twin.probability = True
     if isinstance(twin, svm.OneClassSVM):
-        twin.offset_ = model.offset_
+        twin.offset_ = -ours.intercept
     return twin
 
 
-def from_sklearn(model: Any) -> Any:
+def from_sklearn(model: BaseEstimator) -> BaseSVM:
     """The fitted gpusvm estimator that predicts as this `sklearn.svm` one does."""
     from sklearn import svm
 
@@ -79,16 +82,19 @@ def from_sklearn(model: Any) -> Any:
     if callable(model.kernel):
         raise ValueError("from_sklearn cannot convert a callable kernel. Fit with gpusvm instead.")
 
-    twin, fitted = _twin(model, ESTIMATORS[name]), _shared(model)
-    fitted["n_support_"] = np.array([len(model.support_)], np.int32)
-    if "classes_" in fitted:
-        fitted["n_support_"] = model.n_support_.copy()
-        twin.probability = bool(model._probA.size)
-        fitted |= {"probA_": model._probA.copy(), "probB_": model._probB.copy()}
+    params = _parameters(model, ESTIMATORS[name])
+    parts: dict[str, Any] = {field: deepcopy(getattr(model, f"{field}_", None)) for field in SHARED}
+    parts["kernel"] = kind_of(model.kernel)(
+        float(model._gamma), int(model.degree), float(model.coef0)
+    )
+    if parts["classes"] is None:
+        parts |= {"n_support": np.array([len(model.support_)], np.int32), "class_weight": None}
     else:
-        fitted.pop("class_weight_", None)
+        parts |= {"n_support": model.n_support_.copy()}
+        parts |= {"probA": model._probA.copy(), "probB": model._probB.copy()}
+        params["probability"] = bool(model._probA.size)
     if not len(model.support_):
-        fitted["dual_coef_"] = np.empty((1, 0))
-        if model.kernel != "precomputed":
-            fitted["support_vectors_"] = np.empty((0, model.n_features_in_))
-    return assemble(twin, gamma_=float(model._gamma), **fitted)
+        parts["dual_coef"] = np.empty((1, 0))
+        if not isinstance(parts["kernel"], Precomputed):
+            parts["support_vectors"] = np.empty((0, model.n_features_in_))
+    return imported(ESTIMATORS[name](**params), FittedModel(**parts))

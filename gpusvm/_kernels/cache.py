@@ -5,22 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import JOB, Array, Computed, Source, Stored, table
+from .._backends.types import JOB, Array, Source, Stored, table
 from .gram import Gram, Hint
 from .jobs import ranges
 
 
 class Partition(NamedTuple):
-    """The data rows cut into blocks, such that each problem draws on only a few of them."""
+    """The data rows cut into parts, such that each problem draws on only a few of them."""
 
     of_row: np.ndarray  # (rows,)
-    of_problem: np.ndarray  # (problems, blocks used by each)
+    of_problem: np.ndarray  # (problems, parts used by each)
 
 
 class CachedGram(Gram):
     """A kernel matrix that keeps the rows of the sources of its products.
 
-    An entry is one data row against one block. In one-vs-one the blocks are the classes, so a
+    An entry is one data row against one part. In one-vs-one the parts are the classes, so a
     row's values against its own class serve all of that class's pairs. Shrinking only reads
     fewer columns, and never reorders anything.
 
@@ -31,13 +31,13 @@ class CachedGram(Gram):
     wants_hints = True
 
     def __init__(
-        self, backend: Backend, source: Computed, blocks: Partition, capacity: int
+        self, backend: Backend, source: Source, partition: Partition, capacity: int
     ) -> None:
         super().__init__(backend, source)
-        xp, rows = backend.xp, len(blocks.of_row)
-        self.widths = np.bincount(blocks.of_row)
+        xp, rows = backend.xp, len(partition.of_row)
+        self.widths = np.bincount(partition.of_row)
         self.firsts = np.cumsum(self.widths) - self.widths
-        members = np.argsort(blocks.of_row, kind="stable")
+        members = np.argsort(partition.of_row, kind="stable")
         column = np.empty(rows, np.int64)
         column[members] = np.arange(rows) - np.repeat(self.firsts, self.widths)
 
@@ -47,15 +47,15 @@ class CachedGram(Gram):
         self.store = Stored(
             xp.empty(capacity, dtype=self.dtype),
             xp.empty((rows, len(self.widths)), dtype=xp.int64),
-            backend.asarray(blocks.of_row),
+            backend.asarray(partition.of_row),
             backend.asarray(column),
         )
 
     @staticmethod
-    def capacity_within(budget: int, blocks: Partition, itemsize: int) -> int:
+    def capacity_within(budget: int, partition: Partition, itemsize: int) -> int:
         """The values that fit in `budget` bytes beside the index of the entries."""
-        rows = len(blocks.of_row)
-        return min((budget - 9 * rows * (int(blocks.of_row.max()) + 1)) // itemsize, rows * rows)
+        rows = len(partition.of_row)
+        return min((budget - 9 * rows * (int(partition.of_row.max()) + 1)) // itemsize, rows * rows)
 
     @property
     def product_cost(self) -> float:
@@ -72,9 +72,9 @@ class CachedGram(Gram):
     ) -> None:
         counts = jobs["source_count"] * (jobs["target_count"] > 0)
         terms, job = ranges(jobs["source_start"], counts), np.arange(len(jobs)).repeat(counts)
-        rows, blocks = hint or (self.backend.download(sources)[0], None)
-        blocks = np.arange(len(self.widths)) if blocks is None else blocks[job]
-        hits = self._hold(blocks * self.held.shape[1] + rows[terms, None])
+        rows, parts = hint or (self.backend.download(sources)[0], None)
+        parts = np.arange(len(self.widths)) if parts is None else parts[job]
+        hits = self._hold(parts * self.held.shape[1] + rows[terms, None])
         self.hit_rate = float(hits.mean()) if hits.size else self.hit_rate
 
         def add(source: Source, chosen: np.ndarray) -> None:
@@ -96,17 +96,17 @@ class CachedGram(Gram):
         """Compute the missing entries that fit. Return which rows of `keys` are then all held."""
         held, rows = self.held.ravel(), self.held.shape[1]
         missing = np.unique(keys[~held[keys]])
-        block, row = np.divmod(missing, rows)
-        ends = self.used + np.cumsum(self.widths[block])
+        part, row = np.divmod(missing, rows)
+        ends = self.used + np.cumsum(self.widths[part])
         if count := int(np.searchsorted(ends, self.capacity, side="right")):
-            block, row, ends = block[:count], row[:count], ends[:count]
-            self._fill(row, block, ends - self.widths[block])
+            part, row, ends = part[:count], row[:count], ends[:count]
+            self._fill(row, part, ends - self.widths[part])
             held[missing[:count]], self.used = True, int(ends[-1])
         return np.asarray(held[keys].all(axis=1))
 
-    def _fill(self, row: np.ndarray, block: np.ndarray, starts: np.ndarray) -> None:
-        """Compute entries, which come sorted by block."""
-        touched, first, count = np.unique(block, return_index=True, return_counts=True)
+    def _fill(self, row: np.ndarray, part: np.ndarray, starts: np.ndarray) -> None:
+        """Compute entries, which come sorted by part."""
+        touched, first, count = np.unique(part, return_index=True, return_counts=True)
         jobs = table(
             JOB,
             len(touched),
@@ -119,6 +119,6 @@ class CachedGram(Gram):
             column_stride=1,
         )
         backend, store = self.backend, self.store
-        sent = backend.asarray(np.stack([row, row * len(self.widths) + block, starts]))
+        sent = backend.asarray(np.stack([row, row * len(self.widths) + part, starts]))
         self.write_tiles(sent[0, :], self.members, jobs, store.values)
         backend.scatter(backend.xp.reshape(store.starts, (-1,)), sent[1, :], sent[2, :])

@@ -1,15 +1,13 @@
 """Evaluating a fitted model: weighted sums of kernel values against its support vectors."""
 
-from typing import Any
-
 import numpy as np
 
 from .._backends import Backend
 from .._backends.types import JOB, Array, table
-from .formulas import Kernel
+from .formulas import Formula
 from .gram import Gram, stored
 from .layout import to_device
-from .space import Space
+from .row_format import RowFormat
 
 
 class Expansion:
@@ -26,16 +24,16 @@ class Expansion:
         self.sources = backend.asarray(sources.astype(np.int64))
         self.outputs = len(counts) * len(weights)
 
-    def row_bytes(self, X: Any) -> float:
+    def row_bytes(self, X: Array) -> float:
         """The memory that `sums` needs for each row of X."""
         return 8.0 * (self.outputs + self.width)
 
-    def add_products(self, X: Any, targets: Array, jobs: np.ndarray, out: Array) -> None:
+    def add_products(self, X: Array, targets: Array, jobs: np.ndarray, out: Array) -> None:
         """`Backend.products` for the rows of X, which hold kernel values against all rows."""
         source = stored(self.backend, X)
         self.backend.products(source, targets, self.sources, self.weights, jobs, out)
 
-    def sums(self, X: Any) -> Array:
+    def sums(self, X: Array) -> Array:
         """(groups × weight columns, rows of X): each group's weighted sums."""
         xp, height, columns = self.backend.xp, X.shape[0], self.weights.shape[0]
         out = xp.zeros(self.outputs * height, dtype=xp.float64)
@@ -62,23 +60,23 @@ class FeatureExpansion(Expansion):
         backend: Backend,
         weights: np.ndarray,
         counts: np.ndarray,
-        kernel: Kernel,
-        vectors: Any,
+        kernel: Formula,
+        vectors: Array,
         dtype: str,
     ) -> None:
         super().__init__(backend, weights, counts, np.arange(weights.shape[1]), vectors.shape[1])
         matrix = to_device(backend, vectors)
-        self.space, self.dtype = Space(backend, kernel, matrix), getattr(backend.xp, dtype)
-        self.vectors, _ = self.space.embed(matrix, self.dtype)
+        self.format, self.dtype = RowFormat(backend, kernel, matrix), getattr(backend.xp, dtype)
+        self.vectors, _ = self.format.prepare(matrix, self.dtype)
 
-    def row_bytes(self, X: Any) -> float:
-        if self.space.sparse and hasattr(X, "nnz"):
+    def row_bytes(self, X: Array) -> float:
+        if self.format.sparse and hasattr(X, "nnz"):
             return float(8 * (self.outputs + 2 * X.nnz / X.shape[0]))
         return super().row_bytes(X)
 
-    def add_products(self, X: Any, targets: Array, jobs: np.ndarray, out: Array) -> None:
-        rows, _ = self.space.embed(to_device(self.backend, X), self.dtype)
-        source = self.space.source(rows, self.vectors)
+    def add_products(self, X: Array, targets: Array, jobs: np.ndarray, out: Array) -> None:
+        rows, _ = self.format.prepare(to_device(self.backend, X), self.dtype)
+        source = self.format.source(rows, self.vectors)
         self.backend.products(source, targets, self.sources, self.weights, jobs, out)
 
 
@@ -91,5 +89,5 @@ class TrainingExpansion(Expansion):
         super().__init__(gram.backend, weights, counts, support, 0)
         self.gram = gram
 
-    def add_products(self, X: Any, targets: Array, jobs: np.ndarray, out: Array) -> None:
+    def add_products(self, X: Array, targets: Array, jobs: np.ndarray, out: Array) -> None:
         self.gram.add_products(X, self.sources, self.weights, jobs, out)

@@ -1,70 +1,155 @@
-"""The built-in kernels."""
+"""The kernels. Each is a class that holds all that the library needs to know about it.
+
+To add a function of the dot product, subclass `Formula` and list it in `KERNELS`. If it is none
+of the existing `Link`s, add one: see `Link` in `_backends/types.py`.
+"""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
-import numpy as np
+from .._backends.types import Array, Link, Namespace
 
-from .._backends.types import Array, Link
-
-LINKS = {"linear": Link.IDENTITY, "poly": Link.POWER, "rbf": Link.EXP2, "sigmoid": Link.TANH}
 LOG2_E = math.log2(math.e)
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """A kernel with numeric parameters.
+    """A kernel with numeric parameters."""
 
-    `values` is its definition. The backends compute the same thing in the form
-    link(scale * <x, z> + shift(x) + shift(z)).
-    """
-
-    name: str
-    gamma: float
+    gamma: float = 0.0
     degree: int = 3
     coef0: float = 0.0
 
-    def values(self, xp: Any, dots: Array, left_norms: Array, right_norms: Array) -> Array:
-        """Kernel values from dot products and squared lengths, which broadcast together."""
-        match self.name:
-            case "linear":
-                return dots
-            case "poly":
-                return (self.gamma * dots + self.coef0) ** self.degree
-            case "sigmoid":
-                return xp.tanh(self.gamma * dots + self.coef0)
-            case _:
-                exponent = 2 * dots  # The rest is in place: a pass costs a fifth of the `exp`.
-                exponent -= left_norms
-                exponent -= right_norms
-                exponent *= self.gamma
-                return xp.exp(xp.minimum(exponent, 0.0))
+    name: ClassVar[str]  # the estimators' `kernel`
+    parameters: ClassVar[tuple[str, ...]] = ()  # those that it uses
+    libsvm_name: ClassVar[str | None] = None  # None if LIBSVM and scikit-learn cannot hold it
+    translation_invariant: ClassVar[bool] = False  # so its rows may be centred
+    decays: ClassVar[bool] = False  # so float32 stays accurate far from the training rows
 
-    @property
-    def link(self) -> Link:
-        return LINKS[self.name]
+
+class Precomputed(Kernel):
+    """The caller gives kernel values in place of rows."""
+
+    name = libsvm_name = "precomputed"
+
+
+class Function(Kernel):
+    """The caller gives a Python function. That stays with the estimator."""
+
+    name = "callable"
+
+
+class Formula(Kernel, ABC):
+    """A built-in kernel.
+
+    `values` defines it. The backends compute the same thing in the form
+    link(scale * <x, z> + shift(x) + shift(z)), by default link(gamma * <x, z> + coef0).
+    """
+
+    link: ClassVar[Link]
+
+    @abstractmethod
+    def values(self, xp: Namespace, dots: Array, left_norms: Array, right_norms: Array) -> Array:
+        """Kernel values from dot products, and squared lengths that broadcast to their shape."""
 
     @property
     def scale(self) -> float:
-        return {"linear": 1.0, "rbf": 2 * LOG2_E * self.gamma}.get(self.name, self.gamma)
+        return self.gamma
 
-    def shift(self, xp: Any, norms: Array) -> Array:
+    def shift(self, norms: Array) -> Array:
         """Each row's share of the link's argument, from its squared length."""
-        if self.name == "rbf":
-            return norms * (-LOG2_E * self.gamma)
-        return xp.full_like(norms, 0.0 if self.name == "linear" else self.coef0 / 2)
+        return 0 * norms + self.coef0 / 2
+
+    def largest_argument(self, norm: float) -> float:
+        """The size of the terms of the link's argument, for rows up to this squared length."""
+        return float(abs(self.scale) * norm + 2 * abs(self.shift(norm)))
+
+    def log10_bound(self, norm: float) -> float:
+        """The magnitude of the largest number that computing a value can meet."""
+        return math.log10(max(norm, self.largest_argument(norm), 1.0))
 
     def sensitivity(self, norm: float) -> float:
         """How far a value can move for each unit of relative error in computing it."""
-        argument = abs(self.scale) * norm + 2 * abs(self.shift(np, np.array(norm)).item())
-        if self.name == "poly":
-            return float(max(self.degree, 1) * argument**self.degree)
-        return argument + (self.name != "linear")
+        return 1 + self.largest_argument(norm)
+
+
+class Linear(Formula):
+    """<x, z>."""
+
+    name = libsvm_name = "linear"
+    link = Link.IDENTITY
+
+    def values(self, xp: Namespace, dots: Array, left_norms: Array, right_norms: Array) -> Array:
+        return dots
+
+    @property
+    def scale(self) -> float:
+        return 1.0
+
+    def shift(self, norms: Array) -> Array:
+        return 0 * norms
+
+    def sensitivity(self, norm: float) -> float:
+        return norm
+
+
+class Polynomial(Formula):
+    """(gamma <x, z> + coef0) ** degree."""
+
+    name, libsvm_name, link = "poly", "polynomial", Link.POWER
+    parameters = ("degree", "gamma", "coef0")
+
+    def values(self, xp: Namespace, dots: Array, left_norms: Array, right_norms: Array) -> Array:
+        return (self.gamma * dots + self.coef0) ** self.degree
 
     def log10_bound(self, norm: float) -> float:
-        """The magnitude that computing with rows up to this squared length can reach."""
-        argument = math.log10(max(norm, abs(self.scale) * norm + abs(self.coef0), 1.0))
-        if self.name != "poly":
-            return argument
-        return max(argument, self.degree * math.log10(max(self.gamma * norm + abs(self.coef0), 1)))
+        power = self.degree * math.log10(max(self.largest_argument(norm), 1.0))
+        return max(super().log10_bound(norm), power)
+
+    def sensitivity(self, norm: float) -> float:
+        return max(self.degree, 1) * self.largest_argument(norm) ** self.degree
+
+
+class Rbf(Formula):
+    """exp(-gamma |x - z|²)."""
+
+    name = libsvm_name = "rbf"
+    link, parameters = Link.EXP2, ("gamma",)
+    translation_invariant = decays = True
+
+    def values(self, xp: Namespace, dots: Array, left_norms: Array, right_norms: Array) -> Array:
+        exponent = 2 * dots  # The rest is in place, since a new array costs a fifth of the `exp`.
+        exponent -= left_norms
+        exponent -= right_norms
+        exponent *= self.gamma
+        return xp.exp(xp.minimum(exponent, 0.0))
+
+    @property
+    def scale(self) -> float:
+        return 2 * LOG2_E * self.gamma
+
+    def shift(self, norms: Array) -> Array:
+        return norms * (-LOG2_E * self.gamma)
+
+
+class Sigmoid(Formula):
+    """tanh(gamma <x, z> + coef0)."""
+
+    name = libsvm_name = "sigmoid"
+    link, parameters = Link.TANH, ("gamma", "coef0")
+
+    def values(self, xp: Namespace, dots: Array, left_norms: Array, right_norms: Array) -> Array:
+        return xp.tanh(self.gamma * dots + self.coef0)
+
+
+KERNELS: dict[str, type[Kernel]] = {
+    kind.name: kind for kind in (Linear, Polynomial, Rbf, Sigmoid, Precomputed, Function)
+}
+"""By name. The first five are in the order of `svm-train -t`."""
+
+
+def kind_of(kernel: object) -> type[Kernel]:
+    """The class that an estimator's valid `kernel` parameter stands for."""
+    return Function if callable(kernel) else KERNELS[str(kernel)]

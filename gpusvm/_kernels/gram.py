@@ -1,7 +1,7 @@
 """The kernel matrix of the training rows, as the solvers see it: by the piece."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ class Hint(NamedTuple):
     """What the host knows of a product. It saves a cache a wait and the unused parts of rows."""
 
     sources: np.ndarray  # a copy of the list of sources
-    blocks: np.ndarray  # (jobs, k): the blocks of `Partition` that hold each job's targets
+    parts: np.ndarray  # (jobs, k): the parts of the `Partition` that hold each job's targets
 
 
 class Gram:
@@ -23,6 +23,9 @@ class Gram:
 
     wants_hints = False
     """Whether `add_products` gains by a `Hint`."""
+
+    workspace_holds: object = None
+    """A mark that whoever last filled the workspace has left, so that no other relies on it."""
 
     _workspace: Array | None = None
 
@@ -90,7 +93,7 @@ def _has_whole_steps(matrix: np.ndarray) -> bool:
 
 
 def stored(backend: Backend, matrix: Array) -> Stored:
-    """K(t, s) = matrix[t, s]. On the host it is read where it lies, whatever its strides."""
+    """K(t, s) = matrix[t, s]. On the host nothing is copied, whatever the strides."""
     xp, (height, width) = backend.xp, matrix.shape
     steps = (width, 1)
     if backend.shares_host_memory and matrix.size and _has_whole_steps(matrix):
@@ -131,7 +134,7 @@ class PiecewiseGram(Gram):
             rows = target_rows[job["target_start"] :]
             for span in spans(job["target_count"], 8 * job["source_count"], self.budget):
                 values = self.piece(rows[span], source_rows[columns])
-                part: Any = np.array([job])
+                part = np.array([job])
                 part["target_start"] = part["source_start"] = 0
                 part["target_count"] = span.stop - span.start
                 part["out_start"] += span.start * job["row_stride"]

@@ -1,9 +1,9 @@
 """Tables of the rectangles in which kernel values are asked for."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._backends.types import JOB, table
 
@@ -24,7 +24,10 @@ def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def product_jobs(
-    target_start: Any, target_count: Any, source_start: Any, source_count: np.ndarray
+    target_start: ArrayLike,
+    target_count: ArrayLike,
+    source_start: ArrayLike,
+    source_count: np.ndarray,
 ) -> np.ndarray:
     """Products with one column of weights, whose results lie parallel to the target list."""
     return table(

@@ -1,20 +1,19 @@
 """Dense and CSR matrices on a device: moving, slicing, converting and measuring them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import Array, Csr, Matrix
+from .._backends.types import Array, Csr, Matrix, Namespace
 
 
-def is_sparse(X: Any) -> bool:
+def is_sparse(X: Array) -> bool:
     """Whether X is a SciPy or CuPy sparse matrix."""
     return hasattr(X, "tocsr")
 
 
-def to_device(backend: Backend, X: Any) -> Matrix:
+def to_device(backend: Backend, X: Array) -> Matrix:
     """A dense array or a canonical CSR matrix, from anywhere, on the backend's device."""
     if not is_sparse(X):
         return backend.asarray(X)
@@ -34,7 +33,7 @@ def spans(count: int, item_bytes: float, budget: float) -> Iterator[slice]:
         yield slice(start, min(start + step, count))
 
 
-def _owners(xp: Any, indptr: Array, entries: int) -> Array:
+def _owners(xp: Namespace, indptr: Array, entries: int) -> Array:
     """The row of each stored entry."""
     first = xp.arange(entries, dtype=xp.int64)
     return xp.searchsorted(indptr, first, side="right") - 1
@@ -76,13 +75,13 @@ def sparsify(backend: Backend, matrix: Matrix) -> Csr:
     return Csr(xp.take(flat, places), xp.astype(places % width, xp.int32), indptr, matrix.shape)
 
 
-def density(xp: Any, matrix: Matrix) -> float:
+def density(xp: Namespace, matrix: Matrix) -> float:
     """The share of entries that are stored, or for a dense array non-zero."""
     stored = matrix.values.shape[0] if isinstance(matrix, Csr) else int(xp.count_nonzero(matrix))
     return float(stored / max(matrix.shape[0] * matrix.shape[1], 1))
 
 
-def variance(xp: Any, matrix: Matrix, tile_bytes: int = 1 << 20) -> float:
+def variance(xp: Namespace, matrix: Matrix, tile_bytes: int = 1 << 20) -> float:
     """The variance of all entries, in float64. Constant data gives exactly zero."""
     size = matrix.shape[0] * matrix.shape[1]
     values = matrix.values[:, None] if isinstance(matrix, Csr) else matrix

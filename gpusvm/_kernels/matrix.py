@@ -1,19 +1,19 @@
 """Whole kernel matrices, in pure array API. This is the oracle for the backends' tiles."""
 
-from typing import Any
-
-from .._backends.types import Array
-from .formulas import Kernel
+from .._backends.types import Array, DType, Namespace
+from .formulas import Formula
 from .layout import spans
 
 
-def dense_matrix(xp: Any, kernel: Kernel, X: Array, Y: Array, dtype: Any, budget: int) -> Array:
+def dense_matrix(
+    xp: Namespace, kernel: Formula, X: Array, Y: Array, dtype: DType, budget: int
+) -> Array:
     """K(X, Y) as `dtype`, computed in float64 with temporaries of about `budget` bytes.
 
     Leading axes are a batch, and broadcast together.
     """
     right = xp.astype(Y, xp.float64, copy=False)
-    centre = xp.mean(right, axis=-2, keepdims=True) if kernel.name == "rbf" else 0.0
+    centre = xp.mean(right, axis=-2, keepdims=True) if kernel.translation_invariant else 0.0
     right = xp.matrix_transpose(right - centre)
     right_norms = xp.sum(right * right, axis=-2, keepdims=True)
 

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from .._backends import Backend
 from .._backends.types import Array, Csr, Matrix
-from .formulas import Kernel
+from .formulas import Formula
 from .layout import densify, take_rows
 
 
@@ -24,7 +24,7 @@ class Reference(NamedTuple):
 
 
 def dense_reference(
-    backend: Backend, kernel: Kernel, matrix: Matrix, centre: Array | None, sample: np.ndarray
+    backend: Backend, kernel: Formula, matrix: Matrix, centre: Array | None, sample: np.ndarray
 ) -> Reference:
     """The reference for rows that may be made dense, measured from `centre` if there is one."""
     xp = backend.xp
@@ -45,7 +45,7 @@ def dense_reference(
 
 
 def sparse_reference(
-    backend: Backend, kernel: Kernel, matrix: Csr, sample: np.ndarray
+    backend: Backend, kernel: Formula, matrix: Csr, sample: np.ndarray
 ) -> Reference:
     """The reference for sparse rows. Only the columns that the sample uses are made dense."""
 

@@ -3,28 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import Array, Computed, Csr, Features, Link, Matrix
+from .._backends.types import Array, Computed, Csr, DType, Features, Link, Matrix
 from .cache import CachedGram, Partition
-from .formulas import Kernel
+from .formulas import Formula
 from .gram import Gram, PiecewiseGram, stored
 from .layout import spans, take_rows
 from .reference import Reference, dense_reference, sparse_reference, stored_reference
-from .space import Space
+from .row_format import RowFormat
 
 CACHE_SHARE = 0.5
 """The most of the free memory that kernel values may take."""
 
 TRIVIAL_BYTES = 1 << 20
 """Memory that is taken without asking what is free."""
-
-MANY_REPEATS, WIDEST_REPEATS = 0.1, 512
-"""The share of repeated rows that repays merging, and the widest rows in which to look."""
 
 MAX_LOG10 = {4: 30.0, 8: 150.0}
 """By item size, the largest kernel values whose sums and squares are still safe."""
@@ -39,12 +37,12 @@ Piece: TypeAlias = Callable[[np.ndarray | None, np.ndarray | None], Array]
 """The kernel between two lists of rows, where None is all rows."""
 
 
-class Demand(NamedTuple):
-    """What a solver will ask of a kernel matrix."""
+class Storage(Enum):
+    """Which kernel values are kept."""
 
-    blocks: Partition
-    block_entries: float  # values that it will ask for in tiles
-    revisits: bool  # whether a row will be a source of products again and again
+    NONE = "not stored"
+    CACHE = "rows are cached"
+    MATRIX = "the whole matrix is stored"
 
 
 class Rounding(NamedTuple):
@@ -72,15 +70,29 @@ class TrainingSet(ABC):
         return self.limit < before
 
     @abstractmethod
-    def gram(self, dtype: Any, demand: Demand | None = None) -> Gram:
-        """The kernel matrix, held or cached if the demand makes that pay."""
+    def gram(self, dtype: DType) -> Gram:
+        """The kernel matrix. It stores nothing that it computes."""
+
+    def storing_gram(
+        self, dtype: DType, storage: Storage, partition: Partition, capacity: int
+    ) -> Gram:
+        """The kernel matrix, with this storage."""
+        backend, gram = self.backend, self.gram(dtype)
+        if storage is Storage.MATRIX:
+            rows = backend.xp.arange(self.size)
+            return Gram(backend, stored(backend, gram.matrix(rows, rows).T))
+        return (
+            CachedGram(backend, gram.source, partition, capacity)
+            if storage is Storage.CACHE
+            else gram
+        )
 
     @abstractmethod
     def reference(self, sample: np.ndarray) -> Reference:
         """Kernel values against these rows, by a route that shares nothing with `gram`."""
 
     @abstractmethod
-    def resolution(self, dtype: type) -> float:
+    def resolution(self, dtype: DType) -> float:
         """The largest error that rounding to this type usually makes in a kernel value."""
 
     @cached_property
@@ -93,20 +105,20 @@ class FeatureSet(TrainingSet):
     """Dense or sparse rows under a built-in kernel."""
 
     def __init__(
-        self, backend: Backend, kernel: Kernel, matrix: Matrix, cache_size: float | None
+        self, backend: Backend, kernel: Formula, matrix: Matrix, cache_size: float | None
     ) -> None:
         super().__init__(backend, matrix.shape[0], cache_size)
-        self.kernel, self.space = kernel, Space(backend, kernel, matrix)
-        self.given, self.matrix = matrix, self.space.lay_out(matrix)
+        self.kernel, self.format = kernel, RowFormat(backend, kernel, matrix)
+        self.given, self.matrix = matrix, self.format.lay_out(matrix)
         self.exact, self.norms = self._source(self.matrix, backend.xp.float64)
         self.largest_norm = float(backend.xp.max(self.norms))
         self.magnitude = kernel.log10_bound(self.largest_norm)
         if not self.magnitude < MAX_LOG10[8]:
             raise ValueError(OVERFLOW)
 
-    def _source(self, matrix: Matrix, dtype: Any) -> tuple[Computed, Array]:
-        features, norms = self.space.embed(matrix, dtype)
-        return self.space.source(features, features), norms
+    def _source(self, matrix: Matrix, dtype: DType) -> tuple[Computed, Array]:
+        features, norms = self.format.prepare(matrix, dtype)
+        return self.format.source(features, features), norms
 
     @cached_property
     def rounded(self) -> Computed:
@@ -117,22 +129,20 @@ class FeatureSet(TrainingSet):
         return self.backend.download(self.backend.xp.argsort(self.norms)[-32:])[0]
 
     @cached_property
-    def twins(self) -> np.ndarray | None:
-        """A number for each row that equal rows share, or None if too few repeat to matter.
+    def twins(self) -> np.ndarray:
+        """A number for each row, which equal rows share.
 
         Rows count as equal if two random projections of them agree to the last bit.
         """
         backend, width = self.backend, self.matrix.shape[1]
-        if width > WIDEST_REPEATS:
-            return None
         xp, rows = backend.xp, self.exact.right._replace(shift=backend.xp.zeros(self.size))
         directions = backend.asarray(np.random.default_rng(0).standard_normal((2, width)))
-        probes = Features(self.space.lay_out(directions), xp.zeros(2))
+        probes = Features(self.format.lay_out(directions), xp.zeros(2))
         projections = Gram(backend, Computed(probes, rows, Link.IDENTITY, 1.0, 0))
         (both,) = backend.download(projections.matrix(xp.arange(2), xp.arange(self.size)))
         order = np.argsort(both[:, 0])
         numbers = np.r_[0, np.diff(both[order], axis=0).any(axis=1).cumsum()]
-        return numbers[np.argsort(order)] if numbers[-1] < (1 - MANY_REPEATS) * self.size else None
+        return np.asarray(numbers[np.argsort(order)])
 
     @cached_property
     def rounding(self) -> Rounding | None:
@@ -149,29 +159,16 @@ class FeatureSet(TrainingSet):
         errors = xp.abs(exact - rounded)
         return Rounding(float(xp.mean(errors * errors)) ** 0.5, float(xp.max(errors)))
 
-    def gram(self, dtype: Any, demand: Demand | None = None) -> Gram:
-        backend = self.backend
-        source = self.exact if dtype == backend.xp.float64 else self.rounded
-        direct = Gram(backend, source)
-        if demand is None or source.cost < backend.tuning.cache_above:
-            return direct
-        whole = self.size**2 * direct.dtype.itemsize
-        if demand.block_entries > self.size**2 / 2 and self.budget(whole) == whole:
-            rows = backend.xp.arange(self.size)
-            return Gram(backend, stored(backend, direct.matrix(rows, rows).T))
-        if not demand.revisits:
-            return direct
-        budget, itemsize = self.budget(2 * whole), direct.dtype.itemsize
-        capacity = CachedGram.capacity_within(budget, demand.blocks, itemsize)
-        return CachedGram(backend, source, demand.blocks, capacity) if capacity > 0 else direct
+    def gram(self, dtype: DType) -> Gram:
+        return Gram(self.backend, self.exact if dtype == np.float64 else self.rounded)
 
     def reference(self, sample: np.ndarray) -> Reference:
-        backend, centre = self.backend, self.space.centre if self.space.far else None
+        backend, centre = self.backend, self.format.centre if self.format.far else None
         if isinstance(self.given, Csr) and centre is None:
             return sparse_reference(backend, self.kernel, self.given, sample)
         return dense_reference(backend, self.kernel, self.given, centre, sample)
 
-    def resolution(self, dtype: type) -> float:
+    def resolution(self, dtype: DType) -> float:
         return float(np.finfo(dtype).eps) * self.kernel.sensitivity(self.largest_norm)
 
 
@@ -185,13 +182,13 @@ class PrecomputedSet(TrainingSet):
         self.matrix = matrix.T if by_column or matrix.flags.f_contiguous else matrix
         self._gram = Gram(backend, stored(backend, self.matrix.T))
 
-    def gram(self, dtype: Any, demand: Demand | None = None) -> Gram:
+    def gram(self, dtype: DType) -> Gram:
         return self._gram
 
     def reference(self, sample: np.ndarray) -> Reference:
         return stored_reference(self.backend, self.matrix, sample)
 
-    def resolution(self, dtype: type) -> float:
+    def resolution(self, dtype: DType) -> float:
         return float(np.finfo(dtype).eps) * _largest_value(self)
 
 
@@ -202,7 +199,7 @@ class CallableSet(TrainingSet):
         super().__init__(backend, size, cache_size)
         self.piece, self.tile_bytes = piece, self.budget(64 << 20)
 
-    def gram(self, dtype: Any, demand: Demand | None = None) -> Gram:
+    def gram(self, dtype: DType) -> Gram:
         return PiecewiseGram(self.backend, self.piece, self.tile_bytes)
 
     def reference(self, sample: np.ndarray) -> Reference:
@@ -213,7 +210,7 @@ class CallableSet(TrainingSet):
 
         return Reference(values, 0)
 
-    def resolution(self, dtype: type) -> float:
+    def resolution(self, dtype: DType) -> float:
         # The function may work in float32, and round differently in pieces of another shape.
         return float(np.finfo(np.float32).eps) * _largest_value(self)
 

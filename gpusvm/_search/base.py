@@ -3,10 +3,10 @@
 import inspect
 import warnings
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import groupby
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -14,8 +14,8 @@ from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import ParameterGrid, check_cv
-from sklearn.utils import Bunch, check_consistent_length
+from sklearn.model_selection import BaseCrossValidator, ParameterGrid, check_cv
+from sklearn.utils import Bunch, Tags, check_consistent_length
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
@@ -23,16 +23,22 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
-from .._estimators.arrays import home_of, to_host
-from .._estimators.kernels import resolve_gamma
-from .._estimators.state import Versioned, is_fitted_attribute
-from .._estimators.validation import check_weights, count_rows
+from .._estimators.base import BaseSVM, Constraints
+from .._estimators.fitting import Fit
+from .._estimators.inputs import Data, Input, to_host
+from .._estimators.kernels import KernelFunction, resolve_gamma
+from .._estimators.state import Versioned, unfitted
+from .._estimators.validation import check_weights
+from .._kernels.formulas import kind_of
 from .._kernels.layout import to_device
-from .._solvers.audit import AuditWarning
-from .path import Fold, Outcome, Piece, run_piece
-from .results import best_index, metric_of, tabulate
+from .._solvers.checks.audit import AuditWarning
+from .path import Fold, Outcome, Piece, Scorer, run_piece
+from .results import Refit, best_index, metric_of, tabulate
 
-GRID = [Interval(Integral, 1, None, closed="left"), "array-like"]
+Splits: TypeAlias = int | BaseCrossValidator | Iterable[tuple[np.ndarray, np.ndarray]] | None
+Scoring: TypeAlias = str | Scorer | Collection[str] | None
+
+GRID: list[object] = [Interval(Integral, 1, None, closed="left"), "array-like"]
 DEFAULT_GAMMAS = 5
 
 
@@ -41,10 +47,10 @@ def spread_around(centre: float, count: int, factor: float) -> list[float]:
     return [centre * factor ** (step - (count - 1) // 2) for step in range(count)]
 
 
-def best_has(name: str) -> Callable[[Any], bool]:
+def best_has(name: str) -> Callable[["BaseSearch"], bool]:
     """For `available_if`: whether a refitted search would have this method."""
 
-    def check(search: Any) -> bool:
+    def check(search: "BaseSearch") -> bool:
         if not search.refit:
             raise AttributeError(f"{name} is not available with refit=False.")
         return hasattr(getattr(search, "best_estimator_", None) or search._template(), name)
@@ -55,8 +61,8 @@ def best_has(name: str) -> Callable[[Any], bool]:
 class BaseSearch(Versioned, metaclass=ABCMeta):
     """A grid search over one of the plain estimators, whose other parameters it also takes."""
 
-    _plain: ClassVar[Any]
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _plain: ClassVar[type[BaseSVM]]
+    _parameter_constraints: ClassVar[Constraints] = {
         "Cs": GRID,
         "gammas": GRID,
         "cv": ["cv_object"],
@@ -65,55 +71,55 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
         "n_jobs": [Integral, None],
     }
 
-    Cs: Any
-    gammas: Any
-    cv: Any
-    scoring: Any
-    refit: Any
+    Cs: int | Sequence[float]
+    gammas: int | Sequence[float | str]
+    cv: Splits
+    scoring: Scoring
+    refit: Refit
     n_jobs: int | None
-    kernel: Any
+    kernel: str | KernelFunction
     verbose: bool | int
+    best_estimator_: BaseSVM
 
-    def _template(self, **params: Any) -> Any:
+    def _template(self, **params: object) -> BaseSVM:
         shared = self._plain._get_param_names() & self.get_params(deep=False).keys()
         return self._plain(**{name: getattr(self, name) for name in shared} | params)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         return self._template().__sklearn_tags__()
 
     @abstractmethod
-    def _more_axes(self, y: np.ndarray) -> dict[str, Any]:
+    def _more_axes(self, y: np.ndarray) -> dict[str, Sequence[float]]:
         """The grid's axes other than C and gamma."""
 
-    def _candidates(self, rows: Any, y: np.ndarray) -> list[dict[str, float]]:
+    def _candidates(self, rows: Input, y: np.ndarray) -> list[dict[str, float]]:
         Cs = self.Cs
-        if isinstance(Cs, Integral):
-            Cs = np.logspace(-1, 3, int(Cs)) if int(Cs) > 1 else [1.0]
-        axes = {"C": Cs, **self._more_axes(y)}
-        if self.kernel in ("rbf", "poly", "sigmoid"):
-            with (home := home_of(rows)).active():
-                matrix, tile = to_device(home, rows), home.tuning.tile_bytes
-                if isinstance(count := self.gammas, Integral):
-                    scale = resolve_gamma("scale", home.xp, matrix, tile)
-                    axes["gamma"] = spread_around(scale, int(count), 4.0)
+        if not isinstance(Cs, Collection):
+            Cs = np.logspace(-1, 3, Cs).tolist() if Cs > 1 else [1.0]
+        axes, gammas = {"C": Cs, **self._more_axes(y)}, self.gammas
+        if "gamma" in kind_of(self.kernel).parameters:
+            with (home := rows.home).active():
+                matrix, tile = to_device(home, rows.data), home.tuning.tile_bytes
+                if isinstance(gammas, Collection):
+                    self._check_axis("gamma", gammas)
+                    axes["gamma"] = [resolve_gamma(g, home.xp, matrix, tile) for g in gammas]
                 else:
-                    self._check_axis("gamma", self.gammas)
-                    axes["gamma"] = [resolve_gamma(g, home.xp, matrix, tile) for g in self.gammas]
-        elif not (isinstance(self.gammas, Integral) and self.gammas in (1, DEFAULT_GAMMAS)):
-            warnings.warn(
-                f"gammas is ignored: the kernel {self.kernel!r} has no gamma.", stacklevel=3
-            )
+                    scale = resolve_gamma("scale", home.xp, matrix, tile)
+                    axes["gamma"] = spread_around(scale, gammas, 4.0)
+        elif isinstance(gammas, Collection) or gammas not in (1, DEFAULT_GAMMAS):
+            message = f"gammas is ignored: the kernel {self.kernel!r} has no gamma."
+            warnings.warn(message, stacklevel=3)
         for name, values in axes.items():
             self._check_axis(name, values)
         return list(ParameterGrid({name: list(map(float, axis)) for name, axis in axes.items()}))
 
-    def _check_axis(self, name: str, values: Any) -> None:
+    def _check_axis(self, name: str, values: Sequence[float | str]) -> None:
         if not len(values):
             raise ValueError(f"{name}s is empty.")
         for value in values:
             self._template(**{name: value})._validate_params()
 
-    def _scorer(self) -> Any:
+    def _scorer(self) -> Scorer:
         return check_scoring(self._template(), self.scoring)
 
     def get_metadata_routing(self) -> MetadataRouter:
@@ -129,7 +135,7 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
             scorer=check_scoring(template, self.scoring), method_mapping=from_fit("score")
         )
 
-    def _route(self, scorer: Any, sample_weight: Any, params: dict[str, Any]) -> Bunch:
+    def _route(self, scorer: Scorer, sample_weight: Data, params: dict[str, Data]) -> Bunch:
         """The keyword arguments of the splitter and of the scorer, as GridSearchCV gives them."""
         weight = {} if sample_weight is None else {"sample_weight": sample_weight}
         if get_config()["enable_metadata_routing"]:
@@ -143,7 +149,7 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
             weight = {}
         return Bunch(split=params, score=weight)
 
-    def _folds(self, X: Any, y: np.ndarray, routed: Bunch) -> list[Fold]:
+    def _folds(self, X: Data, y: np.ndarray, routed: Bunch) -> list[Fold]:
         count, folds = len(y), []
         extras = {name: to_host(value) for name, value in routed.score.items()}
         per_row = [name for name, v in extras.items() if np.asarray(v).shape[:1] == (count,)]
@@ -157,7 +163,7 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
         return folds
 
     def _pieces(
-        self, candidates: list[dict[str, float]], folds: list[Fold], scorer: Any
+        self, candidates: list[dict[str, float]], folds: list[Fold], scorer: Scorer
     ) -> list[Piece]:
         """Split by gamma, which shares nothing, and then by fold if workers would stand idle."""
 
@@ -174,7 +180,7 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
             for at in range(shares)
         ]
 
-    def _run(self, pieces: list[Piece], *data: Any) -> list[Outcome]:
+    def _run(self, pieces: list[Piece], *data: Data) -> list[Outcome]:
         outcomes, total = [], sum(map(len, pieces))
         with tqdm(
             total=total, desc=type(self).__name__, unit="fit", disable=not self.verbose
@@ -198,29 +204,33 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
                 )
         return outcomes
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+    def fit(self, X: Data, y: Data, sample_weight: Data = None, **params: Data) -> Self:
         """Score every candidate on every fold, and fit the best on all rows.
 
         X, y and sample_weight are as for the plain estimator. `params` may hold `groups` for
         the splitter and, with metadata routing, whatever the splitter and scorer request.
         """
         self._validate_params()
-        probe, scorer = self._template(), self._scorer()
-        rows, _ = probe._check(X, y, sample_weight)
-        targets, weights = np.asarray(to_host(y)), check_weights(sample_weight, count_rows(rows))
+        whole, scorer = Fit.checked(self._template(), X, y, sample_weight), self._scorer()
+        rows = whole.rows
+        targets, weights = np.asarray(to_host(y)), check_weights(sample_weight, rows.count)
         check_consistent_length(weights, targets)
         if isinstance(self.scoring, list | tuple | set | dict) and not callable(self.refit):
             best_index({f"rank_test_{name}": np.zeros(1) for name in self.scoring}, self.refit)
 
         candidates = self._candidates(rows, targets)
-        folds = self._folds(rows, targets, self._route(scorer, sample_weight, params))
-        data = X if hasattr(X, "iloc") else rows  # Scorers may want a DataFrame's names.
+        folds = self._folds(rows.data, targets, self._route(scorer, sample_weight, params))
+        data = X if hasattr(X, "iloc") else rows.data  # Scorers may want a DataFrame's names.
         outcomes = self._run(self._pieces(candidates, folds, scorer), data, targets, weights)
 
         results = tabulate(candidates, outcomes)
         fitted = {"cv_results_": results, "n_splits_": len(folds)}
-        for name in ("classes_", "n_features_in_", "feature_names_in_"):
-            fitted |= {name: getattr(probe, name)} if hasattr(probe, name) else {}
+        seen = {
+            "classes_": whole.targets.classes,
+            "n_features_in_": whole.n_features,
+            "feature_names_in_": whole.feature_names,
+        }
+        fitted |= {name: value for name, value in seen.items() if value is not None}
         if (best := best_index(results, self.refit)) is not None:
             fitted |= {"best_index_": best, "best_params_": candidates[best]}
             if not callable(self.refit):
@@ -228,23 +238,23 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
             if self.refit:
                 model = self._template(**candidates[best], verbose=False).fit(X, y, sample_weight)
                 fitted |= {"best_estimator_": model, "n_iter_": model.n_iter_}
-        self.__dict__ = {k: v for k, v in vars(self).items() if not is_fitted_attribute(k)} | fitted
+        self.__dict__ = unfitted(self, **fitted).__dict__
         return self
 
-    def _best(self) -> Any:
+    def _best(self) -> BaseSVM:
         check_is_fitted(self, "best_estimator_")
-        return vars(self)["best_estimator_"]
+        return self.best_estimator_
 
     @available_if(best_has("predict"))
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Data) -> Data:
         """`predict` of the best estimator."""
         return self._best().predict(X)
 
     @available_if(best_has("score"))
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The best estimator's score, by the metric that chose it."""
         if self.scoring is None:
             return float(self._best().score(X, y, sample_weight))
         weight = {} if sample_weight is None else {"sample_weight": to_host(sample_weight)}
         score = self._scorer()(self._best(), to_host(X), to_host(y), **weight)
-        return float(score[self.refit] if isinstance(score, dict) else score)
+        return float(score[str(self.refit)] if isinstance(score, dict) else score)

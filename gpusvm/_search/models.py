@@ -1,15 +1,18 @@
 """The two public search estimators."""
 
-from collections.abc import Callable, Sequence
-from numbers import Integral
-from typing import Any, ClassVar
+from collections.abc import Collection, Sequence
+from typing import ClassVar
 
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
+from .._estimators.classifier import ClassWeight, Seed
 from .._estimators.docstrings import documented
+from .._estimators.inputs import Data
+from .._estimators.kernels import KernelFunction
 from .._estimators.models import SVC, SVR
-from .base import GRID, BaseSearch, best_has, spread_around
+from .base import GRID, BaseSearch, Scoring, Splits, best_has, spread_around
+from .results import Refit
 
 
 @documented
@@ -23,11 +26,11 @@ class SVCCV(BaseSearch):
         *,
         Cs: int | Sequence[float] = 9,
         gammas: int | Sequence[float | str] = 5,
-        cv: Any = 5,
-        scoring: Any = None,
-        refit: bool | str | Callable[..., int] = True,
+        cv: Splits = 5,
+        scoring: Scoring = None,
+        refit: Refit = True,
         n_jobs: int | None = None,
-        kernel: str | Callable[..., Any] = "rbf",
+        kernel: str | KernelFunction = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
         shrinking: bool = True,
@@ -36,10 +39,10 @@ class SVCCV(BaseSearch):
         verbose: bool | int = False,
         max_iter: int = -1,
         probability: bool | str = False,
-        class_weight: dict[Any, float] | str | None = None,
+        class_weight: ClassWeight = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
         multi_class: str = "ovo",
         device: str = "auto",
         solver: str = "auto",
@@ -47,21 +50,21 @@ class SVCCV(BaseSearch):
     ) -> None:
         self._keep(locals())
 
-    def _more_axes(self, y: np.ndarray) -> dict[str, Any]:
+    def _more_axes(self, y: np.ndarray) -> dict[str, Sequence[float]]:
         return {}
 
     @available_if(best_has("decision_function"))
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Data) -> Data:
         """`decision_function` of the best estimator."""
         return self._best().decision_function(X)
 
     @available_if(best_has("predict_proba"))
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Data) -> Data:
         """`predict_proba` of the best estimator."""
         return self._best().predict_proba(X)
 
     @available_if(best_has("predict_log_proba"))
-    def predict_log_proba(self, X: Any) -> Any:
+    def predict_log_proba(self, X: Data) -> Data:
         """`predict_log_proba` of the best estimator."""
         return self._best().predict_log_proba(X)
 
@@ -72,7 +75,7 @@ class SVRCV(BaseSearch):
 
     _plain = SVR
     _parameter_constraints: ClassVar = {**BaseSearch._parameter_constraints, "epsilons": GRID}
-    epsilons: Any
+    epsilons: int | Sequence[float]
 
     def __init__(
         self,
@@ -80,11 +83,11 @@ class SVRCV(BaseSearch):
         Cs: int | Sequence[float] = 9,
         gammas: int | Sequence[float | str] = 5,
         epsilons: int | Sequence[float] = 1,
-        cv: Any = 5,
-        scoring: Any = None,
-        refit: bool | str | Callable[..., int] = True,
+        cv: Splits = 5,
+        scoring: Scoring = None,
+        refit: Refit = True,
         n_jobs: int | None = None,
-        kernel: str | Callable[..., Any] = "rbf",
+        kernel: str | KernelFunction = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
         shrinking: bool = True,
@@ -98,7 +101,7 @@ class SVRCV(BaseSearch):
     ) -> None:
         self._keep(locals())
 
-    def _more_axes(self, y: np.ndarray) -> dict[str, Any]:
-        if isinstance(self.epsilons, Integral):
+    def _more_axes(self, y: np.ndarray) -> dict[str, Sequence[float]]:
+        if not isinstance(self.epsilons, Collection):
             return {"epsilon": spread_around(0.1 * y.astype(float).std(), int(self.epsilons), 3.0)}
         return {"epsilon": self.epsilons}

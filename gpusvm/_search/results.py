@@ -1,20 +1,30 @@
 """The table of a search's results, in GridSearchCV's layout."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.stats import rankdata
 
 from .path import Outcome
 
+Results: TypeAlias = dict[str, Any]
+"""`cv_results_`: arrays, and under "params" a list of dicts."""
 
-def tabulate(candidates: list[dict[str, float]], outcomes: list[Outcome]) -> dict[str, Any]:
+Refit: TypeAlias = bool | str | Callable[[Results], int]
+
+
+def _by_metric(outcome: Outcome) -> dict[str, float]:
+    return outcome.score if isinstance(outcome.score, dict) else {"score": outcome.score}
+
+
+def tabulate(candidates: list[dict[str, float]], outcomes: list[Outcome]) -> Results:
     """`cv_results_`, from every candidate's outcome on every fold."""
     found = {(frozenset(o.params.items()), o.fold): o for o in outcomes}
     folds = range(max(outcome.fold for outcome in outcomes) + 1)
     grid = [[found[frozenset(params.items()), fold] for fold in folds] for params in candidates]
 
-    results: dict[str, Any] = {}
+    results: Results = {}
     for name in ("fit_time", "score_time"):
         times = np.array([[getattr(outcome, name) for outcome in row] for row in grid])
         results |= {f"mean_{name}": times.mean(axis=1), f"std_{name}": times.std(axis=1)}
@@ -22,11 +32,9 @@ def tabulate(candidates: list[dict[str, float]], outcomes: list[Outcome]) -> dic
         results[f"param_{name}"] = np.ma.array([params[name] for params in candidates], mask=False)
     results["params"] = candidates
 
-    several = isinstance(outcomes[0].score, dict)
-    for metric in outcomes[0].score if several else ["score"]:
-        scores = np.array(
-            [[o.score[metric] if several else o.score for o in row] for row in grid], float
-        )
+    found_scores = [[_by_metric(outcome) for outcome in row] for row in grid]
+    for metric in found_scores[0][0]:
+        scores = np.array([[own[metric] for own in row] for row in found_scores], float)
         means = scores.mean(axis=1)
         results |= {f"split{fold}_test_{metric}": scores[:, fold] for fold in folds}
         results |= {f"mean_test_{metric}": means, f"std_test_{metric}": scores.std(axis=1)}
@@ -35,7 +43,7 @@ def tabulate(candidates: list[dict[str, float]], outcomes: list[Outcome]) -> dic
     return results
 
 
-def best_index(results: dict[str, Any], refit: Any) -> int | None:
+def best_index(results: Results, refit: Refit) -> int | None:
     """The candidate that `refit` picks: the first of the best. None if no one metric decides."""
     if callable(refit):
         index = refit(results)
@@ -49,6 +57,6 @@ def best_index(results: dict[str, Any], refit: Any) -> int | None:
     return None
 
 
-def metric_of(results: dict[str, Any], refit: Any) -> str:
+def metric_of(results: Results, refit: Refit) -> str:
     """The name of the metric that decides."""
     return str(refit) if f"rank_test_{refit}" in results else "score"

@@ -11,12 +11,13 @@ class Snapshot(NamedTuple):
     """A batch after one outer step."""
 
     steps: int
-    violation: float  # the largest, on the rows in play
+    violation: float  # the largest, in the active set
     support: int  # non-zero coefficients, over all problems
-    active: int  # rows in play, over all problems
+    active: int  # positions in the active set, over all problems
 
 
-Observer: TypeAlias = Callable[[Snapshot], None]
+Observer: TypeAlias = Callable[[Snapshot], bool | None]
+"""Is told of each outer step, and stops the fit by returning True."""
 
 
 class Progress:
@@ -25,7 +26,8 @@ class Progress:
     def __init__(self, problems: int, limit: int, support: int, observer: Observer | None) -> None:
         self.steps = np.zeros(problems, np.int64)
         self.limit = limit if limit >= 0 else np.iinfo(np.int64).max
-        self.support, self.observer = np.array(support), observer
+        self.support, self.stopped = np.array(support), np.array(False)  # Views share these.
+        self.observer = observer
 
     def until(self, limit: int) -> "Progress":
         """A view that shares these counts, under a lower limit."""
@@ -33,9 +35,9 @@ class Progress:
         view.limit = min(self.limit, limit)
         return view
 
-    def allowance(self, numbers: np.ndarray) -> np.ndarray:
+    def allowance(self, numbers: np.ndarray | slice) -> np.ndarray:
         """The steps that these problems have left."""
-        return np.maximum(self.limit - self.steps[numbers], 0)
+        return np.maximum(self.limit - self.steps[numbers], 0) * (not self.stopped)
 
     def record(
         self, numbers: np.ndarray, steps: np.ndarray, violation: np.ndarray, new: int, active: int
@@ -45,7 +47,8 @@ class Progress:
         self.support += new
         if self.observer is not None:
             total = int(self.steps.sum())
-            self.observer(Snapshot(total, float(violation.max()), int(self.support), active))
+            now = Snapshot(total, float(violation.max()), int(self.support), active)
+            self.stopped |= bool(self.observer(now))
 
 
 class StallWatch:

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from matplotlib.axes import Axes
 from sklearn.base import clone
 
+from .._estimators.base import BaseSVM
+from .._estimators.inputs import Data
 from .._estimators.models import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from .._solvers.progress import Snapshot
 from ._display import Display
@@ -43,11 +45,11 @@ class ConvergenceDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
-        y: Any = None,
+        estimator: BaseSVM,
+        X: Data,
+        y: Data = None,
         *,
-        sample_weight: Any = None,
+        sample_weight: Data = None,
         ax: Axes | None = None,
     ) -> Self:
         """Fit a clone of an estimator, and draw how it went. The estimator is left as it is.

@@ -9,8 +9,10 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import Collection
 
-from .._estimators.arrays import to_host
+from .._estimators.base import BaseSVM
+from .._estimators.inputs import Data, to_host
 from .._estimators.models import SVC, NuSVC, OneClassSVM
+from .._search.base import BaseSearch
 from ._display import Display, draw_slacks, mark_support, span
 from ._support import Support, training_rows
 
@@ -65,11 +67,11 @@ class DecisionRegionDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
-        y: Any = None,
+        estimator: BaseSVM | BaseSearch,
+        X: Data,
+        y: Data = None,
         *,
-        sample_weight: Any = None,
+        sample_weight: Data = None,
         grid_resolution: int = 300,
         show_slacks: bool = False,
         legend: bool = True,

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
+from .._search.base import BaseSearch
 from .._search.models import SVCCV, SVRCV
 from .._search.results import metric_of
 from ._display import Display
@@ -48,7 +49,7 @@ class SearchDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseSearch,
         *,
         metric: str | None = None,
         epsilon: float | None = None,

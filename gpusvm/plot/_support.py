@@ -1,22 +1,23 @@
 """Reading from a fitted model the part that each training row plays in it."""
 
-from copy import copy
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from .._estimators.arrays import to_host
+from .._estimators.assembly import coefficients_at
 from .._estimators.base import BaseSVM
-from .._estimators.fitted import dense
+from .._estimators.fitted import model_of, with_model
+from .._estimators.inputs import Data, Input, to_host
+from .._estimators.model import dense
 from .._estimators.validation import check_rows, check_weights
+from .._kernels.formulas import Formula, Precomputed
 from .._search.base import BaseSearch
 
 ROUNDING = 1e-9
 """The relative distance within which a coefficient counts as at its bound."""
 
 
-def require(estimator: Any, kinds: tuple[type, ...]) -> None:
+def require(estimator: object, kinds: tuple[type, ...]) -> None:
     """Refuse an estimator that is of none of these classes."""
     if not isinstance(estimator, kinds):
         names, given = " or ".join(kind.__name__ for kind in kinds), type(estimator)
@@ -26,24 +27,25 @@ def require(estimator: Any, kinds: tuple[type, ...]) -> None:
 
 
 def training_rows(
-    estimator: Any, X: Any, kinds: tuple[type, ...], features: int
-) -> tuple[Any, np.ndarray, list[str]]:
+    estimator: BaseSVM | BaseSearch, X: Data, kinds: tuple[type, ...], features: int
+) -> tuple[BaseSVM, np.ndarray, list[str]]:
     """A copy of the model that takes plain arrays, X as such an array, and its features' names."""
-    model: Any = estimator._best() if isinstance(estimator, BaseSearch) else estimator
-    require(model, kinds)
-    check_is_fitted(model)
-    if model.kernel == "precomputed":
+    plain = estimator._best() if isinstance(estimator, BaseSearch) else estimator
+    require(plain, kinds)
+    model = model_of(plain)
+    if isinstance(model.kernel, Precomputed):
         raise ValueError("A model with kernel='precomputed' has no features to draw over.")
-    rows = dense(to_host(check_rows(X, model))).astype(float)
+    rows = dense(check_rows(Input.of(X), plain).on_host()).astype(float)
     if rows.shape[1] != features:
         raise ValueError(f"This display draws {features} feature(s), but X has {rows.shape[1]}.")
-    if len(rows) != model.shape_fit_[0] or not (
-        callable(model.kernel) or np.allclose(rows[model.support_], dense(model.support_vectors_))
+    if len(rows) != model.shape_fit[0] or (
+        isinstance(model.kernel, Formula)
+        and not np.allclose(rows[model.support], dense(model.support_vectors))
     ):
         raise ValueError("X must be the rows that the model was fitted on, in the same order.")
-    model = copy(model)
-    names = vars(model).pop("feature_names_in_", ["$x$"] if features == 1 else ["$x_1$", "$x_2$"])
-    return model, rows, list(names)
+    default, names = ["$x$"] if features == 1 else ["$x_1$", "$x_2$"], model.feature_names_in
+    nameless = with_model(plain, replace(model, feature_names_in=None))
+    return nameless, rows, default if names is None else list(names)
 
 
 class Support:
@@ -53,19 +55,16 @@ class Support:
     if it is at its bound in any of them.
     """
 
-    def __init__(self, model: BaseSVM, y: Any, sample_weight: Any) -> None:
-        count = model.shape_fit_[0]
-        if y is None and model.__sklearn_tags__().target_tags.required:
-            raise ValueError(f"y is needed to draw a {type(model).__name__}.")
-        self.tasks = tasks = model._blank()._tasks(to_host(y), check_weights(sample_weight, count))
-        lines, height = tasks.layout()
-        if height != model.dual_coef_.shape[0]:
+    def __init__(self, estimator: BaseSVM, y: Data, sample_weight: Data) -> None:
+        model, count = model_of(estimator), estimator.shape_fit_[0]
+        if y is None and estimator.__sklearn_tags__().target_tags.required:
+            raise ValueError(f"y is needed to draw a {type(estimator).__name__}.")
+        tasks = estimator._targets(to_host(y), check_weights(sample_weight, count)).tasks
+        if (coefficients := coefficients_at(model, tasks)) is None:
             raise ValueError("y does not have the classes or targets that the model was fitted on.")
-        table = np.zeros((height, count))
-        table[:, model.support_] = dense(model.dual_coef_)
-        self.coefficients = table[lines, tasks.rows]
+        self.tasks, self.coefficients, table = tasks, coefficients, dense(model.dual_coef)
 
-        sizes, params = np.abs(self.coefficients), model.get_params()
+        sizes, params = np.abs(coefficients), estimator.get_params()
         if "C" in params:
             caps = np.where(tasks.weights > 0, params["C"], 0.0) * tasks.weights
         else:  # The ν forms fix Σ|b| at ν times the sum of the bounds, whatever their scale.
@@ -78,4 +77,4 @@ class Support:
             )
         at_bound = (sizes > 0) & (sizes >= caps * (1 - ROUNDING))
         self.bound = np.bincount(tasks.rows, at_bound, count) > 0
-        self.free = table.any(axis=0) & ~self.bound
+        self.free = (np.bincount(tasks.rows, sizes, count) > 0) & ~self.bound

@@ -1,13 +1,15 @@
 """The ε-tube of a regression on one feature."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from .._estimators.arrays import to_host
+from .._estimators.base import BaseSVM
+from .._estimators.inputs import Data, to_host
 from .._estimators.models import SVR, NuSVR
+from .._search.base import BaseSearch
 from ._display import Display, draw_slacks, mark_support, span
 from ._support import Support, training_rows
 
@@ -60,11 +62,11 @@ class TubeDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
-        y: Any,
+        estimator: BaseSVM | BaseSearch,
+        X: Data,
+        y: Data,
         *,
-        sample_weight: Any = None,
+        sample_weight: Data = None,
         grid_resolution: int = 300,
         show_slacks: bool = False,
         legend: bool = True,

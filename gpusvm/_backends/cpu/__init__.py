@@ -1,15 +1,16 @@
 """The CPU backend: NumPy arrays and vectorised Numba loops on a pool of threads."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import numpy as np
 
 from ..types import (
     Array,
     Csr,
+    DType,
     Features,
     Matrix,
+    Namespace,
     Report,
     Source,
     Stored,
@@ -57,7 +58,7 @@ class CpuBackend:
     """See `Backend` for the contract of each method."""
 
     name = "cpu"
-    xp: Any = np
+    xp: Namespace = np
     shares_host_memory = True
     tuning = Tuning(
         tile_bytes=1 << 20,
@@ -66,6 +67,7 @@ class CpuBackend:
         cache_above=120,
         step_cost=3e7,
         largest_set=1984,
+        cheap_waits=True,
     )
 
     def active(self, *, release: bool = False) -> AbstractContextManager[None]:
@@ -76,7 +78,8 @@ class CpuBackend:
 
     def free_bytes(self) -> int:
         # A worker that was given a share of the cores has siblings who want the rest.
-        return memory.available_bytes() * threads.thread_limit() // threads.cores()
+        share = memory.available_bytes() * threads.thread_limit() // threads.cores()
+        return int(max(min(share, memory.worker_room()), 0))
 
     def asarray(self, array: Array) -> Array:
         return np.asarray(array)
@@ -89,7 +92,7 @@ class CpuBackend:
         for line, new in zip(np.atleast_2d(into), np.atleast_2d(values), strict=True):
             line[index] = new
 
-    def convert(self, matrix: Matrix, centre: Array | None, dtype: Any) -> tuple[Matrix, Array]:
+    def convert(self, matrix: Matrix, centre: Array | None, dtype: DType) -> tuple[Matrix, Array]:
         (height, width), sparse = matrix.shape, isinstance(matrix, Csr)
         values = _frozen(matrix.values if sparse else matrix)
         indptr = _frozen(matrix.indptr) if sparse else NO_INDPTR
@@ -129,7 +132,7 @@ class CpuBackend:
             loop, width = stored.read, stored.WIDTH
             frozen = source._replace(values=_frozen(source.values))
 
-            def arguments() -> tuple[Any, ...]:
+            def arguments() -> tuple[object, ...]:
                 scratch = np.empty(width, np.int64), np.empty(4 * width, frozen.values.dtype)
                 return work, out, frozen, scratch
 
@@ -142,7 +145,7 @@ class CpuBackend:
                 lines = min(lines, width * int(np.diff(left.indptr).max()) + 1)
             strip = (computed.STRIP + 1) * width
 
-            def arguments() -> tuple[Any, ...]:
+            def arguments() -> tuple[object, ...]:
                 floats = _aligned(strip + width + lines * width, dtype)
                 floats[: strip + width if len(left.indptr) else None] = 0
                 scratch = computed.Scratch(
@@ -158,38 +161,38 @@ class CpuBackend:
         threads.run(loop, arguments, items, entries * (source.cost + len(work.weights)))
 
     def select(
-        self, variables: Variables, sets: WorkingSets, orders: np.ndarray, groups: int
+        self, variables: Variables, sets: WorkingSets, requests: np.ndarray, groups: int
     ) -> None:
         slots = sets.members.shape[1] // groups
 
-        def arguments() -> tuple[Any, ...]:
-            return variables, sets, orders, groups, (np.empty(slots), np.empty(slots // 2))
+        def arguments() -> tuple[object, ...]:
+            return variables, sets, requests, groups, (np.empty(slots), np.empty(slots // 2))
 
-        threads.run(selection.select, arguments, len(orders), 60 * int(orders["count"].sum()))
+        threads.run(selection.select, arguments, len(requests), 60 * int(requests["count"].sum()))
 
     def solve_subproblems(
         self,
         variables: Variables,
         sets: WorkingSets,
-        orders: np.ndarray,
+        requests: np.ndarray,
         groups: int,
         reduction: float,
     ) -> Array:
-        report, size = np.zeros((len(orders), Report.WIDTH)), sets.members.shape[1]
+        report, size = np.zeros((len(requests), Report.WIDTH)), sets.members.shape[1]
 
-        def arguments() -> tuple[Any, ...]:
+        def arguments() -> tuple[object, ...]:
             vectors = _aligned(4 * size, sets.blocks.dtype).reshape(4, size)
             local = subproblem.Local(*np.empty((3, size)), *vectors)
-            return variables, sets, orders, groups, reduction, report, local
+            return variables, sets, requests, groups, reduction, report, local
 
-        threads.run(subproblem.solve, arguments, len(orders), 20 * size * size * len(orders))
+        threads.run(subproblem.solve, arguments, len(requests), 20 * size * size * len(requests))
         return report
 
     def screen(
-        self, variables: Variables, orders: np.ndarray, windows: np.ndarray, active: Array
+        self, variables: Variables, requests: np.ndarray, extremes: np.ndarray, active: Array
     ) -> Array:
-        counts = np.empty(len(orders), np.int64)
-        arguments = variables, orders, np.ascontiguousarray(windows), active, counts
-        cost = 100 * int(orders["count"].sum())
-        threads.run(selection.screen, lambda: arguments, len(orders), cost)
+        counts = np.empty(len(requests), np.int64)
+        arguments = variables, requests, np.ascontiguousarray(extremes), active, counts
+        cost = 100 * int(requests["count"].sum())
+        threads.run(selection.screen, lambda: arguments, len(requests), cost)
         return counts

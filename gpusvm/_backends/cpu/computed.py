@@ -5,29 +5,15 @@ a vector across them. Sources stream past it in strips. A strip's dot products, 
 and their weighted sum all stay in the L1 cache, and sums run down the lanes, never across them.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..types import Link
+from . import simd
 from .jit import compiled, inlined
-from .simd import (
-    band_lanes,
-    exp2,
-    fma,
-    full,
-    item,
-    lanes,
-    load,
-    load_band,
-    load_four,
-    maximum,
-    prefetch,
-    store,
-    where,
-)
-from .threads import claim
-from .work import locate
+from .links import EXP2, apply_link
+from .simd import band_lanes, claim, fma, full, item, lanes, load, load_band, load_four, store
+from .work import Work, locate
 
 PACKS = 4
 """Packs across a panel."""
@@ -35,8 +21,7 @@ PACKS = 4
 STRIP = 48
 """Sources in a strip: a multiple of six, and the longest sum that is taken in float32."""
 
-POWER, EXP2, TANH = int(Link.POWER), int(Link.EXP2), int(Link.TANH)
-LOG2_E = float(np.log2(np.e))
+Formula: TypeAlias = tuple[int, float, int]  # link, scale, degree; a NamedTuple is slower to pass
 
 
 class Rows(NamedTuple):
@@ -59,7 +44,7 @@ class Scratch(NamedTuple):
 
 
 @inlined
-def pack_dense(rows: Rows, targets: Any, first: int, count: int, panel: Any) -> None:
+def pack_dense(rows: Rows, targets: np.ndarray, first: int, count: int, panel: np.ndarray) -> None:
     """Lay targets out as panel[band, feature, lane]."""
     n = band_lanes(panel)
     for t in range(count):
@@ -69,7 +54,7 @@ def pack_dense(rows: Rows, targets: Any, first: int, count: int, panel: Any) -> 
 
 
 @inlined
-def pack_sparse(rows: Rows, targets: Any, first: int, count: int, scratch: Scratch) -> None:
+def pack_sparse(rows: Rows, targets: np.ndarray, first: int, count: int, scratch: Scratch) -> None:
     """Lay targets out as panel[line, target], with a line for each feature that they use."""
     width, zero = PACKS * lanes(scratch.panel), full(load_four(scratch.panel, 0), 0)
     store(scratch.panel, 0, zero)
@@ -86,7 +71,9 @@ def pack_sparse(rows: Rows, targets: Any, first: int, count: int, scratch: Scrat
 
 
 @inlined
-def forget_lines(rows: Rows, targets: Any, first: int, count: int, lines: Any) -> None:
+def forget_lines(
+    rows: Rows, targets: np.ndarray, first: int, count: int, lines: np.ndarray
+) -> None:
     """Point the features of a finished CSR panel back at the line of zeros."""
     for t in range(count):
         row = targets[first + t]
@@ -95,7 +82,9 @@ def forget_lines(rows: Rows, targets: Any, first: int, count: int, lines: Any) -
 
 
 @inlined
-def dots_dense(rows: Rows, sources: Any, first: int, count: int, bands: int, scratch: Any) -> None:
+def dots_dense(
+    rows: Rows, sources: np.ndarray, first: int, count: int, bands: int, scratch: Scratch
+) -> None:
     """Six sources against one band at a time: twelve registers of sums."""
     x, d, panel, strip = rows.values, rows.width, scratch.panel, scratch.strip
     n, down, last = band_lanes(panel), PACKS * lanes(panel), first + count - 1
@@ -124,7 +113,7 @@ def dots_dense(rows: Rows, sources: Any, first: int, count: int, bands: int, scr
 
 
 @inlined
-def dots_sparse(rows: Rows, sources: Any, first: int, count: int, scratch: Scratch) -> None:
+def dots_sparse(rows: Rows, sources: np.ndarray, first: int, count: int, scratch: Scratch) -> None:
     """One source's non-zeros against the whole panel."""
     width, zero = PACKS * lanes(scratch.panel), full(load_four(scratch.panel, 0), 0)
     for s in range(count):
@@ -136,62 +125,40 @@ def dots_sparse(rows: Rows, sources: Any, first: int, count: int, scratch: Scrat
 
 
 @inlined
-def tanh(x: Any) -> Any:
-    """The hyperbolic tangent of a vector."""
-    decay = exp2(maximum(x, 0 - x) * (-2 * LOG2_E))
-    size = (1 - decay) / (1 + decay)
-    return where(x < 0, 0 - size, size)
-
-
-@inlined
-def power(base: Any, exponent: int) -> Any:
-    """A vector to a whole power, by squaring."""
-    result = full(base, 1)
-    while exponent:
-        result = result * base if exponent & 1 else result
-        base, exponent = base * base, exponent >> 1
-    return result
-
-
-@inlined
-def argument(scale: float, shift: float, s: int, scratch: Scratch) -> Any:
+def argument(scale: float, shift: float, s: int, scratch: Scratch) -> simd.Pack:
     """What the link is applied to, for source s of the strip against the whole panel."""
     dots = load_four(scratch.strip, s * PACKS * lanes(scratch.strip))
     return fma(dots, scale, load_four(scratch.shift, 0) + shift)
 
 
 @inlined
-def apply_link(
-    formula: Any, shift: Any, sources: Any, first: int, count: int, scratch: Scratch
+def link_strip(
+    formula: Formula, rows: Rows, sources: np.ndarray, first: int, count: int, scratch: Scratch
 ) -> None:
     """Turn the strip's dot products into kernel values, in place."""
     link, scale, degree = formula
     width = PACKS * lanes(scratch.strip)
     if link == EXP2:  # In a loop of its own, it has all the registers.
         for s in range(count):
-            x = argument(scale, item(shift, item(sources, first + s)), s, scratch)
-            store(scratch.strip, s * width, exp2(x))
+            x = argument(scale, item(rows.shift, item(sources, first + s)), s, scratch)
+            store(scratch.strip, s * width, apply_link(x, EXP2, degree))
         return
     for s in range(count):
-        x = argument(scale, item(shift, item(sources, first + s)), s, scratch)
-        if link == TANH:
-            x = tanh(x)
-        elif link == POWER:
-            x = power(x, degree)
-        store(scratch.strip, s * width, x)
+        x = argument(scale, item(rows.shift, item(sources, first + s)), s, scratch)
+        store(scratch.strip, s * width, apply_link(x, link, degree))
 
 
 @inlined
-def prefetch_strip(height: int, at: int, across: int, out: Any) -> None:
+def prefetch_strip(height: int, at: int, across: int, out: np.ndarray) -> None:
     """Ask for the lines that `write_strip` will fill: too far apart for the processor to guess."""
     for s in range(height):
         for pack in range(PACKS):
-            prefetch(out, at + s * across + pack * lanes(out))
+            simd.prefetch(out, at + s * across + pack * lanes(out))
 
 
 @inlined
 def write_strip(
-    strip: Any, height: int, count: int, at: int, down: int, across: int, out: Any
+    strip: np.ndarray, height: int, count: int, at: int, down: int, across: int, out: np.ndarray
 ) -> None:
     """Copy target t of source s to out[at + t * down + s * across]."""
     n = lanes(strip)
@@ -205,7 +172,7 @@ def write_strip(
 
 
 @inlined
-def weigh_strip(strip: Any, height: int, weights: Any, first: int) -> int:
+def weigh_strip(strip: np.ndarray, height: int, weights: np.ndarray, first: int) -> int:
     """Sum the strip's rows with weights into its spare row, and return where that starts."""
     width, sums = PACKS * lanes(strip), full(load_four(strip, 0), 0)
     for s in range(height):
@@ -216,7 +183,13 @@ def weigh_strip(strip: Any, height: int, weights: Any, first: int) -> int:
 
 @compiled
 def evaluate(
-    queue: Any, work: Any, values: Any, left: Rows, right: Rows, formula: Any, scratch: Scratch
+    queue: np.ndarray,
+    work: Work,
+    values: np.ndarray,
+    left: Rows,
+    right: Rows,
+    formula: Formula,
+    scratch: Scratch,
 ) -> None:
     """Write kernel values into `values` or, given weights, add weighted sums to `work.sums`."""
     n, sparse = lanes(values), len(left.indptr) > 0
@@ -245,7 +218,7 @@ def evaluate(
                 dots_sparse(right, sources, first, height, scratch)
             else:
                 dots_dense(right, sources, first, height, bands, scratch)
-            apply_link(formula, right.shift, sources, first, height, scratch)
+            link_strip(formula, right, sources, first, height, scratch)
             for _ in range(0 if len(weights) else 1 + job.mirrored):
                 corner = job.out_start + target * down + source * across
                 write_strip(scratch.strip, height, count, corner, down, across, values)

@@ -1,12 +1,9 @@
 """Centring, casting and measuring rows in one pass."""
 
-from typing import Any
-
 import numpy as np
 
 from .jit import compiled
-from .simd import item
-from .threads import claim
+from .simd import claim, item
 
 ROWS = 256
 """Rows in an item."""
@@ -14,7 +11,13 @@ ROWS = 256
 
 @compiled
 def convert(
-    queue: Any, values: Any, indptr: Any, width: int, centre: Any, out: Any, norms: Any
+    queue: np.ndarray,
+    values: np.ndarray,
+    indptr: np.ndarray,
+    width: int,
+    centre: np.ndarray,
+    out: np.ndarray,
+    norms: np.ndarray,
 ) -> None:
     """See `Backend.convert`. An empty `indptr`, `centre` or `out` means that there is none."""
     while True:

@@ -4,14 +4,13 @@ import pickle
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import register_jitable
 
 # The loops never allocate, so Numba's reference counting would be pure overhead.
-OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+OPTIONS: dict[str, bool | str] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 inlined = register_jitable(forceinline=True, **OPTIONS)
 """Marks a helper that only compiled code calls."""
@@ -46,7 +45,7 @@ class _CheckedFiles(IndexDataCacheFile):
 
 
 class _Cache(FunctionCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., None]) -> None:
         super().__init__(function)
         name, stamp = f"{self._impl.filename_base}.crc", self._impl.locator.get_source_stamp()
         self._cache_file = _CheckedFiles(self.cache_path, name, stamp)
@@ -56,7 +55,7 @@ class _Cache(FunctionCache):
             super().save_overload(signature, result)
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., None]) -> Callable[..., None]:
     """Marks an entry point that Python calls."""
     dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
     with suppress(RuntimeError):  # Nowhere is writable: compile in each process.

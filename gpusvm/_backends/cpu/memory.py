@@ -7,8 +7,6 @@ from pathlib import Path
 
 import psutil
 
-from . import threads
-
 CGROUP = Path("/sys/fs/cgroup")
 CGROUP_VERSIONS = (
     (".", "memory.max", "memory.current", "inactive_file"),
@@ -32,7 +30,7 @@ def _container_room() -> float:
     return math.inf
 
 
-def _worker_room() -> float:
+def worker_room() -> float:
     """What a task may take before its Dask worker is paused, and soon after killed."""
     try:
         worker = sys.modules["distributed"].get_worker()
@@ -44,11 +42,5 @@ def _worker_room() -> float:
 
 
 def available_bytes() -> int:
-    """The free memory of all cores together, of which a fit takes the share of its threads.
-
-    A worker's limit is such a share already, so it is scaled up to match.
-    """
-    worker = _worker_room()
-    if worker < math.inf:
-        worker *= threads.cores() / threads.thread_limit()
-    return int(max(min(psutil.virtual_memory().available, _container_room(), worker), 0))
+    """The free memory of the machine, or of the container if that is less."""
+    return int(max(min(psutil.virtual_memory().available, _container_room()), 0))

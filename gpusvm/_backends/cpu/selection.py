@@ -1,13 +1,14 @@
 """Choosing working sets, and finding the rows that still matter. `Backend` states the rules."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from ..types import Variables, WorkingSets
 from .jit import compiled, inlined
-from .simd import full, iota, item, lanes, load, load_before, store, where
-from .threads import claim
+from .simd import claim, full, iota, item, lanes, load, load_before, store, where
+
+Scratch: TypeAlias = tuple[np.ndarray, np.ndarray]  # one group's slots, and its buckets' extremes
 
 
 @inlined
@@ -20,7 +21,9 @@ def priority(variables: Variables, member: int) -> int:
 
 
 @inlined
-def keep(variables: Variables, members: Any, first: int, buckets: int, slots: Any) -> None:
+def keep(
+    variables: Variables, members: np.ndarray, first: int, buckets: int, slots: np.ndarray
+) -> None:
     """Copy each bucket's two best members to its first two slots."""
     for bucket in range(buckets):
         best = second = np.int64(-1)
@@ -35,17 +38,19 @@ def keep(variables: Variables, members: Any, first: int, buckets: int, slots: An
 
 
 @inlined
-def scan(variables: Variables, order: Any, group: int, groups: int, scratch: Any) -> None:
+def scan(
+    variables: Variables, request: np.record, group: int, groups: int, scratch: Scratch
+) -> None:
     """Fill each bucket's last two slots with its extreme gradients, in one pass."""
     slots, extremes = scratch
-    n, buckets, end = lanes(slots), len(slots) // 4, order.start + order.count
+    n, buckets, end = lanes(slots), len(slots) // 4, request.start + request.count
     for bucket in range(buckets):
         slots[2 * buckets + bucket] = slots[3 * buckets + bucket] = -1
         extremes[bucket], extremes[buckets + bucket] = np.inf, -np.inf
 
     for side in range(len(variables.linear)):
         offset, bucket = side * len(variables.rows), 0
-        for position in range(order.start, end, n):
+        for position in range(request.start, end, n):
             v, stop = offset + position, offset + end
             b = load_before(variables.coefficients, v, stop)
             lower = load_before(variables.lower, v, stop)
@@ -74,7 +79,12 @@ def scan(variables: Variables, order: Any, group: int, groups: int, scratch: Any
 
 @compiled
 def select(
-    queue: Any, variables: Variables, sets: WorkingSets, orders: Any, groups: int, scratch: Any
+    queue: np.ndarray,
+    variables: Variables,
+    sets: WorkingSets,
+    requests: np.ndarray,
+    groups: int,
+    scratch: Scratch,
 ) -> None:
     """Renew working sets. Scratch slots hold variables as floats, to share the gradients' lanes."""
     slots, size, positions = scratch[0], sets.members.shape[1], len(variables.rows)
@@ -82,31 +92,36 @@ def select(
         number = claim(queue)
         if number >= queue[1]:
             return
-        order = orders[number]
+        request = requests[number]
         for group in range(groups):
             first = group * len(slots)
-            keep(variables, sets.members, order.problem * size + first, len(slots) // 4, slots)
-            scan(variables, order, group, groups, scratch)
+            keep(variables, sets.members, request.problem * size + first, len(slots) // 4, slots)
+            scan(variables, request, group, groups, scratch)
             for slot in range(len(slots)):
                 member = np.int64(slots[slot])
-                position = member - positions if member >= positions else max(member, order.start)
-                sets.members[order.problem, first + slot] = member
-                sets.rows[order.problem, first + slot] = variables.rows[position]
+                position = member - positions if member >= positions else max(member, request.start)
+                sets.members[request.problem, first + slot] = member
+                sets.rows[request.problem, first + slot] = variables.rows[position]
 
 
 @compiled
 def screen(
-    queue: Any, variables: Variables, orders: Any, windows: Any, active: Any, counts: Any
+    queue: np.ndarray,
+    variables: Variables,
+    requests: np.ndarray,
+    extremes: np.ndarray,
+    active: np.ndarray,
+    counts: np.ndarray,
 ) -> None:
     """Flag and count the positions that matter."""
     while True:
         number = claim(queue)
         if number >= queue[1]:
             return
-        start, length, count = orders[number].start, orders[number].count, 0
-        # The groups' windows are read once, so that the loop has no lookup and vectorises.
-        first_low, first_high = windows[number, 0, 0], windows[number, 0, 1]
-        last_low, last_high = windows[number, -1, 0], windows[number, -1, 1]
+        start, length, count = requests[number].start, requests[number].count, 0
+        # The groups' extremes are read once, so that the loop has no lookup and vectorises.
+        first_low, first_high = extremes[number, 0, 0], extremes[number, 0, 1]
+        last_low, last_high = extremes[number, -1, 0], extremes[number, -1, 1]
         for side in range(len(variables.linear)):
             offset, count = side * len(variables.rows), 0
             for position in range(start, start + length):

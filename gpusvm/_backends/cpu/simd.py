@@ -3,21 +3,28 @@
 LLVM vectorises neither an argmax nor a register-blocked product on its own. A *pack* is 64 bytes
 of floats, which LLVM splits over whatever vector registers the machine has. Packs take the
 arithmetic and comparison operators, and a scalar operand is broadcast.
-
-Each intrinsic is Numba's pair of a signature and a function that emits LLVM code.
 """
 
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba.core import cgutils, config, types
+from numba.core.base import BaseContext
 from numba.core.codegen import get_host_cpu_features
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.polynomial import Chebyshev, Polynomial
+
+Values: TypeAlias = Sequence[Value]
+Emitter: TypeAlias = Callable[..., Value]
+Definition: TypeAlias = tuple[Signature, Emitter]
+"""What an intrinsic gives Numba: its signature, and a function that emits its LLVM code."""
 
 PACK_BYTES = 64
 INT32 = ir.IntType(32)
@@ -31,48 +38,56 @@ class Pack(types.Type):
     """The Numba type of a vector of floats, or of the booleans that compare two."""
 
     def __init__(self, dtype: Any, lanes: int | None = None) -> None:
-        self.dtype = dtype
+        self.dtype = dtype  # Numba's stubs give an array's element type no `bitwidth`.
         self.lanes = lanes or 8 * PACK_BYTES // dtype.bitwidth
         super().__init__(f"Pack({dtype}, {self.lanes})")
+
+    if TYPE_CHECKING:  # `_define` gives these to compiled code.
+
+        def __add__(self, other: "Pack | float") -> "Pack": ...
+
+        __sub__ = __rsub__ = __mul__ = __lt__ = __gt__ = __add__
 
 
 @register_model(Pack)
 class _PackModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, pack: Pack) -> None:
+    def __init__(self, manager: DataModelManager, pack: Pack) -> None:
         element = manager.lookup(pack.dtype).get_value_type()
         super().__init__(manager, pack, ir.VectorType(element, pack.lanes))
 
 
-def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
+def _broadcast(builder: IRBuilder, scalar: Value, lanes: int) -> Value:
     blank = ir.VectorType(scalar.type, lanes)(None)
     first = builder.insert_element(blank, scalar, INT32(0))
     return builder.shuffle_vector(first, blank, ir.VectorType(INT32, lanes)(None))
 
 
-def _as_pack(context: Any, builder: Any, value: Any, kind: Any, pack: Pack) -> Any:
+def _as_pack(
+    context: BaseContext, builder: IRBuilder, value: Value, kind: types.Type, pack: Pack
+) -> Value:
     if isinstance(kind, Pack):
         return value
     return _broadcast(builder, context.cast(builder, value, kind, pack.dtype), pack.lanes)
 
 
-def _float_pack(kinds: Any) -> Pack:
+def _float_pack(kinds: Sequence[types.Type]) -> Pack:
     packs = [kind for kind in kinds if isinstance(kind, Pack)]
     return next((pack for pack in packs if pack.dtype != types.boolean), packs[0])
 
 
-def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+def _lanewise(emit: Emitter) -> Emitter:
     """A code generator that broadcasts its scalar arguments and calls emit(builder, *packs)."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pack = _float_pack(signature.args)
-        pairs = zip(values, signature.args, strict=True)
+    def generate(context: BaseContext, builder: IRBuilder, sig: Signature, values: Values) -> Value:
+        pack = _float_pack(sig.args)
+        pairs = zip(values, sig.args, strict=True)
         return emit(builder, *(_as_pack(context, builder, *pair, pack) for pair in pairs))
 
     return generate
 
 
-def _define(symbol: Any, emit: Callable[..., Any], compares: bool = False) -> None:
-    def result(left: Any, right: Any) -> Pack | None:
+def _define(symbol: Callable[..., object], emit: Emitter, compares: bool = False) -> None:
+    def result(left: types.Type, right: types.Type) -> Pack | None:
         if not (isinstance(left, Pack) or isinstance(right, Pack)):
             return None
         pack = _float_pack((left, right))
@@ -83,44 +98,48 @@ def _define(symbol: Any, emit: Callable[..., Any], compares: bool = False) -> No
         lower_builtin(symbol, *operands)(_lanewise(emit))
 
 
-_define(operator.add, ir.IRBuilder.fadd)
-_define(operator.sub, ir.IRBuilder.fsub)
-_define(operator.mul, ir.IRBuilder.fmul)
-_define(operator.truediv, ir.IRBuilder.fdiv)
-_define(operator.and_, ir.IRBuilder.and_)
+_define(operator.add, IRBuilder.fadd)
+_define(operator.sub, IRBuilder.fsub)
+_define(operator.mul, IRBuilder.fmul)
+_define(operator.truediv, IRBuilder.fdiv)
+_define(operator.and_, IRBuilder.and_)
 _define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
 _define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), compares=True)
 _define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), compares=True)
 _define(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), compares=True)
 
 
-def _llvm(builder: Any, name: str, *packs: Any) -> Any:
+def _call(builder: IRBuilder, name: str, result: ir.Type, operands: Values) -> Value:
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+
+def _fmuladd(builder: IRBuilder, *packs: Value) -> Value:
     vector = packs[0].type
-    suffix = f"v{vector.count}{vector.element.intrinsic_name}"
-    signature = ir.FunctionType(vector, [vector] * len(packs))
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
-    return builder.call(function, packs)
+    name = f"llvm.fmuladd.v{vector.count}{vector.element.intrinsic_name}"
+    return _call(builder, name, vector, packs)
 
 
-def _greater(builder: Any, a: Any, b: Any) -> Any:
+def _greater(builder: IRBuilder, a: Value, b: Value) -> Value:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-def _lesser(builder: Any, a: Any, b: Any) -> Any:
+def _lesser(builder: IRBuilder, a: Value, b: Value) -> Value:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
-def _address(context: Any, builder: Any, array: Any, pack: Pack, values: Any) -> Any:
+def _address(
+    context: BaseContext, builder: IRBuilder, array: types.Array, pack: Pack, values: Values
+) -> Value:
     """The pack at a flat index of a contiguous array, which are the first two `values`."""
     data = context.make_array(array)(context, builder, values[0]).data
-    return builder.bitcast(
-        builder.gep(data, [values[1]]), context.get_value_type(pack).as_pointer()
-    )
+    element = builder.gep(data, [values[1]])
+    return builder.bitcast(element, context.get_value_type(pack).as_pointer())
 
 
-def _counter(packs: int) -> Any:
+def _counter(packs: int) -> Callable[..., int]:
     @intrinsic
-    def lanes(_: Any, array: Any) -> Any:
+    def lanes(_: Context, array: types.Array) -> Definition:
         count = packs * Pack(array.dtype).lanes
         return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
 
@@ -131,12 +150,14 @@ lanes, band_lanes = _counter(1), _counter(BAND)
 """How many of an array's elements make a pack, or a band: a compile-time constant."""
 
 
-def _loader(packs: int) -> Any:
+def _loader(packs: int) -> Callable[..., Pack]:
     @intrinsic
-    def load(_: Any, array: Any, index: Any) -> Any:
+    def load(_: Context, array: types.Array, index: types.Integer) -> Definition:
         pack = Pack(array.dtype, packs * Pack(array.dtype).lanes)
 
-        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        def generate(
+            context: BaseContext, builder: IRBuilder, _: Signature, values: Values
+        ) -> Value:
             return builder.load(_address(context, builder, array, pack, values), align=4)
 
         return pack(array, types.intp), generate
@@ -149,52 +170,48 @@ load, load_band, load_four = _loader(1), _loader(BAND), _loader(4)
 
 
 @intrinsic
-def load_before(_: Any, array: Any, index: Any, end: Any) -> Any:
+def load_before(_: Context, array: types.Array, index: types.Type, end: types.Type) -> Definition:
     """Like `load`, but elements from `end` on are zero and are not read."""
     pack = Pack(array.dtype)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
         vector = context.get_value_type(pack)
         remaining = _broadcast(builder, builder.sub(values[2], values[1]), pack.lanes)
         mask = builder.icmp_signed("<", remaining.type(list(range(pack.lanes))), remaining)
         operands = [_address(context, builder, array, pack, values), INT32(4), mask, vector(None)]
         name = f"llvm.masked.load.v{pack.lanes}{vector.element.intrinsic_name}.p0"
-        kind = ir.FunctionType(vector, [operand.type for operand in operands])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+        return _call(builder, name, vector, operands)
 
     return pack(array, types.intp, types.intp), generate
 
 
 @intrinsic
-def store(_: Any, array: Any, index: Any, pack: Any) -> Any:
+def store(_: Context, array: types.Array, index: types.Integer, pack: Pack) -> Definition:
     """Write a pack at a flat index."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> None:
         builder.store(values[2], _address(context, builder, array, pack, values), align=4)
 
     return types.void(array, types.intp, pack), generate
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
+def prefetch(_: Context, array: types.Array, index: types.Integer) -> Definition:
     """Start to bring the cache line at a flat index near. A wrong index does no harm."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> None:
         address = _address(context, builder, array, Pack(array.dtype), values)
         operands = [builder.bitcast(address, cgutils.voidptr_t), INT32(0), INT32(3), INT32(1)]
-        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), operands
-        )
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), operands)
 
     return types.void(array, types.intp), generate
 
 
 @intrinsic
-def item(_: Any, array: Any, index: Any) -> Any:
+def item(_: Context, array: types.Array, index: types.Integer) -> Definition:
     """One element, without the test for a negative index that `array[index]` makes."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
         data = context.make_array(array)(context, builder, values[0]).data
         return builder.load(builder.gep(data, [values[1]]))
 
@@ -202,18 +219,29 @@ def item(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def full(_: Any, like: Any, value: Any) -> Any:
+def claim(_: Context, queue: types.Array) -> Definition:
+    """Take the next item of a queue [next, stop]. The work is done once that reaches stop."""
+
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
+        data = context.make_array(queue)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", data, context.get_constant(types.int64, 1), "monotonic")
+
+    return types.int64(queue), generate
+
+
+@intrinsic
+def full(_: Context, like: types.Array | Pack, value: types.Number) -> Definition:
     """A pack of one value, of the element type of an array or the shape of a pack."""
     pack = like if isinstance(like, Pack) else Pack(like.dtype)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
         return _as_pack(context, builder, values[1], value, pack)
 
     return pack(like, value), generate
 
 
 @intrinsic
-def iota(_: Any, like: Any) -> Any:
+def iota(_: Context, like: types.Array | Pack) -> Definition:
     """The pack 0, 1, 2, ..."""
     pack = Pack(like.dtype)
     numbers = [float(lane) for lane in range(pack.lanes)]
@@ -221,32 +249,31 @@ def iota(_: Any, like: Any) -> Any:
 
 
 @intrinsic
-def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+def fma(_: Context, a: types.Type, b: types.Type, c: types.Type) -> Definition:
     """a * b + c, fused where the machine can."""
-    emit = _lanewise(lambda builder, *packs: _llvm(builder, "fmuladd", *packs))
-    return _float_pack((a, b, c))(a, b, c), emit
+    return _float_pack((a, b, c))(a, b, c), _lanewise(_fmuladd)
 
 
 @intrinsic
-def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
+def where(_: Context, mask: Pack, a: types.Type, b: types.Type) -> Definition:
     """a where the mask is set, else b."""
-    return _float_pack((a, b))(mask, a, b), _lanewise(ir.IRBuilder.select)
+    return _float_pack((a, b))(mask, a, b), _lanewise(IRBuilder.select)
 
 
 @intrinsic
-def maximum(_: Any, a: Any, b: Any) -> Any:
+def maximum(_: Context, a: types.Type, b: types.Type) -> Definition:
     """The greater in each lane; b if either is NaN."""
     return _float_pack((a, b))(a, b), _lanewise(_greater)
 
 
 @intrinsic
-def minimum(_: Any, a: Any, b: Any) -> Any:
+def minimum(_: Context, a: types.Type, b: types.Type) -> Definition:
     """The lesser in each lane; b if either is NaN."""
     return _float_pack((a, b))(a, b), _lanewise(_lesser)
 
 
-def _fold(combine: Callable[..., Any]) -> Callable[..., Any]:
-    def emit(builder: Any, pack: Any) -> Any:
+def _fold(combine: Emitter) -> Emitter:
+    def emit(builder: IRBuilder, pack: Value) -> Value:
         while (half := pack.type.count // 2) > 0:
             picks = (ir.VectorType(INT32, half)(list(range(s, s + half))) for s in (0, half))
             pack = combine(builder, *(builder.shuffle_vector(pack, pack, pick) for pick in picks))
@@ -256,13 +283,13 @@ def _fold(combine: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @intrinsic
-def highest(_: Any, pack: Any) -> Any:
+def highest(_: Context, pack: Pack) -> Definition:
     """The greatest lane."""
     return pack.dtype(pack), _fold(_greater)
 
 
 @intrinsic
-def lowest(_: Any, pack: Any) -> Any:
+def lowest(_: Context, pack: Pack) -> Definition:
     """The least lane."""
     return pack.dtype(pack), _fold(_lesser)
 
@@ -275,7 +302,7 @@ def _exp2_polynomial(degree: int) -> list[float]:
 
 
 @intrinsic
-def exp2(_: Any, pack: Any) -> Any:
+def exp2(_: Context, pack: Pack) -> Definition:
     """2 ** x for x <= 0, to rounding.
 
     Adding 1.5 * 2 ** mantissa rounds x to an integer and leaves it in the low bits, from where
@@ -285,7 +312,7 @@ def exp2(_: Any, pack: Any) -> Any:
     bits = pack.dtype.bitwidth
     mantissa, degree, floor = (23, 5, -80.0) if bits == 32 else (52, 11, -900.0)
 
-    def emit(builder: Any, x: Any) -> Any:
+    def emit(builder: IRBuilder, x: Value) -> Value:
         floats, integers = x.type, ir.VectorType(ir.IntType(bits), pack.lanes)
         x = _lesser(builder, _greater(builder, x, floats(floor)), floats(2.0**-bits))
         magic = floats(1.5 * 2.0**mantissa)
@@ -293,7 +320,7 @@ def exp2(_: Any, pack: Any) -> Any:
         remainder = builder.fsub(x, builder.fsub(rounded, magic))
         series, *terms = map(floats, reversed(_exp2_polynomial(degree)))
         for term in terms:
-            series = _llvm(builder, "fmuladd", series, remainder, term)
+            series = _fmuladd(builder, series, remainder, term)
         exponent = builder.shl(builder.bitcast(rounded, integers), integers(mantissa))
         return builder.bitcast(builder.add(builder.bitcast(series, integers), exponent), floats)
 

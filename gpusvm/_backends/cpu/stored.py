@@ -1,28 +1,29 @@
 """Kernel tiles read from a precomputed matrix or the row cache."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from ..types import Stored
 from .jit import compiled, inlined
-from .simd import item
-from .threads import claim
-from .work import locate
+from .simd import claim, item
+from .work import Work, locate
 
 WIDTH = 1024
 """Targets in an item: long enough for the reads along a stored row to stream."""
 
+Scratch: TypeAlias = tuple[np.ndarray, np.ndarray]  # the targets' columns, and four rows of values
+
 
 @inlined
-def row_start(stored: Stored, sources: Any, source: int, block: int) -> int:
+def row_start(stored: Stored, sources: np.ndarray, source: int, block: int) -> int:
     """Where a source's values against one block of targets start."""
     return int(item(stored.starts, item(sources, source) * stored.starts.shape[1] + block))
 
 
 @inlined
 def gather_four(
-    stored: Stored, sources: Any, s: int, last: int, block: int, count: int, scratch: Any
+    stored: Stored, sources: np.ndarray, s: int, last: int, block: int, count: int, scratch: Scratch
 ) -> None:
     """Copy four sources' values against targets of one block. Four reads stream faster than one."""
     columns, strip = scratch
@@ -41,7 +42,9 @@ def gather_four(
 
 
 @inlined
-def weigh_four(work: Any, job: Any, s: int, last: int, at: int, count: int, strip: Any) -> None:
+def weigh_four(
+    work: Work, job: np.record, s: int, last: int, at: int, count: int, strip: np.ndarray
+) -> None:
     """Add the strip's weighted sums, for each column of weights."""
     weights, down, across = work.weights, job.row_stride, job.column_stride
     for column in range(len(weights)):
@@ -56,7 +59,9 @@ def weigh_four(work: Any, job: Any, s: int, last: int, at: int, count: int, stri
 
 
 @compiled
-def read(queue: Any, work: Any, values: Any, stored: Stored, scratch: Any) -> None:
+def read(
+    queue: np.ndarray, work: Work, values: np.ndarray, stored: Stored, scratch: Scratch
+) -> None:
     """Copy kernel values into `values` or, given weights, add weighted sums to `work.sums`."""
     columns, strip = scratch
     j = np.intp(0)

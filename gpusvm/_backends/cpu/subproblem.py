@@ -3,18 +3,17 @@
 A step raises b[i] and lowers b[j] by the same amount. i has the lowest gradient that can rise;
 j, among those that can fall, maximises the gain (g[j] - g[i])² / (K[i,i] + K[j,j] - 2 K[i,j]).
 
-The local gradient has the block's type. It is measured from the middle of the violating window,
-so float32 resolves it however small the window has become. Coefficients stay float64.
+The local gradient has the block's type. It is measured from the midpoint of its group's extremes,
+so float32 resolves it however small the violation has become. Coefficients stay float64.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..types import Report, Variables, WorkingSets
 from .jit import compiled, inlined
-from .simd import fma, full, highest, iota, item, lanes, load, lowest, maximum, store, where
-from .threads import claim
+from .simd import claim, fma, full, highest, iota, item, lanes, load, lowest, maximum, store, where
 
 FLATTEST = 1e-12
 """The curvature assumed where the true one is not positive."""
@@ -52,9 +51,9 @@ def gradient_of(variables: Variables, member: int) -> float:
 
 @inlined
 def gather(
-    variables: Variables, sets: Any, problem: int, first: int, end: int, local: Local
+    variables: Variables, sets: WorkingSets, problem: int, first: int, end: int, local: Local
 ) -> tuple[float, float]:
-    """Copy one group's slots in, and return its window."""
+    """Copy one group's slots in, and return its extremes."""
     low, high = np.inf, -np.inf
     for slot in range(first, end):
         member, b = sets.members[problem, slot], 0.0
@@ -75,8 +74,8 @@ def gather(
 
 @inlined
 def advance(
-    local: Local, blocks: Any, rising: int, falling: int, step: float, first: int, end: int
-) -> tuple[Any, Any]:
+    local: Local, blocks: np.ndarray, rising: int, falling: int, step: float, first: int, end: int
+) -> tuple[np.intp, np.float64]:
     """Apply a step to one group's gradient. Return its next riser and its violation."""
     n = lanes(blocks)
     low, high = full(blocks, np.inf), full(blocks, -np.inf)
@@ -96,7 +95,7 @@ def advance(
 
 
 @inlined
-def partner(local: Local, blocks: Any, row: int, i: int, first: int, end: int) -> Any:
+def partner(local: Local, blocks: np.ndarray, row: int, i: int, first: int, end: int) -> np.intp:
     """The slot whose fall gains most against i's rise, or -1 if none gains."""
     n = lanes(blocks)
     most, best, names = full(blocks, 0), full(blocks, -1), iota(blocks) + first
@@ -113,7 +112,9 @@ def partner(local: Local, blocks: Any, row: int, i: int, first: int, end: int) -
 
 
 @inlined
-def descend(local: Local, blocks: Any, block: int, groups: int, tol: float, limit: int) -> int:
+def take_steps(
+    local: Local, blocks: np.ndarray, block: int, groups: int, tol: float, limit: int
+) -> int:
     """Take SMO steps, each in the group that violates most. Return how many."""
     size, n = len(local.b), lanes(blocks)
     corner, share, filled = block * size * size, size // groups, n
@@ -148,13 +149,13 @@ def descend(local: Local, blocks: Any, block: int, groups: int, tol: float, limi
 
 @compiled
 def solve(
-    queue: Any,
+    queue: np.ndarray,
     variables: Variables,
     sets: WorkingSets,
-    orders: Any,
+    requests: np.ndarray,
     groups: int,
     reduction: float,
-    report: Any,
+    report: np.ndarray,
     local: Local,
 ) -> None:
     """See `Backend.solve_subproblems`."""
@@ -164,18 +165,18 @@ def solve(
         number = claim(queue)
         if number >= queue[1]:
             return
-        order, violation = orders[number], -np.inf
-        problem = order.problem
+        request, violation = requests[number], -np.inf
+        problem = request.problem
         for group in range(groups):
             low, high = gather(variables, sets, problem, group * share, (group + 1) * share, local)
             report[number, 2 * group], report[number, 2 * group + 1] = low, high
             violation = max(violation, high - low)
-        if not violation > order.tol or order.steps == 0:
+        if not violation > request.tol or request.steps == 0:
             continue
 
         block = problem // (len(sets.members) // len(sets.blocks))
-        target = max(reduction * violation, order.tol / 2)
-        report[number, STEPS] = descend(local, sets.blocks, block, groups, target, order.steps)
+        target = max(reduction * violation, request.tol / 2)
+        report[number, STEPS] = take_steps(local, sets.blocks, block, groups, target, request.steps)
 
         moved = 0
         for slot in range(size):

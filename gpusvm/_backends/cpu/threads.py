@@ -1,8 +1,8 @@
 """One pool of threads for the compiled loops.
 
 Numba's own `parallel=True` aborts under concurrent calls or after a fork, so loops run here
-instead. A loop claims numbered items from a shared queue until none is left. Each item has one
-owner and a fixed order of summation, so results do not depend on the number of threads.
+instead. A loop claims numbered items from a shared queue (`simd.claim`) until none is left. Each
+item has one owner and a fixed order of summation, so the number of threads changes no result.
 """
 
 import os
@@ -11,12 +11,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 import joblib
 import numpy as np
-from numba.core import types
-from numba.extending import intrinsic
 from threadpoolctl import ThreadpoolController
 
 THREAD_COST = 3e6
@@ -24,17 +21,6 @@ THREAD_COST = 3e6
 
 SLICE_COST = 1e10
 """A thread's work between chances to see Ctrl-C: about a quarter of a second."""
-
-
-@intrinsic
-def claim(_: Any, queue: Any) -> Any:
-    """Take the next item of a queue [next, stop]. The work is done once that reaches stop."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(queue)(context, builder, values[0]).data
-        return builder.atomic_rmw("add", data, context.get_constant(types.int64, 1), "monotonic")
-
-    return types.int64(queue), generate
 
 
 @cache
@@ -108,7 +94,7 @@ def thread_limit() -> int:
 
 
 def run(
-    loop: Callable[..., None], arguments: Callable[[], tuple[Any, ...]], items: int, cost: float
+    loop: Callable[..., None], arguments: Callable[[], tuple[object, ...]], items: int, cost: float
 ) -> None:
     """Call `loop(queue, *arguments())` on as many threads as `cost` repays, until all is done.
 

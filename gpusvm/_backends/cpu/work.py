@@ -1,6 +1,6 @@
 """Cutting a table of jobs into items that threads can claim."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Work(NamedTuple):
 
 
 @inlined
-def locate(work: Any, number: int, job: int, width: int) -> tuple[int, int, int, int, int]:
+def locate(work: Work, number: int, job: int, width: int) -> tuple[int, int, int, int, int]:
     """An item's job, which is `job` or a later one, and its targets and sources within that."""
     while work.jobs[job].item_end <= number:
         job += 1

@@ -2,14 +2,15 @@
 
 import os
 from functools import cache
-from typing import Any
+from types import ModuleType
 
 from .. import DeviceUnavailableError
+from ..types import Namespace
 from .backend import CudaBackend
 from .launch import OPTIONS
 
 
-def load_cupy() -> tuple[Any, Any]:
+def load_cupy() -> tuple[ModuleType, Namespace]:
     """CuPy and its array-API namespace."""
     import array_api_compat.cupy
     import cupy
@@ -18,7 +19,7 @@ def load_cupy() -> tuple[Any, Any]:
 
 
 @cache
-def _runtime() -> tuple[Any, Any] | str:
+def _runtime() -> tuple[ModuleType, Namespace] | str:
     """What `load_cupy` returns, or why CUDA is unusable. A failure is slow, so it is kept too."""
     try:
         cupy, xp = load_cupy()
@@ -48,7 +49,7 @@ def _first_process() -> int:
 
 
 @cache
-def _try_out(cupy: Any, index: int) -> None:
+def _try_out(cupy: ModuleType, index: int) -> None:
     """Load an empty kernel. That needs a context, CUDA's headers and an NVRTC that fits the GPU."""
     try:
         with cupy.cuda.Device(index):
@@ -57,7 +58,7 @@ def _try_out(cupy: Any, index: int) -> None:
         raise DeviceUnavailableError(f"CuPy cannot run kernels on cuda:{index}: {error}") from error
 
 
-def _usable_runtime() -> tuple[Any, Any]:
+def _usable_runtime() -> tuple[ModuleType, Namespace]:
     if isinstance(runtime := _runtime(), str):
         raise DeviceUnavailableError(f"CUDA is unavailable: {runtime}")
     if _first_process() != os.getpid():

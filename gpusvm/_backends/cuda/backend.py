@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from ..types import (
     Array,
     Csr,
+    DType,
     Features,
     Matrix,
+    Namespace,
     Report,
     Source,
     Stored,
@@ -52,9 +54,10 @@ class CudaBackend:
         cache_above=200,
         step_cost=1e9,
         largest_set=1024,  # A slot is a thread of one block.
+        cheap_waits=False,
     )
 
-    def __init__(self, cupy: Any, xp: Any, index: int) -> None:
+    def __init__(self, cupy: ModuleType, xp: Namespace, index: int) -> None:
         self.cupy, self.xp, self.index = cupy, xp, index
         self.name, self.launch = f"cuda:{index}", Launcher(cupy, index)
 
@@ -104,26 +107,22 @@ class CudaBackend:
             (inside,) = self.xp.nonzero((start <= index) & (index < end))
             into[..., start:end][..., index[inside] - start] = values[..., inside]
 
-    def convert(self, matrix: Matrix, centre: Array | None, dtype: Any) -> tuple[Matrix, Array]:
+    def convert(self, matrix: Matrix, centre: Array | None, dtype: DType) -> tuple[Matrix, Array]:
         (height, width), sparse = matrix.shape, isinstance(matrix, Csr)
         values = self.asarray(matrix.values if sparse else matrix)
         changes = centre is not None or values.dtype != dtype
         out = self.xp.empty(values.shape, dtype=dtype) if changes else None
         norms = self.xp.empty(height, dtype=np.float64)
-        self.launch(
-            "conversion.cu",
-            f"convert_rows<{C_NAMES[values.dtype]}, {C_NAMES[np.dtype(dtype)]}>",
-            -(-height * WARP // THREADS),
-            THREADS,
-            *(values, matrix.indptr if sparse else None, height, width, centre, out, norms),
-        )
+        kernel = f"convert_rows<{C_NAMES[values.dtype]}, {C_NAMES[np.dtype(dtype)]}>"
+        arguments = (values, matrix.indptr if sparse else None, height, width, centre, out, norms)
+        self.launch("conversion.cu", kernel, -(-height * WARP // THREADS), THREADS, *arguments)
         result = values if out is None else out
         return matrix._replace(values=result) if sparse else result, norms
 
     def tiles(
         self, source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array
     ) -> None:
-        self._evaluate(source, (targets, sources), jobs, TILE, (None, 0, 0, None, out))
+        self._evaluate(source, [targets, sources], jobs, TILE, None, 0, 0, None, out)
 
     def products(
         self,
@@ -135,12 +134,12 @@ class CudaBackend:
         out: Array,
     ) -> None:
         outputs = (self.asarray(weights), *weights.shape, out, None)
-        self._evaluate(source, (targets, sources), jobs, 1 << 62, outputs)
+        self._evaluate(source, [targets, sources], jobs, 1 << 62, *outputs)
 
     def _evaluate(
-        self, source: Source, lists: tuple[Array, Array], jobs: np.ndarray, span: int, outputs: Any
+        self, source: Source, lists: list[Array], jobs: np.ndarray, span: int, *outputs: object
     ) -> None:
-        operands: tuple[Any, ...]
+        operands: tuple[object, ...]
         if isinstance(source, Stored):
             kernel = f"stored_tiles<{C_NAMES[source.values.dtype]}>"
             operands = (*source, source.starts.shape[1])
@@ -154,57 +153,35 @@ class CudaBackend:
         self.launch("tiles.cu", kernel, items, THREADS, *arguments)
 
     def select(
-        self, variables: Variables, sets: WorkingSets, orders: np.ndarray, groups: int
+        self, variables: Variables, sets: WorkingSets, requests: np.ndarray, groups: int
     ) -> None:
         (sides, positions), size = variables.linear.shape, sets.members.shape[1]
-        self.launch(
-            "selection.cu",
-            "select_sets",
-            len(orders) * size // SLOTS_PER_BLOCK,
-            THREADS,
-            *(*variables, positions, sides, orders, groups, size, sets.members, sets.rows),
-        )
+        blocks = len(requests) * size // SLOTS_PER_BLOCK
+        arguments = (*variables, positions, sides, requests, groups, size, sets.members, sets.rows)
+        self.launch("selection.cu", "select_sets", blocks, THREADS, *arguments)
 
     def solve_subproblems(
         self,
         variables: Variables,
         sets: WorkingSets,
-        orders: np.ndarray,
+        requests: np.ndarray,
         groups: int,
         reduction: float,
     ) -> Array:
-        report = self.xp.empty((len(orders), int(Report.WIDTH)), dtype=np.float64)
+        report = self.xp.empty((len(requests), int(Report.WIDTH)), dtype=np.float64)
         copies = len(sets.members) // len(sets.blocks)
-        self.launch(
-            "subproblem.cu",
-            f"solve_subproblems<{C_NAMES[sets.blocks.dtype]}>",
-            len(orders),
-            sets.members.shape[1],
-            *(
-                *variables[1:],
-                variables.rows.size,
-                orders,
-                groups,
-                reduction,
-                copies,
-                *sets,
-                report,
-            ),
-        )
+        kernel, size = f"solve_subproblems<{C_NAMES[sets.blocks.dtype]}>", sets.members.shape[1]
+        inputs = (*variables[1:], variables.rows.size, requests, groups, reduction, copies)
+        self.launch("subproblem.cu", kernel, len(requests), size, *inputs, *sets, report)
         return report
 
     def screen(
-        self, variables: Variables, orders: np.ndarray, windows: np.ndarray, active: Array
+        self, variables: Variables, requests: np.ndarray, extremes: np.ndarray, active: Array
     ) -> Array:
-        (sides, positions), groups = variables.linear.shape, windows.shape[1]
-        blocks = -(-int(orders["count"].max()) // THREADS)
-        counts = self.xp.zeros(len(orders), dtype=np.int64)
-        self.launch(
-            "selection.cu",
-            "screen_rows",
-            len(orders) * blocks,
-            THREADS,
-            *(*variables[1:], positions, sides, orders, groups, blocks),
-            *(self.asarray(windows), active, counts),
-        )
+        (sides, positions), groups = variables.linear.shape, extremes.shape[1]
+        blocks = -(-int(requests["count"].max()) // THREADS)
+        counts = self.xp.zeros(len(requests), dtype=np.int64)
+        inputs = (*variables[1:], positions, sides, requests, groups, blocks)
+        arguments = (*inputs, self.asarray(extremes), active, counts)
+        self.launch("selection.cu", "screen_rows", len(requests) * blocks, THREADS, *arguments)
         return counts

@@ -2,18 +2,18 @@
 
 typedef long long i64;
 
-// These mirror JOB, ORDER and Report in _backends/types.py.
+// These mirror JOB, REQUEST and Report in _backends/types.py.
 struct Job {
     i64 target_start, target_count, source_start, source_count;
     i64 out_start, row_stride, column_stride, mirrored, item_end;
 };
 
-struct Order {
+struct Request {
     i64 problem, start, count, steps;
     double tol;
 };
 
-enum Report { WINDOW = 0, STEPS = 4, MOVED = 5, NEW_SUPPORT = 6, WIDTH = 7 };
+enum Report { EXTREMES = 0, STEPS = 4, MOVED = 5, NEW_SUPPORT = 6, WIDTH = 7 };
 
 [[maybe_unused]] constexpr int WARP = 32;
 [[maybe_unused]] constexpr unsigned ALL_LANES = 0xffffffffu;

@@ -5,14 +5,16 @@ declares, and ignores strides. So every launch is checked against the signature 
 """
 
 import re
+from collections.abc import Callable
 from functools import cache
 from importlib import resources
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
-from ..types import JOB, ORDER
+from ..types import JOB, REQUEST
 
 OPTIONS = ("--std=c++17",)
 C_TYPES: dict[str, np.dtype] = {
@@ -22,7 +24,7 @@ C_TYPES: dict[str, np.dtype] = {
     "i64": np.dtype("i8"),
     "bool": np.dtype(bool),
     "Job": JOB,
-    "Order": ORDER,
+    "Request": REQUEST,
 }
 C_NAMES = {dtype: name for name, dtype in C_TYPES.items()}
 
@@ -41,7 +43,7 @@ class Parameter(NamedTuple):
 
 @cache
 def source(file: str) -> str:
-    """A .cu file with its header pasted in, so that CuPy's disk cache sees edits to both."""
+    """A .cu file with its headers pasted in, so that CuPy's disk cache sees edits to them."""
     text = resources.files(__package__).joinpath(file).read_text("utf-8")
     return re.sub(r'#include "(.+)"', lambda header: source(header[1]), text)
 
@@ -59,7 +61,7 @@ def signature(file: str, expression: str) -> tuple[Parameter, ...]:
 
 
 @cache
-def _compiled(cupy: Any, device: int, file: str, expression: str) -> Any:
+def _compiled(cupy: ModuleType, device: int, file: str, expression: str) -> Callable[..., None]:
     module = cupy.RawModule(code=source(file), options=OPTIONS, name_expressions=[expression])
     return module.get_function(expression)
 
@@ -67,10 +69,12 @@ def _compiled(cupy: Any, device: int, file: str, expression: str) -> Any:
 class Launcher:
     """Launches kernels on one device, in its current stream."""
 
-    def __init__(self, cupy: Any, device: int) -> None:
+    def __init__(self, cupy: ModuleType, device: int) -> None:
         self.cupy, self.device = cupy, device
 
-    def __call__(self, file: str, expression: str, blocks: int, threads: int, *values: Any) -> None:
+    def __call__(
+        self, file: str, expression: str, blocks: int, threads: int, *values: object
+    ) -> None:
         """A pointer takes a device array, a host table of records to upload, or None for null."""
         parameters = signature(file, expression)
         if len(values) != len(parameters):
@@ -79,18 +83,19 @@ class Launcher:
             arguments = tuple(map(self._argument, parameters, values))
             _compiled(self.cupy, self.device, file, expression)((blocks,), (threads,), arguments)
 
-    def _argument(self, parameter: Parameter, value: Any) -> Any:
+    def _argument(self, parameter: Parameter, value: object) -> object:
         name, dtype, is_pointer = parameter
         if not is_pointer:
-            if not isinstance(value, Real if dtype.kind == "f" else Integral):
-                raise TypeError(f"{name} must be a {dtype} scalar, not {type(value).__name__}.")
-            return dtype.type(float(value) if dtype.kind == "f" else int(value))  # type: ignore[call-overload]
+            if dtype.kind == "f" and isinstance(value, Real):
+                return dtype.type(float(value))
+            if isinstance(value, Integral):
+                return dtype.type(int(value))
+            raise TypeError(f"{name} must be a {dtype} scalar, not {type(value).__name__}.")
         if value is None:
             return np.uintp(0)
         if getattr(value, "dtype", None) != dtype:
-            raise TypeError(
-                f"{name} must be a {dtype} array, not {getattr(value, 'dtype', value)}."
-            )
+            found = getattr(value, "dtype", value)
+            raise TypeError(f"{name} must be a {dtype} array, not {found}.")
         if dtype.names:
             return self.cupy.asarray(np.ascontiguousarray(value).view(np.uint8))
         if not isinstance(value, self.cupy.ndarray) or value.device.id != self.device:

@@ -19,15 +19,15 @@ struct Candidate {
 __global__ void __launch_bounds__(SELECT_THREADS, 2) select_sets(
     const i64* rows, const double* scores, const double* coefficients, const double* linear,
     const double* lower, const double* upper, i64 positions, int sides,
-    const Order* orders, int groups, int size, i64* members, i64* member_rows) {
+    const Request* requests, int groups, int size, i64* members, i64* member_rows) {
     __shared__ Candidate risers[SCANNERS][BUCKETS];
     __shared__ Candidate fallers[SCANNERS][BUCKETS];
 
     const int buckets = size / (4 * groups), blocks = buckets / BUCKETS;
     const int own = threadIdx.x % BUCKETS, scanner = threadIdx.x / BUCKETS;
     const int bucket = blockIdx.x % blocks * BUCKETS + own, group = blockIdx.x / blocks % groups;
-    const Order order = orders[blockIdx.x / (blocks * groups)];
-    const i64 first_slot = order.problem * size + group * 4 * buckets + bucket;
+    const Request request = requests[blockIdx.x / (blocks * groups)];
+    const i64 first_slot = request.problem * size + group * 4 * buckets + bucket;
 
     i64 best = -1, second = -1;
     int best_rank = 0, second_rank = 0;
@@ -40,8 +40,8 @@ __global__ void __launch_bounds__(SELECT_THREADS, 2) select_sets(
 
     Candidate riser{infinity<double>(), -1}, faller = riser;
     for (int side = 0; side < sides; ++side)
-        for (i64 at = bucket + scanner * buckets; at < order.count; at += SCANNERS * buckets) {
-            const i64 position = order.start + at, v = side * positions + position;
+        for (i64 at = bucket + scanner * buckets; at < request.count; at += SCANNERS * buckets) {
+            const i64 position = request.start + at, v = side * positions + position;
             const double b = coefficients[v], gradient = scores[position] + linear[v];
             if (v == best || v == second || (groups == 2 && int(lower[v] < 0) != group)) continue;
             if (b < upper[v]) riser.offer(gradient, v);
@@ -62,27 +62,28 @@ __global__ void __launch_bounds__(SELECT_THREADS, 2) select_sets(
     for (int slot = 0; slot < 4; ++slot) {
         const i64 v = chosen[slot];
         members[first_slot + slot * buckets] = v;
-        member_rows[first_slot + slot * buckets] = rows[v < 0 ? order.start : v % positions];
+        member_rows[first_slot + slot * buckets] = rows[v < 0 ? request.start : v % positions];
     }
 }
 
-// A thread for each position, and `blocks` blocks for each order. The counts start at zero.
+// A thread for each position, and `blocks` blocks for each request. The counts start at zero.
 __global__ void __launch_bounds__(SELECT_THREADS) screen_rows(
     const double* scores, const double* coefficients, const double* linear,
     const double* lower, const double* upper, i64 positions, int sides,
-    const Order* orders, int groups, i64 blocks, const double* windows, bool* active, i64* counts) {
+    const Request* requests, int groups, i64 blocks, const double* extremes,
+    bool* active, i64* counts) {
     const i64 number = blockIdx.x / blocks, at = blockIdx.x % blocks * SELECT_THREADS + threadIdx.x;
-    const Order order = orders[number];
+    const Request request = requests[number];
     bool matters = false;
-    if (at < order.count) {
+    if (at < request.count) {
         for (int side = 0; side < sides; ++side) {
-            const i64 v = side * positions + order.start + at;
-            const double gradient = scores[order.start + at] + linear[v];
-            const double* window = windows + 2 * (number * groups + (groups == 2 && lower[v] < 0));
-            matters |= coefficients[v] < upper[v] && gradient <= window[1];
-            matters |= coefficients[v] > lower[v] && gradient >= window[0];
+            const i64 v = side * positions + request.start + at;
+            const double gradient = scores[request.start + at] + linear[v];
+            const double* own = extremes + 2 * (number * groups + (groups == 2 && lower[v] < 0));
+            matters |= coefficients[v] < upper[v] && gradient <= own[1];
+            matters |= coefficients[v] > lower[v] && gradient >= own[0];
         }
-        active[order.start + at] = matters;
+        active[request.start + at] = matters;
     }
     const unsigned long long found = __popc(__ballot_sync(ALL_LANES, matters));
     if (threadIdx.x % WARP == 0 && found) atomicAdd((unsigned long long*)counts + number, found);

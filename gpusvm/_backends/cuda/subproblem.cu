@@ -12,7 +12,7 @@
 constexpr int MOST_SLOTS = 1024;
 constexpr double FLATTEST = 1e-12;  // the curvature assumed where the true one is not positive
 
-template <typename T> struct Windows {
+template <typename T> struct Extremes {
     T low[WARP], high[WARP];
 
     // Post this warp's lowest gradient that can rise and highest that can fall. Returns whether
@@ -26,7 +26,7 @@ template <typename T> struct Windows {
         return lowest;
     }
 
-    // A group's window. Returns the warp that holds its low end.
+    // A group's extremes. Returns the warp that holds the low one.
     __device__ int read(int group, int warps, T& least, T& most) const {
         const int lane = threadIdx.x % WARP;
         const bool posted = lane / warps == group;
@@ -43,9 +43,9 @@ struct Variable {
 
 // Take SMO steps, each in the group that violates most. Returns how many.
 template <typename T>
-__device__ inline int descend(Variable& own, T gradient, const T* block, int groups, double tol,
-                              int limit) {
-    __shared__ Windows<T> windows;
+__device__ inline int take_steps(Variable& own, T gradient, const T* block, int groups, double tol,
+                                 int limit) {
+    __shared__ Extremes<T> extremes;
     __shared__ int riser[WARP], faller[WARP];
     __shared__ T riser_diagonal[WARP], gains[WARP];
     __shared__ double headroom[WARP], lengths[WARP];
@@ -55,7 +55,7 @@ __device__ inline int descend(Variable& own, T gradient, const T* block, int gro
     const T diagonal = block[slot * size + slot];
 
     for (int steps = 0;; ++steps) {
-        if (windows.post(gradient, own.b < own.upper, own.b > own.lower))
+        if (extremes.post(gradient, own.b < own.upper, own.b > own.lower))
             riser[warp] = slot, riser_diagonal[warp] = diagonal, headroom[warp] = own.upper - own.b;
         __syncthreads();  // The risers are posted.
 
@@ -63,7 +63,7 @@ __device__ inline int descend(Variable& own, T gradient, const T* block, int gro
         int winner = 0;
         for (int group = 0; group < groups; ++group) {
             T least, most;
-            const int holder = windows.read(group, warps, least, most);
+            const int holder = extremes.read(group, warps, least, most);
             if (most - least > worst) worst = most - least, low = least, winner = holder;
         }
         if (steps >= limit || !(worst > tol)) return steps;
@@ -90,45 +90,45 @@ __device__ inline int descend(Variable& own, T gradient, const T* block, int gro
     }
 }
 
-// The local gradient has the block's type. It is measured from the middle of the violating
-// window, so float resolves it however small the window has become.
+// The local gradient has the block's type. It is measured from the midpoint of its group's
+// extremes, so float resolves it however small the violation has become.
 template <typename T>
 __global__ void __launch_bounds__(MOST_SLOTS) solve_subproblems(
     const double* scores, double* coefficients, const double* linear,
     const double* lower, const double* upper, i64 positions,
-    const Order* orders, int groups, double reduction, i64 copies,
+    const Request* requests, int groups, double reduction, i64 copies,
     const i64* members, const i64* member_rows, const T* blocks,
     i64* moved_rows, double* moved_by, double* reports) {
-    __shared__ Windows<double> windows;
+    __shared__ Extremes<double> extremes;
     __shared__ int moved_in[WARP], support_in[WARP];
 
     const int size = blockDim.x, slot = threadIdx.x, lane = slot % WARP, warp = slot / WARP;
     const int warps = size / groups / WARP;
-    const Order order = orders[blockIdx.x];
-    const i64 first = order.problem * size, v = members[first + slot];
+    const Request request = requests[blockIdx.x];
+    const i64 first = request.problem * size, v = members[first + slot];
     double* report = reports + i64(blockIdx.x) * WIDTH;
 
     Variable own = v < 0 ? Variable{0, 0, 0} : Variable{coefficients[v], lower[v], upper[v]};
     const double gradient = v < 0 ? 0 : scores[v % positions] + linear[v];
     if (slot == 0)
         for (int column = 0; column < WIDTH; ++column) report[column] = 0;
-    windows.post(gradient, own.b < own.upper, own.b > own.lower);
-    __syncthreads();  // The first windows are posted.
+    extremes.post(gradient, own.b < own.upper, own.b > own.lower);
+    __syncthreads();  // The first extremes are posted.
 
     double violation = -infinity<double>(), middle = 0;
     for (int group = 0; group < groups; ++group) {
         double low, high;
-        windows.read(group, warps, low, high);
+        extremes.read(group, warps, low, high);
         violation = greater(high - low, violation);
         if (warp / warps == group && fabs(low + high) < infinity<double>()) middle = (low + high) / 2;
-        if (slot == 0) report[WINDOW + 2 * group] = low, report[WINDOW + 2 * group + 1] = high;
+        if (slot == 0) report[EXTREMES + 2 * group] = low, report[EXTREMES + 2 * group + 1] = high;
     }
-    if (!(violation > order.tol)) return;
+    if (!(violation > request.tol)) return;
 
-    const double target = greater(reduction * violation, order.tol / 2);
+    const double target = greater(reduction * violation, request.tol / 2);
     const T local = v < 0 ? T(0) : T(gradient - middle);
-    const T* block = blocks + order.problem / copies * size * size;
-    const int steps = descend(own, local, block, groups, target, int(order.steps));
+    const T* block = blocks + request.problem / copies * size * size;
+    const int steps = take_steps(own, local, block, groups, target, int(request.steps));
 
     const double before = v < 0 ? 0 : coefficients[v];
     const unsigned moved = __ballot_sync(ALL_LANES, own.b != before);

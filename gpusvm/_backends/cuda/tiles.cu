@@ -4,12 +4,11 @@
 // in shared memory. The tile is then either written out, or weighted and added to the targets'
 // sums. No other block touches those sums, so there are no atomics and results repeat exactly.
 #include "common.cuh"
+#include "links.cuh"
 
 constexpr int TILE = 64, THREADS = 256;
 constexpr int PITCH = TILE + 4;  // keeps rows 16-byte aligned, and off each other's banks
 constexpr int PATCH = 4;         // a thread computes PATCH x PATCH values
-
-enum Link { IDENTITY = 0, POWER = 1, EXP2 = 2, TANH = 3 };
 
 struct Work {
     const i64 *targets, *sources;
@@ -72,17 +71,6 @@ __device__ inline T sparse_dot(const Rows<T>& left, i64 target, const Rows<T>& r
         b += q <= p;
     }
     return dot;
-}
-
-template <typename T> __device__ inline T apply_link(T x, int link, i64 degree) {
-    // NaN is infinity minus infinity, from a row so far out that its kernel values are zero.
-    if (link == EXP2) return x == x ? exp2(lesser(x, T(0))) : T(0);
-    if (link == TANH) return tanh(x);
-    if (link == IDENTITY) return x;
-    T power = 1;
-    for (; degree > 0; degree /= 2, x *= x)
-        if (degree % 2) power *= x;
-    return power;
 }
 
 template <typename T, bool SPARSE> struct Computed {

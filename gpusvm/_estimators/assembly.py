@@ -1,0 +1,83 @@
+"""Between the solver's positions and a model's table of coefficients."""
+
+import numpy as np
+
+from .._kernels.formulas import Formula, Function, Kernel
+from .._kernels.layout import is_sparse
+from .._kernels.training import OVERFLOW
+from .._solvers.checks.audit import largest_error
+from .._solvers.engine import Engine
+from .._solvers.problem.solution import Solution
+from .._solvers.problem.tasks import Tasks
+from .inputs import Input
+from .model import FittedModel, HostMatrix, as_csr, dense
+from .preparation import make_predictor
+
+
+def assemble(kernel: Kernel, rows: Input, tasks: Tasks, solution: Solution) -> FittedModel:
+    """The model that a solution describes, in LIBSVM's layout."""
+    point = solution.point
+    if not point.scale.all():
+        raise ValueError(
+            "The dual coefficients or intercepts are not finite, because the classes overlap so "
+            "much that this nu leaves no margin. Raise nu or change the kernel."
+        )
+    b, intercept = point.dual_coef / tasks.spread(point.scale), point.intercept / point.scale
+    if not (np.isfinite(b).all() and np.isfinite(intercept).all()):
+        raise ValueError(OVERFLOW)
+
+    labels, (lines, height) = tasks.labels, tasks.layout()
+    used, is_support = np.flatnonzero(b != 0), np.zeros(len(labels), bool)
+    is_support[tasks.rows[used]] = True
+    support = np.flatnonzero(is_support)[np.argsort(labels[is_support], kind="stable")]
+    column = np.empty(len(labels), np.int64)
+    column[support] = np.arange(len(support))
+    dual_coef: HostMatrix = np.zeros((height, len(support)))
+    dual_coef[lines[used], column[tasks.rows[used]]] = b[used]
+
+    vectors = rows.take(support).on_host() if isinstance(kernel, Formula) else np.empty((0, 0))
+    if is_sparse(vectors):
+        vectors, dual_coef = as_csr(vectors), as_csr(dual_coef)
+    return FittedModel(
+        kernel=kernel,
+        support=support.astype(np.int32),
+        support_vectors=vectors if is_sparse(vectors) else np.asarray(vectors, float, order="C"),
+        n_support=np.bincount(labels[support], minlength=labels.max() + 1).astype(np.int32),
+        dual_coef=dual_coef,
+        intercept=intercept,
+        shape_fit=tuple(map(int, getattr(rows.data, "shape", (rows.count,)))),
+        pairs=tasks.are_pairs,
+        training_items=rows.data if isinstance(kernel, Function) else None,
+        fit_status=int(solution.status.any()),
+        n_iter=solution.steps if len(tasks) > 1 else int(solution.steps[0]),
+        objective=solution.objective,
+        kkt_violation=solution.violation,
+        dual_gap=point.dual_gap,
+    )
+
+
+def coefficients_at(model: FittedModel, tasks: Tasks) -> np.ndarray | None:
+    """A model's coefficient at each position of some tasks, if they have its layout."""
+    lines, height = tasks.layout()
+    if model.dual_coef.shape[0] != height:
+        return None
+    column = np.full(max(model.shape_fit[0], len(tasks.labels)), -1)
+    column[model.support] = np.arange(len(model.support))
+    padded = np.column_stack([dense(model.dual_coef), np.zeros(height)])
+    return np.asarray(padded[lines, column[tasks.rows]])
+
+
+def predicts_in_float32(model: FittedModel, engine: Engine, solution: Solution) -> bool:
+    """Whether the model, evaluated in float32, is within tol / 2 of what the audit found."""
+    backend, point, found = engine.backend, solution.point, solution.findings
+    if not point.rounded.any() or not (
+        model.kernel.decays or engine.settings.precision == "float32"
+    ):
+        return False
+    predictor = make_predictor(model, backend, engine.data.gram(np.float32))
+    rows, column = np.unique(point.problems.rows[found.positions], return_inverse=True)
+    (sums,) = backend.download(predictor.sums(backend.asarray(rows)))
+    owners = point.problems.owners(found.positions)
+    errors = np.abs(sums[owners, column] - found.scores / point.scale[owners])
+    worst = largest_error(errors, owners, point.length / np.abs(point.scale)).max()
+    return bool(worst <= engine.settings.tol / 2)

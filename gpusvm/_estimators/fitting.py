@@ -1,0 +1,174 @@
+"""The course of a fit, which the five estimators and the searches share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+
+from .._backends import Backend, choose_backend
+from .._backends.types import Array
+from .._kernels.formulas import Formula, Function, Kernel, Precomputed, kind_of
+from .._kernels.layout import is_sparse, to_device
+from .._kernels.training import FeatureSet, PrecomputedSet, TrainingSet, from_function
+from .._solvers.engine import Engine
+from .._solvers.plan.planner import Settings
+from .._solvers.problem.feasible import restart
+from .._solvers.problem.problems import Problems
+from .._solvers.problem.solution import Solution
+from .._solvers.problem.tasks import Tasks
+from .._solvers.progress import Observer
+from .assembly import assemble, coefficients_at, predicts_in_float32
+from .inputs import Data, Input, to_host
+from .kernels import call_kernel, resolve_gamma
+from .model import FittedModel
+from .reporting import complaints, print_plan, progress_bar
+from .state import unfitted
+from .validation import check_rows, check_weights, refuse_empty
+
+if TYPE_CHECKING:
+    from .base import BaseSVM
+
+
+class Targets(NamedTuple):
+    """What y and the weights ask for."""
+
+    tasks: Tasks
+    classes: np.ndarray | None = None
+    class_weight: np.ndarray | None = None
+
+
+class Result(NamedTuple):
+    """A model, and what its user must be told."""
+
+    model: FittedModel
+    warnings: list[Warning]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Checked parameters and input. No estimator is changed by anything here."""
+
+    estimator: BaseSVM  # an unfitted copy
+    rows: Input
+    targets: Targets
+    n_features: int | None
+    feature_names: np.ndarray | None
+
+    @classmethod
+    def checked(cls, estimator: BaseSVM, X: Data, y: Data, sample_weight: Data) -> Self:
+        """Validate everything, before any work."""
+        estimator._validate_params()
+        if y is None and estimator.__sklearn_tags__().target_tags.required:
+            raise ValueError(
+                f"This {type(estimator).__name__} estimator requires y to be passed, "
+                "but the target y is None."
+            )
+        kind, rows, seen = kind_of(estimator.kernel), Input.of(X), unfitted(estimator)
+        if kind is Precomputed and is_sparse(X):
+            raise TypeError("Sparse precomputed kernels are not supported.")
+        if kind is not Function:
+            rows = check_rows(rows, seen, reset=True).as_floats()
+        count = refuse_empty(rows).count
+        if kind is Precomputed and rows.data.shape != (count, count):
+            raise ValueError(
+                "Precomputed matrix must be a square matrix. "
+                f"Input is a {count}x{rows.data.shape[1]} matrix."
+            )
+        targets = estimator._targets(to_host(y), check_weights(sample_weight, count))
+        columns = [
+            seen.__dict__.pop(name, None) for name in ("n_features_in_", "feature_names_in_")
+        ]
+        return cls(seen, rows, targets, *columns)
+
+    def with_params(self, **params: object) -> Self:
+        """The same fit, with parameters changed that do not bear on the targets."""
+        return replace(self, estimator=unfitted(self.estimator, **params))
+
+    def with_targets(self, y: np.ndarray, weights: np.ndarray, **params: object) -> Self:
+        """A fit of the same rows to other targets or weights."""
+        estimator = unfitted(self.estimator, **params)
+        return replace(self, estimator=estimator, targets=estimator._targets(y, weights))
+
+    def formulate(self, tasks: Tasks) -> Problems:
+        """The dual problems of these tasks: this fit's own, or folds of them."""
+        return self.estimator._formulate(tasks)
+
+    def run(self, last: FittedModel | None, observer: Observer | None) -> Result:
+        """Solve, starting from the `last` model if it has this one's layout."""
+        tasks = self.targets.tasks
+        problems = self.formulate(tasks)
+        if last is not None and (guess := coefficients_at(last, tasks)) is not None:
+            if problems.rescaled:
+                held, wanted = tasks.total(np.abs(guess)), tasks.total(np.abs(problems.start[0]))
+                guess *= tasks.spread(wanted / np.where(held > 0, held, 1.0))
+            problems = restart(problems, guess)
+
+        with self.engine(tasks, observer) as engine:
+            solution = engine.solve(problems, reported=True)
+            model, warnings = self.result(engine, solution)
+            if predicts_in_float32(model, engine, solution):
+                model = replace(model, dtype="float32")
+            del engine  # Its memory must be free when the device is released.
+        return Result(model, warnings)
+
+    def result(self, engine: Engine, solution: Solution) -> Result:
+        """The model of a solution of this fit's tasks."""
+        data = engine.data
+        kernel = data.kernel if isinstance(data, FeatureSet) else self._kernel(0.0)
+        model = replace(
+            assemble(kernel, self.rows, self.targets.tasks, solution),
+            device=engine.backend.name,
+            n_features_in=self.n_features,
+            feature_names_in=self.feature_names,
+            classes=self.targets.classes,
+            class_weight=self.targets.class_weight,
+        )
+        model, further = self.estimator._complete(model, self.targets, engine, solution)
+        return Result(model, complaints(solution, engine.settings) + further)
+
+    @contextmanager
+    def engine(
+        self, tasks: Tasks, observer: Observer | None = None, solves: int = 1
+    ) -> Iterator[Engine]:
+        """An engine over the rows, on the chosen device, for the length of a `with` block."""
+        given, rows = self.estimator, self.rows
+        width = (
+            rows.data.size / rows.count + 12 if issubclass(kind_of(given.kernel), Formula) else 0
+        )
+        work = len(tasks.rows) * int(np.diff(tasks.offsets).max()) * width
+        backend, tol = choose_backend(given.device, rows.gpu_index, work), given._tolerance(tasks)
+        with ExitStack() as stack:
+            stack.enter_context(backend.active(release=True))
+            stack.enter_context(np.errstate(over="ignore", invalid="ignore"))
+            if given.verbose and observer is None:
+                observer = stack.enter_context(progress_bar(type(given).__name__, tol))
+            asked = int(given.max_iter), given.solver, given.precision, given.shrinking
+            announce = print_plan if given.verbose > 1 else None
+            yield Engine(
+                self._training_set(backend), Settings(tol, *asked, solves, observer, announce)
+            )
+
+    def _kernel(self, gamma: float) -> Kernel:
+        given = self.estimator
+        return kind_of(given.kernel)(gamma, int(given.degree), float(given.coef0))
+
+    def _training_set(self, backend: Backend) -> TrainingSet:
+        given, rows = self.estimator, self.rows
+        if callable(function := given.kernel):
+
+            def piece(left: np.ndarray | None, right: np.ndarray | None) -> Array:
+                return call_kernel(function, rows.take(left), rows.take(right), backend)
+
+            return from_function(backend, piece, rows.count, given.cache_size)
+        if kind_of(given.kernel) is Precomputed:
+            return PrecomputedSet(backend, rows.for_backend(backend), given.cache_size)
+        matrix = to_device(backend, rows.for_backend(backend))
+        kernel = self._kernel(
+            resolve_gamma(given.gamma, backend.xp, matrix, backend.tuning.tile_bytes)
+        )
+        assert isinstance(kernel, Formula)
+        return FeatureSet(backend, kernel, matrix, given.cache_size)

@@ -1,0 +1,124 @@
+"""The fitted model: one frozen value, which fits, searches, files and conversions all build.
+
+An estimator publishes it as scikit-learn's attributes, where the field `x` is `x_`. Those are
+also what pickles and model files hold, so they are the one copy, and may be edited.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from sklearn import get_config
+
+from .._backends.types import Array
+from .._kernels.formulas import KERNELS, Kernel
+from .._kernels.jobs import offsets_of, ranges
+from .._kernels.layout import is_sparse
+from .._solvers.problem.tasks import class_pairs
+from .inputs import Data
+from .predictor import Predictor
+
+HostMatrix: TypeAlias = np.ndarray | sparse.csr_matrix
+
+
+def dense(matrix: HostMatrix) -> np.ndarray:
+    """A host matrix as an array."""
+    return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
+
+
+def as_csr(matrix: HostMatrix) -> sparse.csr_matrix:
+    """A matrix in the sparse class that scikit-learn is set to return."""
+    arrays = get_config().get("sparse_interface") == "sparray"
+    return (sparse.csr_array if arrays else sparse.csr_matrix)(matrix, dtype=float)
+
+
+class HeldOut(NamedTuple):
+    """Decisions that a search has already computed, for one very object."""
+
+    X: Data
+    predictor: Predictor
+    decisions: Array
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FittedModel:
+    """See docs/api.md for the attributes. A field that is None is not published."""
+
+    kernel: Kernel
+    support: np.ndarray
+    support_vectors: HostMatrix
+    n_support: np.ndarray
+    dual_coef: HostMatrix
+    intercept: np.ndarray
+    shape_fit: tuple[int, ...]
+    n_features_in: int | None = None
+    feature_names_in: np.ndarray | None = None
+
+    dtype: str = "float64"  # of kernel values in prediction
+    pairs: bool = False  # whether `dual_coef` is laid out by class pairs, as in LIBSVM
+    calibration: tuple[float, ...] | None = None  # LIBSVM's, for models that are not classifiers
+    training_items: Data = None  # the caller's container, which a kernel function needs
+    held_out: HeldOut | None = None
+
+    # Of classifiers
+    classes: np.ndarray | None = None
+    class_weight: np.ndarray | None = None
+    probA: np.ndarray | None = None
+    probB: np.ndarray | None = None
+    margin: np.ndarray | None = None
+
+    # How the fit went
+    device: str = "cpu"
+    fit_status: int = 0
+    n_iter: np.ndarray | int = 0
+    objective: np.ndarray | None = None
+    kkt_violation: np.ndarray | None = None
+    dual_gap: np.ndarray | None = None
+
+    @classmethod
+    def from_attributes(cls, state: Mapping[str, Any]) -> Self:
+        """The model that an estimator's `__dict__` describes."""
+        form = dict(state["_form"])
+        kind = KERNELS[form.pop("kernel")]
+        kernel = kind(state["gamma_"], form.pop("degree"), form.pop("coef0"))
+        published = {name: state[key] for name, key in ATTRIBUTES.items() if key in state}
+        return cls(kernel=kernel, **form, **published)
+
+    def attributes(self) -> dict[str, object]:
+        """The inverse of `from_attributes`. `_form` holds what has no public name."""
+        kernel, own = self.kernel, {k: v for k, v in vars(self).items() if v is not None}
+        form = {"kernel": kernel.name, "degree": kernel.degree, "coef0": kernel.coef0}
+        form |= {name: own[name] for name in FORM if name in own}
+        published = {key: own[name] for name, key in ATTRIBUTES.items() if name in own}
+        return published | {"gamma_": kernel.gamma, "_form": form}
+
+    @property
+    def n_classes(self) -> int:
+        """Zero unless this is a classifier."""
+        return 0 if self.classes is None else len(self.classes)
+
+    def coefficient_rows(self) -> HostMatrix:
+        """(problems, support vectors)."""
+        if not self.pairs:
+            return self.dual_coef
+        pairs = class_pairs(self.n_classes)
+        counts = self.n_support[pairs.ravel()]
+        columns = ranges(offsets_of(self.n_support)[pairs.ravel()], counts)
+        lines = np.repeat((pairs[:, ::-1] - [1, 0]).ravel(), counts)
+        parts = dense(self.dual_coef)[lines, columns], columns, offsets_of(counts)[::2]
+        return sparse.csr_array(parts, (len(pairs), len(self.support)))
+
+    def linear_weights(self) -> HostMatrix:
+        """(problems, features): each problem's w, if the kernel is linear."""
+        weights = self.coefficient_rows() @ self.support_vectors
+        return type(self.support_vectors)(weights) if is_sparse(weights) else weights
+
+
+FORM = ("dtype", "pairs", "calibration")
+ATTRIBUTES = {
+    field.name: f"{field.name}_"
+    for field in fields(FittedModel)
+    if field.name not in ("kernel", *FORM)
+} | {"training_items": "_training_items", "held_out": "_held_out"}

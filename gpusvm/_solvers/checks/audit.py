@@ -1,0 +1,148 @@
+"""The audit that ends every solve: is the solution what the solver says it is?
+
+A solver judges itself by running scores Kb, so a slip in those would certify itself. The audit
+computes the scores of a sample of rows afresh, from the final coefficients and the caller's own
+rows, in float64 and with none of the solver's code (see `_kernels/reference.py`).
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from ..._kernels.layout import spans
+from ..._kernels.training import TrainingSet
+from ..problem.iterate import Iterate
+from ..problem.solution import Findings
+
+OF_EACH_KIND, ONE_IN = 10, 5000
+"""The rows to draw of each kind: this many, or one in so many of the data's if that is more."""
+
+FEW_VALUES = 1 << 12
+"""All rows are audited if they need at most this many kernel values."""
+
+HARMLESS = 1 / 3
+"""The error of the scores, in tolerances, under which the true violation is within two."""
+
+DEVIATIONS = 3
+"""The root-mean-square errors that the worst row outside the sample is taken to reach."""
+
+SLACK = 16
+"""How far an error may pass its usual size and still be put down to rounding."""
+
+DRIFT_OF_SUMS = 1e-9
+"""How far rounding may move a group's sum, relative to its terms."""
+
+
+class AuditError(RuntimeError):
+    """A solution failed its audit twice."""
+
+
+class AuditWarning(RuntimeWarning):
+    """A solution failed its audit, and passed after being solved again."""
+
+
+def audit(
+    data: TrainingSet, point: Iterate, steps: np.ndarray, tol: float, earlier: Findings | None
+) -> Findings:
+    """Check a point. An `earlier` audit's rows are checked again, within a larger sample."""
+    p, support = point.problems, (point.dual_coef != 0).nonzero()[0]
+    rows = _choose_rows(data, point, support, earlier)
+    (positions,) = rows[p.rows].nonzero()
+    owners, sample = p.owners(positions), rows.nonzero()[0]
+    scores = _recompute(data, point, support, sample)[
+        owners, sample.searchsorted(p.rows[positions])
+    ]
+    errors, fault = np.abs(point.scores[positions] - scores), _infeasibility(point)
+
+    if not np.isfinite(point.scores).all():
+        fault = "some scores are not finite"
+    elif not errors.max() <= HARMLESS * tol:
+        # Rounding errors add like a random walk, over the terms of a score and over the steps.
+        terms = np.maximum(p.reduce(np.add, point.coefficients != 0), 1)
+        walk = (point.length * np.sqrt(1 + steps / terms))[owners]
+        unit = np.where(
+            point.rounded[positions], data.resolution(np.float32), data.resolution(np.float64)
+        )
+        if (wrong := ~(errors <= np.maximum(HARMLESS * tol, SLACK * unit * walk))).any():
+            fault = f"a score is off by {errors[wrong].max():.3g}"
+    return Findings(positions, scores, largest_error(errors, owners, point.length), fault)
+
+
+def largest_error(errors: np.ndarray, owners: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """Each problem's largest error on any row, estimated from those on a sample.
+
+    Errors grow with the `length` of a problem's coefficients. Scaled by that, the samples of all
+    problems are pooled, since each of thousands of class pairs has only a few rows.
+    """
+    scaled = errors / np.maximum(length, 1e-100)[owners]
+    largest = DEVIATIONS * np.sqrt(scaled @ scaled / len(scaled)) * length
+    np.maximum.at(largest, owners, errors)
+    return np.asarray(largest)
+
+
+def _infeasibility(point: Iterate) -> str | None:
+    p, b = point.problems, point.coefficients
+    if not ((p.lower <= b) & (b <= p.upper)).all():
+        return "a coefficient is outside its bounds"
+    moved = b - p.start
+    for own in (moved,) if p.groups == 1 else (moved * p.in_group(0), moved * p.in_group(1)):
+        drift = np.abs(p.reduce(np.add, own)) / DRIFT_OF_SUMS
+        # The first test is the cheaper, and nearly always settles it.
+        if (drift > point.length).any() and (
+            drift > p.reduce(np.add, np.abs(b) + np.abs(p.start))
+        ).any():
+            return "the coefficients do not have the right sum"
+    return None
+
+
+@lru_cache(8)
+def _draws(count: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(1 << 62, size=count)
+
+
+def _choose_rows(
+    data: TrainingSet, point: Iterate, support: np.ndarray, earlier: Findings | None
+) -> np.ndarray:
+    """A mask of rows that are free, at a bound, not support vectors or extreme, in all problems."""
+    p, scores = point.problems, point.scores
+    if data.size * min(len(support), data.size) <= FEW_VALUES:
+        return np.ones(data.size, bool)
+    free = np.logical_or.reduce(point.free)[support]
+    kinds = support[free], support[~free], (point.dual_coef == 0).nonzero()[0]
+    count = max(OF_EACH_KIND, data.size // ONE_IN) * (1 if earlier is None else 16)
+    chosen = [kind[_draws(count) % len(kind)] for kind in kinds if len(kind)]
+    chosen += [p.offsets[:-1], np.array([-1, scores.argmin(), scores.argmax()])]
+    chosen += [] if earlier is None else [earlier.positions]
+    taken = np.zeros(data.size, bool)
+    taken[p.rows[np.concatenate(chosen)]] = taken[data.longest[-OF_EACH_KIND:]] = True
+    return taken
+
+
+def _recompute(
+    data: TrainingSet, point: Iterate, support: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """(problems, rows): the scores of these data rows.
+
+    Each kernel value serves all problems. The support vectors go by in tiles, class by class, so
+    that a tile has weights in only a few class pairs.
+    """
+    backend, p, reference = data.backend, point.problems, data.reference(rows)
+    keys = p.rows[support]
+    keys += p.partition.of_row[keys] * data.size
+    order, opens = keys.argsort(kind="stable"), np.ones(len(keys), bool)
+    keys, owners, terms = keys[order], p.owners(support)[order], point.dual_coef[support][order]
+    opens[1:] = keys[1:] != keys[:-1]
+    vectors, column = keys[opens] % data.size, opens.cumsum() - 1
+
+    scores = np.zeros((len(p), len(rows)))
+    row_bytes = reference.row_bytes + 8 * len(rows)
+    with backend.serial_blas(len(vectors) * len(rows) * (reference.row_bytes / 8 + len(p))):
+        for span in spans(len(vectors), row_bytes, backend.tuning.tile_bytes / 2):
+            own = slice(*column.searchsorted([span.start, span.stop]))
+            problems = np.bincount(owners[own]).nonzero()[0]
+            weights = np.zeros((len(problems), span.stop - span.start))
+            weights[problems.searchsorted(owners[own]), column[own] - span.start] = terms[own]
+            values = reference.values(vectors[span])
+            scores[problems] += backend.download(backend.asarray(weights) @ values)[0]
+
+    return scores

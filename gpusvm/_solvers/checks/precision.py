@@ -1,0 +1,90 @@
+"""The precision rule: what follows from the error that the audit measures in the scores.
+
+A worst-case bound would forbid float32 everywhere, and a full float64 pass costs as much as
+the fit. So the plan tries float32 wherever it may do, and float64 redoes only what it spoilt.
+"""
+
+import numpy as np
+
+from ..._backends.types import DType
+from ..._kernels.jobs import offsets_of, product_jobs, ranges
+from ..._kernels.training import TrainingSet
+from ..plan import costs
+from ..problem.iterate import Iterate
+from ..problem.solution import Findings
+from .audit import DEVIATIONS, HARMLESS
+
+INHERITED = 0.1
+"""The error of a warm start's scores, in tolerances, that a float64 fit accepts."""
+
+SIX_DIGITS = 5e-7
+"""The expected relative error over which a reported objective is computed again."""
+
+BAND = 128
+"""Support vectors in a band of the triangle of their kernel matrix."""
+
+
+def can_inherit(error: float, dtype: DType, tol: float) -> bool:
+    """Whether a fit can start from scores with this error. Only float32 fits get a finish."""
+    return error <= tol * (INHERITED if dtype == np.float64 else costs.HOPELESS)
+
+
+def too_coarse(point: Iterate, error: np.ndarray, tol: float) -> np.ndarray:
+    """The problems whose scores may be too far off for the model that is made of them."""
+    return np.asarray(~(error <= HARMLESS * tol * np.minimum(np.abs(point.scale), 1)))
+
+
+def unfinished(point: Iterate, error: np.ndarray, tol: float) -> np.ndarray:
+    """The coarse problems in which float32 has scored a row within its error of the margin."""
+    p, coarse = point.problems, too_coarse(point, error, tol)
+    if not coarse.any():
+        return coarse
+    near = point.rounded & (point.clearance <= p.spread(error))
+    return np.asarray(coarse & p.reduce(np.logical_or, near[None]))
+
+
+def suffices(point: Iterate, error: np.ndarray, tol: float) -> bool:
+    """Whether any error is harmless, or is float32's and lies far from the margin."""
+    if not (coarse := too_coarse(point, error, tol)).any():
+        return True
+    return not (coarse & ~point.partly_rounded).any() and not unfinished(point, error, tol).any()
+
+
+def with_exact_norms(data: TrainingSet, point: Iterate, found: Findings) -> Findings:
+    """Compute bᵀKb again in the problems where float32 would show in the objective."""
+    if not point.rounded.any():
+        return found
+    p, b = point.problems, point.dual_coef[None]
+    # Independent errors add like a random walk. A common one cancels unless b has a sum.
+    weight = np.sqrt(p.reduce(np.add, b * b * point.rounded)) + np.abs(p.reduce(np.add, b))
+    expected = weight * point.partly_rounded * found.error / (2 * DEVIATIONS)
+    doubtful = expected > SIX_DIGITS * np.abs(point.squared_norm / 2 + point.linear_term)
+    if not doubtful.any():
+        return found
+    norms = _squared_norms(data, point, np.flatnonzero((b[0] != 0) & p.spread(doubtful)))
+    norms = np.where(doubtful, norms, point.squared_norm)
+    possible = DEVIATIONS * found.error * p.reduce(np.add, np.abs(b))
+    if not (np.abs(norms - point.squared_norm) <= possible).all():
+        return found._replace(fault="the objective does not agree with the scores")
+    return found._replace(squared_norm=norms)
+
+
+def _squared_norms(data: TrainingSet, point: Iterate, support: np.ndarray) -> np.ndarray:
+    """bᵀKb from the exact scores there are, and one triangle of the matrix for the others."""
+    p, send, exact = point.problems, data.backend.asarray, data.gram(np.float64)
+    # In each problem, the support vectors with float32 scores come first, and are cut into bands.
+    keys = 2 * p.owners(support) + ~point.rounded[support]
+    support = support[keys.argsort(kind="stable")]
+    edges = offsets_of(np.bincount(keys, minlength=2 * len(p)))
+    bands = -(-np.diff(edges)[::2] // BAND)
+    starts, middles, ends = (at.repeat(bands) for at in (edges[:-1:2], edges[1::2], edges[2::2]))
+    starts += BAND * ranges(0 * bands, bands)
+    sizes = np.minimum(middles - starts, BAND)
+
+    rows, b, rounded = send(p.rows[support]), point.dual_coef[support], point.rounded[support]
+    sums = send(np.where(rounded, 0.0, point.scores[support]))
+    diagonal = product_jobs(starts, sizes, starts, sizes)
+    beyond = product_jobs(starts, sizes, starts + sizes, ends - starts - sizes)
+    exact.add_products(rows, rows, send(b[None]), diagonal, sums)
+    exact.add_products(rows, rows, send((b + b * rounded)[None]), beyond, sums)
+    return np.bincount(p.owners(support), b * data.backend.download(sums)[0], len(p))

@@ -1,0 +1,126 @@
+"""The cost model: every figure that trades time against time or memory, and its formulas.
+
+Work is counted in float32 multiply-adds. What differs between devices is in their `Tuning`.
+None of this can change an answer, only how soon it is found.
+"""
+
+import math
+from typing import Protocol
+
+import numpy as np
+
+from ..._backends.types import Tuning
+
+# Precision and repeated rows
+
+SMALL = 2048
+"""Up to this many rows, neither float32 nor merging repeated rows repays its preparation."""
+
+HOPELESS = 30.0
+"""The expected error of the scores, in tolerances, over which float32 is no use even as a start."""
+
+MANY_REPEATS, WIDEST_REPEATS = 0.1, 512
+"""The share of repeated rows that repays merging, and the widest rows in which to look."""
+
+# Working sets
+
+LARGEST_SET = 960
+"""Larger sets gain nothing unless they take everything. Rows of 1,024 would collide in caches."""
+
+GRAIN = 32
+"""A group's share of a set's slots is a multiple of this: four for each of eight buckets."""
+
+ROWS_IN_A_STEP = 12
+"""The kernel rows that an outer step computes anyway, at the least."""
+
+WHOLE_SET_FACTOR = 4
+"""A set that takes a whole problem needs only one block, so it may be this much larger."""
+
+REDUCTION = 0.2
+"""A subproblem ends at this share of its first violation: going further is soon undone."""
+
+FEWEST_OUTER_STEPS = 8
+"""What a problem that does not fit in its working set takes, at the least."""
+
+BYTES_PER_VARIABLE = 400
+"""Solver state, with its shrunk copies and temporaries."""
+
+# Shrinking
+
+SCREEN_EVERY = 100
+"""Moves between counts of the active set. A count costs as much as a few moves."""
+
+SHRINK_BELOW = 0.7
+"""The share of a batch that its active set must fall under for the rest to be set aside."""
+
+ROOMY, ROUGHLY = 3, 100
+"""A warm start's active set with under ROOMY positions for each support vector nearly always
+misses some. They would undo fine work, so it is solved only to ROUGHLY tolerances."""
+
+# Sharing between folds
+
+WEIGHING_COST = 2.5
+"""What one more column of weights adds to each kernel value of a product."""
+
+MOST_DISTINCT = 0.75
+"""The share of distinct members under which folds gain by one working set."""
+
+MOST_GROWTH, MOST_KEPT = 1.4, 0.8
+"""How much folds' active sets may grow to become equal, and up to what share of the whole."""
+
+# The interior-point method
+
+WIDEST_INTERIOR = 512
+"""The most features. Each step solves a system of that size."""
+
+
+class Shape(Protocol):
+    """What the cost model needs to know of a batch. See `Problems`."""
+
+    @property
+    def counts(self) -> np.ndarray: ...
+    @property
+    def sides(self) -> int: ...
+    @property
+    def groups(self) -> int: ...
+    @property
+    def copies(self) -> int: ...
+
+
+def whole_set(shape: Shape) -> int:
+    """The slots in a working set that takes any one problem whole."""
+    return int(shape.counts.max()) * shape.sides * shape.groups
+
+
+def largest_shared_set(shape: Shape, tuning: Tuning, block_bytes: float) -> float:
+    """The most slots in sets whose copies share a block, if all blocks may take `block_bytes`."""
+    return min(math.sqrt(block_bytes / 8 * shape.copies / len(shape.counts)), tuning.largest_set)
+
+
+def set_size(shape: Shape, value_cost: float, tuning: Tuning, block_bytes: float) -> int:
+    """The slots in each working set, when a kernel value costs `value_cost`.
+
+    Larger sets need fewer outer steps and fewer moves, but their blocks cost size² values. So a
+    block may cost what an outer step costs anyway: its share of the fixed cost, and a few rows.
+    """
+    counts, grain = shape.counts, GRAIN * shape.groups
+
+    def worth(blocks: int) -> float:
+        values = tuning.step_cost / (blocks * value_cost) + ROWS_IN_A_STEP * float(counts.mean())
+        return min(math.sqrt(values) * shape.groups, LARGEST_SET)
+
+    size, affordable = worth(len(counts)), WHOLE_SET_FACTOR * worth(len(counts) // shape.copies)
+    fitting = max(largest_shared_set(shape, tuning, block_bytes), size)
+    if whole_set(shape) <= min(affordable, fitting):
+        size = whole_set(shape)
+    return int(-(-size // grain) * grain)
+
+
+def interior_steps(shape: Shape, features: int) -> int:
+    """The pair updates of SMO that take about as long as the interior-point method."""
+    return 50_000 + int(shape.counts.max()) * max(20, features // 4)
+
+
+def interior_bytes(shape: Shape, features: int) -> int:
+    """The memory that the interior-point method needs."""
+    return 32 * int(shape.counts.max()) * shape.sides * features

@@ -1,0 +1,173 @@
+"""Every choice that is made before a solve, each with its reason. `verbose=2` prints them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from ..._backends.types import STORED_COST, DType
+from ..._kernels.cache import CachedGram
+from ..._kernels.formulas import Linear
+from ..._kernels.training import OVERFLOW, FeatureSet, Storage, TrainingSet
+from ..problem.problems import Problems
+from ..progress import Observer
+from . import costs
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the caller asks for. The first five names are the estimators'."""
+
+    tol: float
+    max_iter: int = -1
+    solver: str = "auto"
+    precision: str = "auto"
+    shrinking: bool = True
+    solves: int = 1  # how many batches like the first will be solved
+    observer: Observer | None = None
+    announce: Callable[["Plan"], None] | None = None
+
+
+class Method(Enum):
+    """How a batch is solved."""
+
+    SMO = "SMO"
+    GRADIENT = "projected gradient"
+    SMO_THEN_INTERIOR = "SMO, then an interior-point method"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one batch is to be solved."""
+
+    dtype: DType  # of kernel values
+    method: Method
+    head_start: int  # the pair updates that SMO gets before the interior-point method
+    storage: Storage
+    capacity: int  # the kernel values that may be stored
+    set_size: int  # at first; a batch that has shrunk asks `costs.set_size` again
+    block_bytes: int  # for the blocks of sets that take whole problems
+    wave: int  # the problems that advance together
+    reasons: dict[str, str]
+
+    def __str__(self) -> str:
+        choices = {
+            "precision": np.dtype(self.dtype).name,
+            "method": self.method.value,
+            "kernel values": self.storage.value,
+            "working set": f"{self.set_size} variables",
+            "wave": f"{self.wave} problems at a time",
+        }
+        return "\n".join(f"{what}: {choices[what]}, as {why}" for what, why in self.reasons.items())
+
+
+def rows_to_merge(data: TrainingSet) -> np.ndarray | None:
+    """`FeatureSet.twins`, if enough rows repeat. Plans are made for the merged problems."""
+    if not isinstance(data, FeatureSet) or data.size <= costs.SMALL:
+        return None
+    if data.matrix.shape[1] > costs.WIDEST_REPEATS:
+        return None
+    return data.twins if data.twins.max() < (1 - costs.MANY_REPEATS) * data.size else None
+
+
+def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | None) -> Plan:
+    """Plan a batch. Kernel values that the `last` plan stored are kept, if they are of use."""
+    why, tuning = {}, data.backend.tuning
+    dtype, why["precision"] = _precision(data, p, settings)
+    method, head_start, why["method"] = _method(data, p, settings)
+    if method is Method.GRADIENT:
+        return Plan(dtype, method, 0, Storage.NONE, 0, 0, 0, 0, why)
+
+    value_cost = data.gram(dtype).cost
+    block_bytes = data.budget(8 * len(p) * min(costs.whole_set(p), tuning.largest_set) ** 2)
+    size = costs.set_size(p, value_cost, tuning, block_bytes)
+    if last is not None and last.dtype == dtype:
+        storage, capacity, why["kernel values"] = last.storage, last.capacity, "in the last batch"
+    else:
+        storage, capacity, why["kernel values"] = _storage(data, p, dtype, size, settings.solves)
+    if storage is Storage.MATRIX:
+        size = costs.set_size(p, STORED_COST, tuning, block_bytes)
+    whole = size >= costs.whole_set(p)
+    why["working set"] = (
+        "a problem fits whole" if whole else "its block then costs what a step does"
+    )
+    wave, why["wave"] = _wave(data, p, size, dtype, storage)
+    return Plan(dtype, method, head_start, storage, capacity, size, block_bytes, wave, why)
+
+
+def _precision(data: TrainingSet, p: Problems, settings: Settings) -> tuple[DType, str]:
+    """Float32 is twice as fast. Its error is estimated here, and measured by the audit."""
+    if not isinstance(data, FeatureSet):
+        return np.float64, "the values are the caller's"
+    if settings.precision == "float64":
+        return np.float64, "asked for"
+    if settings.precision == "float32":
+        if data.rounding is None:
+            raise ValueError(OVERFLOW + ' They would fit with precision="float64".')
+        return np.float32, "asked for"
+    if settings.solver == "pg":
+        return np.float64, "projected gradient has no float64 finish"
+    if data.size <= costs.SMALL:
+        return np.float64, f"there are at most {costs.SMALL} rows"
+    if data.rounding is None:
+        return np.float64, "float32 would overflow"
+    # Errors of many terms add like a random walk; one extreme row may do worse alone.
+    error = max(data.rounding.typical * p.counts.max() ** 0.5, data.rounding.worst)
+    error *= p.largest_bound / settings.tol
+    dtype = np.float32 if error < costs.HOPELESS else np.float64
+    return dtype, f"float32 may err by {error:.2g} tol, and the limit is {costs.HOPELESS:g}"
+
+
+def _method(data: TrainingSet, p: Problems, settings: Settings) -> tuple[Method, int, str]:
+    """SMO can crawl on a linear kernel, so there it gets as long as the other method needs."""
+    if settings.solver != "auto":
+        return Method.GRADIENT if settings.solver == "pg" else Method.SMO, 0, "asked for"
+    if not isinstance(data, FeatureSet) or not isinstance(data.kernel, Linear):
+        return Method.SMO, 0, "the kernel is not linear"
+    features, backend = data.matrix.shape[1], data.backend
+    if features > costs.WIDEST_INTERIOR or np.isinf(p.largest_bound):
+        return Method.SMO, 0, "the rows are wide, or C is infinite"
+    needed = costs.interior_bytes(p, features)
+    if needed > backend.tuning.tile_bytes and needed > backend.free_bytes() / 2:
+        return Method.SMO, 0, "the interior-point method would not fit in memory"
+    steps = costs.interior_steps(p, features)
+    return Method.SMO_THEN_INTERIOR, steps, f"that is faster once SMO needs over {steps} steps"
+
+
+def _storage(
+    data: TrainingSet, p: Problems, dtype: DType, size: int, solves: int
+) -> tuple[Storage, int, str]:
+    """Values are stored if they cost more to compute than to read, and are needed again."""
+    if not isinstance(data, FeatureSet):
+        return Storage.NONE, 0, "they are the caller's"
+    if (cost := data.gram(dtype).cost) < (reading := data.backend.tuning.cache_above):
+        return Storage.NONE, 0, f"one costs {cost:.0f} multiply-adds, and storing it {reading:g}"
+
+    itemsize, many_steps = np.dtype(dtype).itemsize, size < costs.whole_set(p)
+    blocks = solves * len(p) * (costs.FEWEST_OUTER_STEPS if many_steps else 1 / p.copies)
+    matrix_bytes = data.size**2 * itemsize
+    if blocks * size**2 > data.size**2 / 2 and data.budget(matrix_bytes) == matrix_bytes:
+        return Storage.MATRIX, data.size**2, "the working sets' blocks alone would cost more"
+    if not many_steps and solves == 1:
+        return Storage.NONE, 0, "each is needed once"
+    capacity = CachedGram.capacity_within(data.budget(2 * matrix_bytes), p.partition, itemsize)
+    if capacity <= 0:
+        return Storage.NONE, 0, "there is no memory to spare"
+    return Storage.CACHE, capacity, f"they are costly, and {capacity * itemsize >> 20} MB are free"
+
+
+def _wave(
+    data: TrainingSet, p: Problems, size: int, dtype: DType, storage: Storage
+) -> tuple[int, str]:
+    """As many problems advance together as have blocks and state that fit at once."""
+    tuning, sharers = data.backend.tuning, p.copies if size >= costs.whole_set(p) else 1
+    block = size**2 * np.dtype(dtype).itemsize // sharers
+    each = block + costs.BYTES_PER_VARIABLE * p.sides * int(p.counts.max())
+    count = max(min(tuning.wave_bytes // block, len(p)), 1)
+    if count > 1 and count * each > tuning.tile_bytes:
+        share = 4 if storage is Storage.NONE else 8  # Stored values may take half.
+        count = max(min(count, data.backend.free_bytes() // (share * each)), 1)
+    if count > p.copies:
+        count -= count % p.copies
+    return count, "that is all of them" if count == len(p) else f"each takes {each >> 10} kB"

@@ -1,0 +1,1 @@
+"""The dual problem, the five models that reduce to it, and its solutions."""

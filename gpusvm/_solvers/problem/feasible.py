@@ -1,0 +1,66 @@
+"""Turning any guess at the coefficients into a feasible starting point."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .problems import Problems
+
+ROUNDING = 1e-13
+"""A sum's error, relative to its terms, that is not worth making another support vector."""
+
+
+def _shift(b: np.ndarray, goal: np.ndarray, amount: float, slack: float) -> float:
+    """Move variables to their goals in turn until `amount` is used. Return what is left."""
+    rooms = np.cumsum(np.abs(goal - b))
+    whole = int(np.searchsorted(rooms, abs(amount) + slack, side="right"))
+    left = np.sign(amount) * (abs(amount) - (rooms[whole - 1] if whole else 0.0))
+    b[:whole] = goal[:whole]
+    if whole < len(b) and abs(left) > slack:
+        b[whole] += left
+        return 0.0
+    return float(left)
+
+
+def _repair(
+    b: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    member: np.ndarray,
+    missing: float,
+    slack: float,
+) -> None:
+    """Add `missing` to the members' sum, changing few and adding few support vectors."""
+    bound = upper if missing > 0 else lower
+    free, towards_zero = (lower < b) & (b < upper), bound == 0
+    for movers in (free, towards_zero, True):
+        if abs(missing) > slack:
+            at = np.divmod(np.flatnonzero(member & movers), b.shape[1])
+            moved = b[at]
+            missing = _shift(moved, bound[at], missing, slack)
+            b[at] = moved
+
+
+def with_sums(problems: Problems, guess: np.ndarray, sums: np.ndarray) -> Problems:
+    """The problems, starting near `guess` with these (problems, groups) sums."""
+    p = problems
+    # A guess that was rescaled may miss its bound by a rounding error.
+    start = np.where(guess >= p.upper * (1 - ROUNDING), p.upper, guess)
+    start = np.where(start <= p.lower * (1 - ROUNDING), p.lower, start)
+    for group, total in enumerate(sums.T):
+        own = start * p.in_group(group)
+        missing = total - p.reduce(np.add, own)
+        slack = ROUNDING * np.maximum(p.reduce(np.add, np.abs(own)), np.abs(total))
+        member = p.in_group(group) & (p.lower < p.upper)
+        for number in np.flatnonzero(np.abs(missing) > slack).tolist():
+            span = p.span(number, number + 1)
+            b, lower, upper, mask = (array[:, span] for array in (start, p.lower, p.upper, member))
+            _repair(b, lower, upper, mask, missing[number], slack[number])
+    return replace(p, start=start)
+
+
+def restart(problems: Problems, guess: np.ndarray) -> Problems:
+    """The same problems, starting near a guess: for each variable, or each position."""
+    p = problems
+    sums = [p.reduce(np.add, p.start * p.in_group(group)) for group in range(p.groups)]
+    return with_sums(p, guess, np.column_stack(sums))

@@ -1,0 +1,165 @@
+"""A feasible point of a batch with its scores, and everything that follows from the two."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ..._backends.types import DType
+from .problems import Problems
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """A solver's own account of where it is, on the host. Nothing has checked the scores."""
+
+    problems: Problems
+    coefficients: np.ndarray  # (sides, positions)
+    scores: np.ndarray  # (positions,) Kb
+    rounded: np.ndarray  # (positions,) whether a score is made of float32 kernel values
+
+    @classmethod
+    def of(cls, p: Problems, b: np.ndarray, scores: np.ndarray, dtype: DType = np.float64) -> Self:
+        """A point whose scores are all made of kernel values of one type."""
+        return cls(p, b, scores, np.full(len(scores), dtype == np.float32))
+
+    def settled(self) -> Self:
+        """Put coefficients on a bound that they miss by rounding, so that they are not free.
+
+        In ε-regression, also cancel a position's two sides, as the model does.
+        """
+        p, settled = self.problems, self.coefficients.copy()
+        if p.sides == 2 and p.groups == 1:
+            settled = np.clip(self.dual_coef, p.lower, p.upper)
+        at = np.divmod(np.flatnonzero(settled != 0), len(p.rows))
+        b, lower, upper = settled[at], p.lower[at], p.upper[at]
+        hair = 1e-13 * p.reduce(np.maximum, np.abs(settled))[p.owners(at[1])]
+        nearest = np.where(b - lower < upper - b, lower, upper)
+        settled[at] = np.where(np.abs(b - nearest) < hair, nearest, b)
+        return replace(self, coefficients=settled)
+
+    def part(self, first: int, end: int) -> Self:
+        """The point of a run of the problems."""
+        span, problems = self.problems.span(first, end), self.problems.part(first, end)
+        arrays = self.coefficients[:, span], self.scores[span], self.rounded[span]
+        return type(self)(problems, *arrays)
+
+    @property
+    def partly_rounded(self) -> np.ndarray:
+        """The problems in which any score is `rounded`."""
+        return self.problems.reduce(np.logical_or, self.rounded[None])
+
+    @cached_property
+    def gradient(self) -> np.ndarray:
+        return np.asarray(self.scores + self.problems.linear)
+
+    @cached_property
+    def dual_coef(self) -> np.ndarray:
+        """Each position's coefficient in the model."""
+        return np.asarray(self.coefficients.sum(axis=0))
+
+    @cached_property
+    def free(self) -> np.ndarray:
+        """Which variables are strictly between their bounds."""
+        p, b = self.problems, self.coefficients
+        return np.asarray((p.lower < b) & (b < p.upper))
+
+    @cached_property
+    def extremes(self) -> np.ndarray:
+        """(problems, groups, 2): the lowest gradient that can rise and highest that can fall.
+
+        Up to sign, these are m(α) and M(α) of LIBSVM's paper.
+        """
+        p, b = self.problems, self.coefficients
+        extremes = np.empty((len(p), p.groups, 2))
+        for group in range(p.groups):
+            rising = np.where((b < p.upper) & p.in_group(group), self.gradient, np.inf)
+            falling = np.where((b > p.lower) & p.in_group(group), self.gradient, -np.inf)
+            extremes[:, group, 0] = p.reduce(np.minimum, rising)
+            extremes[:, group, 1] = p.reduce(np.maximum, falling)
+        return extremes
+
+    @cached_property
+    def violation(self) -> np.ndarray:
+        return violation_of(self.extremes)
+
+    @cached_property
+    def rho(self) -> np.ndarray:
+        """(problems, groups): the gradient that a group's free variables share at the optimum.
+
+        It is their mean. With none free it is the middle of the interval that the others
+        allow, or that interval's only end.
+        """
+        p = self.problems
+        ends = np.where(np.isfinite(self.extremes), self.extremes, self.extremes[..., ::-1])
+        rho = np.where(np.isfinite(ends), ends, 0.0).sum(axis=2) / 2
+        for group in range(p.groups):
+            free = self.free & p.in_group(group)
+            count = p.reduce(np.add, free.astype(float))
+            total = p.reduce(np.add, self.gradient * free)
+            np.divide(total, count, out=rho[:, group], where=count > 0)
+        return np.asarray(rho)
+
+    @cached_property
+    def scale(self) -> np.ndarray:
+        """What the model is divided by: for ν-SVC, half the gap between the two classes' rho."""
+        p = self.problems
+        if not p.rescaled:
+            return np.ones(len(p))
+        contested = p.reduce(np.logical_or, self.coefficients != 0)
+        return np.where(contested, (self.rho[:, 0] - self.rho[:, 1]) / 2, 1.0)
+
+    @cached_property
+    def length(self) -> np.ndarray:
+        """|b|, with which the rounding errors of the scores grow."""
+        return np.asarray(np.sqrt(self.problems.reduce(np.add, self.coefficients**2)))
+
+    @property
+    def clearance(self) -> np.ndarray:
+        """How far each position's score would have to move for it to violate anything."""
+        p, b, clearance = self.problems, self.coefficients, np.full(len(self.scores), np.inf)
+        for group in range(p.groups):
+            low, high = (p.spread(end) for end in self.extremes[:, group].T)
+            rising = np.where((b < p.upper) & p.in_group(group), self.gradient - high, np.inf)
+            falling = np.where((b > p.lower) & p.in_group(group), low - self.gradient, np.inf)
+            clearance = np.minimum(clearance, np.minimum(rising, falling).min(axis=0))
+        return clearance
+
+    @property
+    def intercept(self) -> np.ndarray:
+        return np.asarray(-self.rho.sum(axis=1) / self.problems.groups)
+
+    @cached_property
+    def reduced_gradient(self) -> np.ndarray:
+        """Each variable's gradient, less its group's rho."""
+        p, rho = self.problems, self.problems.spread(self.rho[:, 0])
+        if p.groups == 2:
+            rho = np.where(p.in_group(0), rho, p.spread(self.rho[:, 1]))
+        return np.asarray(self.gradient - rho)
+
+    @cached_property
+    def squared_norm(self) -> np.ndarray:
+        """|w|² = bᵀKb."""
+        return self.problems.reduce(np.add, self.coefficients * self.scores)
+
+    @property
+    def linear_term(self) -> np.ndarray:
+        """The objective, less half of `squared_norm`."""
+        return self.problems.reduce(np.add, self.coefficients * self.problems.linear)
+
+    @property
+    def dual_gap(self) -> np.ndarray:
+        """Primal minus dual objective: each reduced gradient times the room to use it.
+
+        An infinite bound is left out, since the violation already reports what it would add.
+        """
+        p, b = self.problems, self.coefficients
+        reduced = self.reduced_gradient
+        room = b - np.where(reduced > 0, p.lower, p.upper)
+        return p.reduce(np.add, reduced * np.where(np.isfinite(room), room, 0.0))
+
+
+def violation_of(extremes: np.ndarray) -> np.ndarray:
+    """Each problem's violation, from its groups' extremes."""
+    return np.asarray((extremes[..., 1] - extremes[..., 0]).max(axis=1, initial=0.0))

@@ -1,0 +1,105 @@
+"""The one problem that every model reduces to, in batches, on the host.
+
+    minimise    ½ bᵀKb + linearᵀb
+    subject to  lower ≤ b ≤ upper, and each group's sum stays what it is at the start
+
+With g = Kb + linear, b is optimal when no variable that can rise has a lower g than one of its
+group that can fall. The largest such difference is the *violation*.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ..._kernels.cache import Partition
+
+
+def count_copies(rows: np.ndarray, offsets: np.ndarray) -> int:
+    """The most lists of rows in a run of equal ones, such that all runs are that long."""
+    copies, at = len(offsets) - 1, offsets.tolist()
+    for n in range(1, copies):
+        if n % copies and rows[at[n - 1] : at[n]].tobytes() != rows[at[n] : at[n + 1]].tobytes():
+            copies = math.gcd(copies, n)
+    return copies
+
+
+@dataclass(frozen=True)
+class Problems:
+    """Problems over rows of one data set, end to end. None is empty.
+
+    A position names a data row and has one variable, or two in regression. With two groups,
+    the variables that live above zero are one, and those that live below are the other.
+    """
+
+    rows: np.ndarray  # (positions,)
+    offsets: np.ndarray  # (problems + 1,)
+    linear: np.ndarray  # (sides, positions)
+    lower: np.ndarray  # (sides, positions)
+    upper: np.ndarray  # (sides, positions)
+    start: np.ndarray  # (sides, positions) a feasible point
+    partition: Partition
+    groups: int = 1
+    rescaled: bool = False  # whether the model is the solution divided by `Iterate.scale`
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The positions in each problem."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def sides(self) -> int:
+        """The variables at each position."""
+        return len(self.linear)
+
+    @cached_property
+    def copies(self) -> int:
+        """The problems come in runs of this many that have the same rows, as folds do."""
+        return count_copies(self.rows, self.offsets)
+
+    @cached_property
+    def largest_bound(self) -> float:
+        """The largest size that a coefficient may take."""
+        return float(max(self.upper.max(), -self.lower.min()))
+
+    def in_group(self, group: int) -> np.ndarray | bool:
+        """Which variables belong to a group."""
+        return True if self.groups == 1 else (self.lower < 0) == group
+
+    def reduce(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """Reduce a (sides, positions) array over each problem."""
+        by_side: np.ndarray = operation.reduceat(values, self.offsets[:-1], axis=1)
+        return by_side[0] if len(by_side) == 1 else operation(*by_side)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Repeat a value of each problem over its positions."""
+        return values.repeat(self.counts)
+
+    def owners(self, positions: np.ndarray) -> np.ndarray:
+        """The problem that each of these positions is in."""
+        return self.offsets[1:].searchsorted(positions, "right")
+
+    def span(self, first: int, end: int) -> slice:
+        """The positions of a run of the problems."""
+        return slice(self.offsets[first], self.offsets[end])
+
+    def part(self, first: int, end: int) -> Self:
+        """A run of the problems."""
+        if (first, end) == (0, len(self)):
+            return self
+        span = self.span(first, end)
+        return replace(
+            self,
+            rows=self.rows[span],
+            offsets=self.offsets[first : end + 1] - span.start,
+            linear=self.linear[:, span],
+            lower=self.lower[:, span],
+            upper=self.upper[:, span],
+            start=self.start[:, span],
+            partition=self.partition._replace(of_problem=self.partition.of_problem[first:end]),
+        )

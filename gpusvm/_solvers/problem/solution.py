@@ -1,0 +1,77 @@
+"""What the engine returns: a point, what the audit found there, and why the solver ended."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..progress import Progress
+from .iterate import Iterate
+
+
+class Status(IntEnum):
+    """Why the solver ended. Of several problems' statuses, the highest is reported."""
+
+    CONVERGED = 0
+    NO_MARGIN = 1  # converged, but ν-SVC's scale is so small that its model is rounding error
+    STALLED = 2  # the violation stopped falling, or float64 cannot resolve the tolerance
+    STOPPED = 3  # by the observer
+    OUT_OF_STEPS = 4  # as in LIBSVM, even if the last step reached the tolerance
+
+
+class Findings(NamedTuple):
+    """What an audit found."""
+
+    positions: np.ndarray  # its sample, in order
+    scores: np.ndarray  # recomputed at those positions
+    error: np.ndarray  # (problems,) an estimate of the largest error of any score
+    fault: str | None  # what is wrong, if rounding cannot explain it
+    squared_norm: np.ndarray | None = None  # bᵀKb, if that has been recomputed too
+
+
+@dataclass(frozen=True)
+class Solution:
+    """An audited batch. Arrays have one entry for each problem."""
+
+    point: Iterate
+    findings: Findings  # Here a fault is that of a first attempt, which a second has repaired.
+    steps: np.ndarray
+    violation: np.ndarray
+    status: np.ndarray
+
+    @classmethod
+    def concluded(cls, point: Iterate, findings: Findings, progress: Progress, tol: float) -> Self:
+        """The solution at a point that has passed its audit."""
+        # Where float32 has left an error, it is far from the margin. Float64's is everywhere.
+        noise = findings.error * ~point.partly_rounded
+        violation = point.violation + 2 * noise * (noise > tol / 2)
+        status = (
+            (noise > tol / 4 * np.abs(point.scale)) * point.problems.rescaled * Status.NO_MARGIN
+        )
+        status[violation > tol] = Status.STOPPED if progress.stopped else Status.STALLED
+        status[progress.steps >= progress.limit] = Status.OUT_OF_STEPS
+        return cls(point, findings, progress.steps, violation, status)
+
+    def part(self, first: int, end: int) -> Self:
+        """The solution of a run of the problems."""
+        found, run, span = self.findings, slice(first, end), self.point.problems.span(first, end)
+        own = slice(*found.positions.searchsorted([span.start, span.stop]))
+        sample = found.positions[own] - span.start, found.scores[own]
+        findings = Findings(*sample, found.error[run], found.fault)
+        arrays = self.steps[run], self.violation[run], self.status[run]
+        return type(self)(self.point.part(first, end), findings, *arrays)
+
+    def is_within(self, tol: float) -> bool:
+        """Whether the scores give the model's values to within `tol`."""
+        return bool((self.findings.error <= tol * np.abs(self.point.scale)).all())
+
+    @property
+    def squared_norm(self) -> np.ndarray:
+        """|w|² = bᵀKb."""
+        exact = self.findings.squared_norm
+        return self.point.squared_norm if exact is None else exact
+
+    @property
+    def objective(self) -> np.ndarray:
+        return np.asarray(self.squared_norm / 2 + self.point.linear_term)

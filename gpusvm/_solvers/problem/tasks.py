@@ -1,0 +1,135 @@
+"""What is to be learnt: runs of data rows with targets and weights, one run to a problem."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ..._kernels.cache import Partition
+from ..._kernels.jobs import offsets_of, ranges
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """Tasks end to end. A row of zero weight takes no part, but still gets its score."""
+
+    rows: np.ndarray
+    offsets: np.ndarray
+    targets: np.ndarray  # +1 and -1, or real values
+    weights: np.ndarray
+    partition: Partition
+    labels: np.ndarray  # the class of each data row; zero where there are no classes
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def are_pairs(self) -> bool:
+        """Whether these are the class pairs of three or more classes."""
+        return self.partition.of_problem.shape[1] == 2 and bool(self.partition.of_problem.max() > 1)
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Sum a value of each position over each task."""
+        return np.add.reduceat(values, self.offsets[:-1])
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Repeat a value of each task over its positions."""
+        return np.repeat(values, np.diff(self.offsets))
+
+    def layout(self) -> tuple[np.ndarray, int]:
+        """Each position's row in LIBSVM's table of coefficients, and the table's height.
+
+        A task has its own row, except that among class pairs a row stands for each rival class.
+        """
+        if not self.are_pairs:
+            return self.spread(np.arange(len(self))), len(self)
+        own = self.labels[self.rows]
+        rival = self.spread(self.partition.of_problem.sum(axis=1)) - own
+        return rival - (rival > own), int(self.partition.of_problem.max())
+
+    def part(self, first: int, end: int) -> Self:
+        """A run of the tasks."""
+        span = slice(self.offsets[first], self.offsets[end])
+        return replace(
+            self,
+            rows=self.rows[span],
+            offsets=self.offsets[first : end + 1] - span.start,
+            targets=self.targets[span],
+            weights=self.weights[span],
+            partition=self.partition._replace(of_problem=self.partition.of_problem[first:end]),
+        )
+
+    def repeat(self, values: np.ndarray, copies: int) -> np.ndarray:
+        """A value of each position, with each task's run so many times over."""
+        runs = np.split(values, self.offsets[1:-1])
+        return np.concatenate([run for run in runs for _ in range(copies)])
+
+    def folded(self, folds: np.ndarray, count: int) -> tuple[Self, np.ndarray]:
+        """Each task once for each fold, in which its rows weigh nothing, and where they do so.
+
+        `folds` gives each data row's fold. A task's copies are neighbours, to share kernel values.
+        """
+        lengths = np.diff(self.offsets)
+        offsets = offsets_of(lengths.repeat(count))
+        held_out = ranges(offsets[:-1:count], lengths) + folds[self.rows] * self.spread(lengths)
+        rows, targets, weights = (
+            self.repeat(values, count) for values in (self.rows, self.targets, self.weights)
+        )
+        weights[held_out] = 0.0
+        partition = self.partition._replace(
+            of_problem=self.partition.of_problem.repeat(count, axis=0)
+        )
+        return type(self)(rows, offsets, targets, weights, partition, self.labels), held_out
+
+
+def join(parts: Sequence[Tasks]) -> Tasks:
+    """Sets of tasks over the same data and labels, as one."""
+    rows, targets, weights = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("rows", "targets", "weights")
+    )
+    offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
+    partition = parts[0].partition._replace(
+        of_problem=np.vstack([p.partition.of_problem for p in parts])
+    )
+    return Tasks(rows, offsets, targets, weights, partition, parts[0].labels)
+
+
+def columns(targets: np.ndarray, weights: np.ndarray) -> Tasks:
+    """A task for each row of `targets`, which is (tasks, data rows), over the weighted rows."""
+    rows, count, zeros = np.flatnonzero(weights), len(targets), np.zeros(len(weights), np.int64)
+    return Tasks(
+        np.tile(rows, count),
+        np.arange(count + 1) * len(rows),
+        targets[:, rows].ravel(),
+        np.tile(weights[rows], count),
+        Partition(zeros, np.zeros((count, 1), np.int64)),
+        zeros,
+    )
+
+
+def one_vs_rest(labels: np.ndarray, classes: int, weights: np.ndarray) -> Tasks:
+    """Each class against all others."""
+    signs = np.where(labels == np.arange(classes)[:, None], 1.0, -1.0)
+    return replace(columns(signs, weights), labels=labels)
+
+
+def class_pairs(classes: int) -> np.ndarray:
+    """(pairs, 2), in LIBSVM's order: (0, 1), (0, 2), ... (1, 2), ..."""
+    return np.argwhere(np.less.outer(np.arange(classes), np.arange(classes)))
+
+
+def one_vs_one(labels: np.ndarray, classes: int, weights: np.ndarray) -> Tasks:
+    """Each pair of classes. The first is positive, except in a lone pair, as in scikit-learn."""
+    used = weights > 0
+    for absent in np.flatnonzero(np.bincount(labels, used, classes) == 0):
+        used[np.argmax(labels == absent)] = True  # A weightless row keeps its pairs non-empty.
+    members = np.flatnonzero(used)[np.argsort(labels[used], kind="stable")]
+    sizes, pairs = np.bincount(labels[members]), class_pairs(classes)
+    halves = sizes[pairs.ravel()]
+    rows = members[ranges(offsets_of(sizes)[pairs.ravel()], halves)]
+    signs = np.tile([1.0, -1.0] if classes > 2 else [-1.0, 1.0], len(pairs))
+    offsets = offsets_of(halves)[::2].copy()
+    partition = Partition(labels, pairs)
+    return Tasks(rows, offsets, np.repeat(signs, halves), weights[rows], partition, labels)

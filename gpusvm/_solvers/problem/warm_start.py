@@ -1,0 +1,80 @@
+"""Starting from an earlier solution, whose scores are known to a known accuracy."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .feasible import ROUNDING, restart
+from .iterate import Iterate
+from .problems import Problems
+from .solution import Solution
+
+LOOK_AHEAD = 2
+"""Steps along C. A row too many in the active set costs little, and one too few undoes work."""
+
+FEWEST_NEAR = 512
+"""A working set of up to this size takes its steps nearly as fast as a tiny one."""
+
+
+class WarmStart(NamedTuple):
+    """A coefficient for each position, feasible or not, with the scores that they give."""
+
+    dual_coef: np.ndarray
+    scores: np.ndarray
+    error: float = 0.0  # how far off any of the scores may be
+    active: np.ndarray | None = None  # the first active set: the positions most likely to move
+
+    @classmethod
+    def cold(cls, problems: Problems) -> "WarmStart":
+        """No knowledge: zero coefficients give zero scores."""
+        return cls(np.zeros(len(problems.rows)), np.zeros(len(problems.rows)))
+
+    def take(self, positions: slice | np.ndarray) -> "WarmStart":
+        """The start of some positions."""
+        active = None if self.active is None else self.active[positions]
+        return WarmStart(self.dual_coef[positions], self.scores[positions], self.error, active)
+
+    def forgotten(self) -> "WarmStart":
+        """A start with the same active set, from which all scores are computed afresh."""
+        zeros = np.zeros(len(self.scores))
+        return WarmStart(zeros, zeros, 0.0, self.active)
+
+
+def near_margin(point: Iterate) -> np.ndarray:
+    """The free positions and the nearest others, which a change would move first."""
+    p = point.problems
+    wanted = p.reduce(np.add, point.free) + p.reduce(np.add, point.coefficients != 0) // 2
+    ranks = np.minimum(np.maximum(wanted, FEWEST_NEAR), p.counts) - 1
+    distance = np.where(p.lower < p.upper, np.abs(point.reduced_gradient), np.inf).min(axis=0)
+    runs = zip(np.split(distance, p.offsets[1:-1]), ranks, strict=True)
+    return np.asarray(distance <= p.spread(np.array([np.partition(d, k)[k] for d, k in runs])))
+
+
+def likely_support(last: Iterate, earlier: Iterate | None) -> np.ndarray:
+    """The support, and the positions whose drift since `earlier` would soon cross the margin."""
+    p, support = last.problems, last.dual_coef != 0
+    if earlier is None:
+        return np.asarray(support)
+    now = last.reduced_gradient
+    ahead = now + LOOK_AHEAD * (now - earlier.reduced_gradient)
+    return np.asarray(support | ((ahead * now < 0) & (p.lower < p.upper)).any(axis=0))
+
+
+def widen(
+    problems: Problems, solved: Solution, ratio: float, earlier: Solution | None = None
+) -> tuple[Problems, WarmStart]:
+    """A start for problems that are those `solved`, with bounds `ratio` times as wide.
+
+    Scaling the coefficients too keeps those at a bound there, and scales their scores and the
+    errors of those. But a problem that hardly meets its bounds is better left as it is. The
+    objective decides.
+    """
+    last = solved.point
+    factors = np.where(solved.objective + ratio * solved.squared_norm / 2 < 0, ratio, 1.0)
+    scale, error = problems.spread(factors), float((factors * solved.findings.error).max())
+    problems = restart(problems, scale * last.coefficients)
+    start, scaled = problems.start.sum(axis=0), scale * last.dual_coef
+    # A difference of mere rounding would cost a kernel row for every support vector.
+    known = np.where(np.abs(start - scaled) <= ROUNDING * np.abs(start), start, scaled)
+    active = likely_support(last, earlier.point if earlier else None)
+    return problems, WarmStart(known, scale * last.scores, error, active)

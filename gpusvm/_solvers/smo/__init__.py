@@ -1,0 +1,1 @@
+"""Two-level sequential minimal optimisation. Start at `loop.py`."""

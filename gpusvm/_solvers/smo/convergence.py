@@ -1,0 +1,80 @@
+"""The stopping rule of SMO's outer loop, and the decision to shrink."""
+
+import numpy as np
+
+from ..._backends.types import Report
+from ..plan import costs
+from ..problem.iterate import violation_of
+from ..progress import Progress, StallWatch
+from .protocol import DualState, Goals, Step
+
+PATIENCE, PATIENCE_PER_ROW = 10_000_000, 200
+"""Pair updates in which a violation must halve. An outer step counts for at least OUTER_STEP."""
+OUTER_STEP = 2_000
+
+
+class Convergence:
+    """Which problems of a batch are still `unsolved`, judged by their latest extremes."""
+
+    def __init__(
+        self, state: DualState, tol: np.ndarray, progress: Progress, shrinking: bool
+    ) -> None:
+        self.state, self.tol, self.progress = state, tol[state.numbers], progress
+        self.unsolved = np.arange(len(state.numbers))
+        self.extremes = np.empty((len(state.numbers), state.groups, 2))
+        self.should_shrink = False
+        self._may_shrink = shrinking and not state.fits_working_sets
+        self._stalls = StallWatch(PATIENCE + PATIENCE_PER_ROW * state.counts)
+        self._outer_steps, self._moves_since_screening = 0, 0.0
+
+    @property
+    def unsolved_extremes(self) -> np.ndarray:
+        return np.asarray(self.extremes[self.unsolved])
+
+    @property
+    def _screening_is_due(self) -> bool:
+        return self._may_shrink and self._moves_since_screening > costs.SCREEN_EVERY
+
+    def _allowance(self) -> np.ndarray:
+        return self.progress.allowance(self.state.numbers[self.unsolved])
+
+    def goals(self) -> Goals:
+        """What the next outer step is to do."""
+        screen_by = self.unsolved_extremes if self._screening_is_due else None
+        return Goals(self.unsolved, self.tol[self.unsolved], self._allowance(), screen_by)
+
+    def record(self, step: Step) -> None:
+        """Take in an outer step. A problem in which nothing moved is done."""
+        going = self._update(step, step.report[:, Report.MOVED] > 0)
+        if step.active.size:
+            self._consider_shrinking(step.active[going])
+
+    def check(self) -> None:
+        """Find the violations without moving, which needs no kernel values."""
+        state, problems = self.state, self.unsolved
+        goals = Goals(problems, self.tol[problems], np.zeros(len(problems), np.int64))
+        self._update(state.solve_subproblems(state.select_working_sets(problems), goals), None)
+        if self._may_shrink and self.unsolved.size:
+            self._consider_shrinking(state.count_active(self.unsolved, self.unsolved_extremes))
+
+    def _update(self, step: Step, going: np.ndarray | None) -> np.ndarray:
+        """Drop the problems that are done. Return a mask of those that remain."""
+        state, problems, report = self.state, step.problems, step.report
+        self.extremes[problems] = report[:, : 2 * state.groups].reshape(-1, state.groups, 2)
+        violation, numbers = violation_of(self.extremes[problems]), state.numbers[problems]
+        steps, new = report[:, Report.STEPS].astype(int), int(report[:, Report.NEW_SUPPORT].sum())
+        self.progress.record(numbers, steps, violation, new, int(state.counts[problems].sum()))
+        self._outer_steps += 1
+        earlier = 0.0 if self._screening_is_due else self._moves_since_screening
+        self._moves_since_screening = earlier + report[:, Report.MOVED].mean()
+
+        if going is None:
+            going = (violation > self.tol[problems]) & (self._allowance() > 0)
+        effort = self.progress.steps[numbers] + OUTER_STEP * self._outer_steps
+        going = going & self._stalls.hopeful(problems, violation, effort)
+        self.unsolved, self.should_shrink = problems[going], False
+        return np.asarray(going)
+
+    def _consider_shrinking(self, active: np.ndarray) -> None:
+        positions = self.state.counts[self.unsolved].sum()
+        self.should_shrink = active.sum() < costs.SHRINK_BELOW * positions

@@ -1,0 +1,130 @@
+"""Carrying out a plan with SMO: a wave of problems at a time, from the host and back."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ..._backends.types import Array
+from ..._kernels.gram import Gram
+from ..checks.precision import unfinished
+from ..checks.unbounded import refuse_if_unbounded
+from ..plan import costs
+from ..plan.planner import Plan, Settings
+from ..problem.iterate import Iterate
+from ..problem.problems import Problems
+from ..problem.warm_start import WarmStart
+from ..progress import Progress
+from .batch import Batch
+from .loop import Smo
+from .sharing import pool_mask
+from .state import DeviceState
+
+FIRST_PAUSE = 1 << 16
+"""Pair updates before the first look at whether an unbounded problem has any solution."""
+
+
+def _waves(plan: Plan, problems: Problems) -> Iterator[tuple[int, int]]:
+    for first in range(0, len(problems), plan.wave):
+        yield first, min(first + plan.wave, len(problems))
+
+
+def solve_by_smo(
+    plan: Plan,
+    gram: Gram,
+    problems: Problems,
+    start: WarmStart,
+    settings: Settings,
+    progress: Progress,
+) -> Iterate:
+    """Solve from the problems' start."""
+    smo = Smo(np.full(len(problems), settings.tol), progress, settings.shrinking)
+    coefficients, scores = np.empty_like(problems.start), np.empty(len(problems.rows))
+    for first, end in _waves(plan, problems):
+        wave, span = problems.part(first, end), problems.span(first, end)
+        batch = Batch.upload(gram.backend, wave, start.scores[span], first)
+        state = DeviceState(batch, gram, plan.block_bytes)
+        _catch_up(smo, state, wave, start.take(span))
+        if np.isfinite(wave.largest_bound):
+            smo.solve(state, nearly_done=start.active is not None)
+        else:
+            _solve_without_bounds(smo, state, wave)
+        coefficients[:, span], scores[span] = batch.download()
+    return Iterate.of(problems, coefficients, scores, plan.dtype)
+
+
+def _catch_up(smo: Smo, state: DeviceState, wave: Problems, start: WarmStart) -> None:
+    """Bring a warm start's scores up to the wave's own start. Solve its active set on the way."""
+    send, change = state.batch.backend.asarray, wave.start.sum(axis=0) - start.dual_coef
+    active = None
+    shrinks = smo.shrinking and wave.counts.max() > costs.LARGEST_SET
+    if start.active is not None and shrinks and np.isfinite(wave.largest_bound):
+        active = pool_mask(wave.offsets, wave.copies, start.active)
+    if (change != 0).any():
+        wanted = np.ones(len(change), bool) if active is None else active
+        state.batch.add_products(state.gram, send(change), send(wanted))
+    if active is not None:
+        support, tol = wave.reduce(np.add, wave.start != 0), smo.tol.copy()
+        cramped = wave.reduce(np.add, active[None]) < costs.ROOMY * support
+        tol[state.numbers[cramped]] *= costs.ROUGHLY
+        with state.shrunk(send(active), scored=send(start.dual_coef)) as smaller:
+            replace(smo, tol=tol).solve(smaller)
+
+
+def _solve_without_bounds(smo: Smo, state: DeviceState, wave: Problems) -> None:
+    """Pause now and then to see whether SMO can ever end."""
+    pause = FIRST_PAUSE
+    while True:
+        replace(smo, progress=smo.progress.until(pause)).solve(state)
+        coefficients, scores = state.batch.download()
+        refuse_if_unbounded(state.gram, Iterate.of(wave, coefficients, scores))
+        if smo.progress.steps[state.numbers].max() < pause:
+            return
+        pause *= 2
+
+
+def finish_in_float64(
+    plan: Plan,
+    gram: Gram,
+    exact: Gram,
+    point: Iterate,
+    error: np.ndarray,
+    settings: Settings,
+    progress: Progress,
+) -> Iterate:
+    """Go on from a float32 solution, until every score near the margin is exact."""
+    p, backend = point.problems, gram.backend
+    smo = Smo(np.full(len(p), settings.tol), progress, settings.shrinking)
+    b, scores, rounded = point.coefficients.copy(), point.scores.copy(), point.rounded.copy()
+    for first, end in _waves(plan, p):
+        wave, span = point.part(first, end), p.span(first, end)
+        if (doubtful := np.flatnonzero(unfinished(wave, error[first:end], settings.tol))).size:
+            problems = replace(wave.problems, start=wave.coefficients)
+            batch = Batch.upload(backend, problems, wave.scores, first)
+            state = DeviceState(batch, gram, plan.block_bytes)
+            redone = _finish(smo, state, exact, wave, doubtful, error[first + doubtful])
+            b[:, span], scores[span] = batch.download()
+            rounded[span] = ~backend.download(redone)[0]
+    return Iterate(p, b, scores, rounded)
+
+
+def _finish(
+    smo: Smo,
+    state: DeviceState,
+    exact: Gram,
+    wave: Iterate,
+    doubtful: np.ndarray,
+    error: np.ndarray,
+) -> Array:
+    """Rescore and solve the rows within twice the error of the margin. Return all exact ones."""
+    batch, extremes = state.batch, wave.extremes
+    redone, leeway = batch.backend.asarray(~wave.rounded), np.multiply.outer(error, [[-2, 2]])
+    while True:
+        near, _ = batch.screen(doubtful, extremes[doubtful] + leeway)
+        if not (fresh := batch.where(near & ~redone)).offsets[-1]:
+            return redone
+        batch.set_scores(fresh, batch.products(exact, batch.dual_coef, fresh))
+        redone = redone | near
+        with state.shrunk(redone, gram=exact) as smaller:
+            smo.solve(smaller)
+        extremes = smo.solve(DeviceState(batch, exact, state.block_bytes), nearly_done=True)

@@ -1,0 +1,102 @@
+"""The subproblems of SMO's outer loop: their members, their kernel blocks and their solution."""
+
+import numpy as np
+
+from ..._backends.types import Array, WorkingSets
+from ..._kernels.gram import Gram
+from ..plan import costs
+from .batch import Batch
+from .sharing import pool_members
+
+
+class Subproblems:
+    """Working sets for a batch. If they take its problems `whole`, their members never change."""
+
+    def __init__(self, batch: Batch, gram: Gram, block_bytes: float = np.inf) -> None:
+        self.batch, self.gram, xp, tuning = batch, gram, batch.backend.xp, batch.backend.tuning
+        size = costs.set_size(batch, gram.cost, tuning, block_bytes)
+        self.whole, self._mark = costs.whole_set(batch) <= size, object()
+        if self.whole:
+            self.sets = self._sets(*self._everything(batch.sides, size), batch.copies)
+        else:
+            members = xp.full((len(batch), size), -1, dtype=xp.int64)
+            self.sets = self._sets(members, xp.empty(members.shape, dtype=xp.int64), 1)
+        self._largest = costs.largest_shared_set(batch, tuning, block_bytes)
+        # Pooling reads the sets on the host, which is a second wait in each step.
+        self._pools = batch.copies > 1 and batch.groups == 1 and tuning.cheap_waits
+
+    def _sets(self, members: Array, rows: Array, sharers: int) -> WorkingSets:
+        """Sets of these members, with a block for each run of `sharers`."""
+        xp, (count, size) = self.batch.backend.xp, members.shape
+        blocks = xp.reshape(self.gram.workspace(count // sharers * size**2), (-1, size, size))
+        moves = (xp.empty(members.shape, dtype=dtype) for dtype in (xp.int64, xp.float64))
+        return WorkingSets(members, rows, blocks, *moves)
+
+    def _everything(self, sides: int, size: int) -> tuple[Array, Array]:
+        """Members and rows of sets that hold every variable, each in its group's share."""
+        batch, backend, xp = self.batch, self.batch.backend, self.batch.backend.xp
+        group, slot = np.divmod(np.arange(size), size // batch.groups)
+        place, side = np.divmod(slot, sides)
+        taken = place < batch.counts[:, None]
+        positions = batch.offsets[:-1, None] + place * taken
+        members = backend.asarray(np.where(taken, positions + side * batch.offsets[-1], -1))
+        rows = xp.take(batch.variables.rows, backend.asarray(positions.ravel()))
+        if batch.groups == 2:
+            lower = xp.reshape(batch.variables.lower, (-1,))
+            below = xp.take(lower, xp.reshape(xp.maximum(members, 0), (-1,))) < 0
+            belongs = xp.reshape(below, members.shape) == backend.asarray(group == 1)
+            members = xp.where(belongs, members, -1)
+        return members, xp.reshape(rows, members.shape)
+
+    def select(self, problems: np.ndarray) -> WorkingSets:
+        """The sets, with new members for these problems."""
+        if not self.whole:
+            batch = self.batch
+            batch.backend.select(batch.variables, self.sets, batch.requests(problems), batch.groups)
+        return self.sets
+
+    def with_blocks(self, sets: WorkingSets, problems: np.ndarray) -> WorkingSets:
+        """These problems' sets with their kernel values, pooled if that is cheaper."""
+        batch, size = self.batch, sets.members.shape[1]
+        if not self.whole:
+            pooled, used = self._pool(sets, problems) if self._pools else (sets, None)
+            self._write(pooled, problems, used)
+            return pooled
+        if self.gram.workspace_holds is not self._mark:
+            used = size - size // batch.groups + batch.counts[:: batch.copies] * batch.sides
+            self._write(sets, np.arange(len(batch)), used)
+        return sets
+
+    def _pool(
+        self, sets: WorkingSets, problems: np.ndarray
+    ) -> tuple[WorkingSets, np.ndarray | None]:
+        """Give copies the union of their sets, until they differ. Also each run's used slots."""
+        batch, backend, xp = self.batch, self.batch.backend, self.batch.backend.xp
+        (chosen,) = backend.download(sets.members)
+        unions = pool_members(batch.offsets, batch.copies, problems, chosen[problems])
+        size = 0 if unions is None else -(-unions.shape[1] // costs.GRAIN) * costs.GRAIN
+        if unions is None or size > self._largest:
+            self._pools = False
+            return sets, None
+        members = np.full((len(batch), size), -1)
+        members[:, : unions.shape[1]] = unions
+        positions = backend.asarray((members % batch.offsets[-1]).ravel())
+        rows = xp.reshape(xp.take(batch.variables.rows, positions), members.shape)
+        used = np.count_nonzero(members[:: batch.copies] >= 0, axis=1)
+        return self._sets(backend.asarray(members), rows, batch.copies), used
+
+    def _write(self, sets: WorkingSets, problems: np.ndarray, used: np.ndarray | None) -> None:
+        """Fill these problems' blocks. `used` gives each block's slots, if not all."""
+        xp, (count, size) = self.batch.backend.xp, sets.members.shape
+        sharers = count // sets.blocks.shape[0]
+        numbers, rows = np.unique(problems // sharers), xp.reshape(sets.rows[::sharers, :], (-1,))
+        used = None if used is None else used[numbers]
+        self.gram.write_blocks(rows, numbers, size, xp.reshape(sets.blocks, (-1,)), used)
+        self.gram.workspace_holds = self._mark
+
+    def solve(self, sets: WorkingSets, requests: np.ndarray) -> Array:
+        """Run SMO inside each requested problem's set. The report stays on the device."""
+        batch, reduction = self.batch, 0.0 if self.whole else costs.REDUCTION
+        return batch.backend.solve_subproblems(
+            batch.variables, sets, requests, batch.groups, reduction
+        )
