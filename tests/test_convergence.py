@@ -126,5 +126,5 @@ def test_an_observer_can_stop_a_fit(params):
 
 def test_a_nu_that_leaves_no_margin_is_reported():
     with pytest.warns(ConvergenceWarning, match="leaves no margin"):
-        model = NuSVC(kernel="linear", nu=0.1, tol=1e-13).fit(*noisy_sign(300, 2, noise=3))
+        model = NuSVC(kernel="linear", nu=0.1, tol=1e-5).fit(*noisy_sign(2500, 2, noise=3))
     assert model.fit_status_ == 1

@@ -146,9 +146,8 @@ def predict(options: Namespace) -> None:
 
     with writing_text(options.output_file) as out:
         out.writelines(f"{line}\n".encode() for line in header)
-        np.savetxt(
-            out, np.column_stack([predicted, chances]), ["%.17g"] + ["%g"] * chances.shape[1]
-        )
+        formats = ["%.17g"] + ["%g"] * chances.shape[1]
+        np.savetxt(out, np.column_stack([predicted, chances]), formats)
     if is_regressor(model):
         for name, value in _errors(predicted, y).items():
             say(f"{name} = {value:g} (regression)")
@@ -185,9 +184,8 @@ def tune(options: Namespace) -> None:
 
     def describe(params: dict[str, float], score: float) -> str:
         flags = f"-c {params['C']:g}" + (f" -g {params['gamma']:g}" if "gamma" in params else "")
-        return flags + (
-            f"  accuracy {100 * score:g}%" if classifies else f"  mean squared error {-score:g}"
-        )
+        result = f"accuracy {100 * score:g}%" if classifies else f"mean squared error {-score:g}"
+        return f"{flags}  {result}"
 
     for params, score in zip(candidates, scores, strict=True):
         say(describe(params, score))

@@ -35,26 +35,12 @@ def _add_training_flags(parser: ArgumentParser, types: Sequence[int]) -> None:
     _flag(parser, "-d", "degree", 3, "the polynomial's degree")
     _flag(parser, "-r", "coef0", 0.0, "the kernel's constant")
     _flag(parser, "-p", "epsilon", 0.1, "the half-width of epsilon-SVR's tube")
-    _flag(
-        parser,
-        "-m",
-        "cache_size",
-        None,
-        "the cache in MB (default: half of free memory)",
-        type=float,
-    )
+    _flag(parser, "-m", "cache_size", None, "the cache in MB (default: half of free)", type=float)
     _flag(parser, "-e", "tol", 0.001, "the stopping tolerance")
     _flag(parser, "-h", "shrinking", 1, "whether to shrink", choices=(0, 1))
-    parser.add_argument(
-        "-w",
-        dest="weights",
-        nargs=2,
-        type=float,
-        action="append",
-        default=[],
-        metavar=("LABEL", "WEIGHT"),
-        help="multiply a class's C by a weight; usually joined, as in -w1 5 or -w-1 0.5",
-    )
+    pairs = {"nargs": 2, "type": float, "action": "append", "metavar": ("LABEL", "WEIGHT")}
+    text = "multiply a class's C by a weight; usually joined, as in -w1 5 or -w-1 0.5"
+    _flag(parser, "-w", "weights", None, text, **pairs)
     parser.add_argument("training_file")
 
 

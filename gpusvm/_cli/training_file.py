@@ -91,7 +91,7 @@ class TrainingFile:
 
     def _class_weight(self) -> dict[int, float]:
         weights = np.ones(len(self.labels))
-        for label, weight in self.options.weights:
+        for label, weight in self.options.weights or ():
             if label not in self.labels:
                 warnings.warn(
                     f"class label {label:g} of a -w flag is not in the data", stacklevel=1
@@ -134,8 +134,7 @@ class TrainingFile:
         if self.options.kernel == 4:
             model = replace(model, support=self.columns[model.support] - 1)
         else:
-            model = replace(
-                model, support_vectors=widen(as_csr(model.support_vectors), self.columns)
-            )
+            vectors = widen(as_csr(model.support_vectors), self.columns)
+            model = replace(model, support_vectors=vectors)
         labels = self.labels if model.classes is None else self.labels[model.classes]
         ModelFile(with_model(estimator, model), labels, first_index=0).write(path)

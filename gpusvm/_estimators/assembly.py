@@ -70,9 +70,8 @@ def coefficients_at(model: FittedModel, tasks: Tasks) -> np.ndarray | None:
 def predicts_in_float32(model: FittedModel, engine: Engine, solution: Solution) -> bool:
     """Whether the model, evaluated in float32, is within tol / 2 of what the audit found."""
     backend, point, found = engine.backend, solution.point, solution.findings
-    if not point.rounded.any() or not (
-        model.kernel.decays or engine.settings.precision == "float32"
-    ):
+    allowed = model.kernel.decays or engine.settings.precision == "float32"
+    if not (allowed and point.rounded.any()):
         return False
     predictor = make_predictor(model, backend, engine.data.gram(np.float32))
     rows, column = np.unique(point.problems.rows[found.positions], return_inverse=True)

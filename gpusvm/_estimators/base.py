@@ -20,6 +20,7 @@ from .fitted import Fitted, model_of, with_model
 from .fitting import Fit, Result, Targets
 from .inputs import Data
 from .model import FittedModel
+from .parameters import ModelParameters
 
 Constraints: TypeAlias = dict[str, list[object]]
 
@@ -27,7 +28,7 @@ PENALTY: list[object] = [Interval(Real, 0.0, None, closed="right")]
 FRACTION: list[object] = [Interval(Real, 0.0, 1.0, closed="right")]
 
 
-class BaseSVM(Fitted, metaclass=ABCMeta):
+class BaseSVM(Fitted, ModelParameters, metaclass=ABCMeta):
     """A subclass turns y into tasks, and tasks into problems. `Fit` does the rest."""
 
     _parameter_constraints: ClassVar[Constraints] = {
@@ -45,18 +46,6 @@ class BaseSVM(Fitted, metaclass=ABCMeta):
         "precision": [StrOptions({"auto", "float32", "float64"})],
         "warm_start": ["boolean"],
     }
-
-    degree: int
-    gamma: str | float
-    coef0: float
-    tol: float
-    shrinking: bool
-    cache_size: float | None
-    verbose: bool | int
-    max_iter: int
-    solver: str
-    precision: str
-    warm_start: bool
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

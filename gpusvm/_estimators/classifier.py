@@ -1,7 +1,7 @@
 """What SVC and NuSVC share: labels, multiclass layout, voting and probabilities."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, TypeAlias
+from typing import ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -26,16 +26,14 @@ from .calibration import calibrate
 from .fitting import Result, Targets
 from .inputs import Data, to_host
 from .model import FittedModel
+from .parameters import ClassifierParameters
 from .predictor import Predictor
-
-ClassWeight: TypeAlias = dict[Any, float] | str | None
-Seed: TypeAlias = int | np.random.RandomState | None
 
 NEVER = -1e30
 """The one-vs-rest discriminant of a class that has no weight."""
 
 
-class BaseSVC(ClassifierMixin, BaseSVM):
+class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
     """A support vector classifier."""
 
     _parameter_constraints: ClassVar[Constraints] = {
@@ -48,12 +46,6 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         "multi_class": [StrOptions({"ovo", "ovr"})],
     }
 
-    probability: bool | str
-    class_weight: ClassWeight
-    decision_function_shape: str
-    break_ties: bool
-    random_state: Seed
-    multi_class: str
     classes_: np.ndarray
     probA_: np.ndarray
     probB_: np.ndarray
@@ -142,9 +134,8 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             )
         xp, lone = predictor.backend.xp, decisions.shape[0] == 1
         line = predictor.backend.asarray(np.stack([self.probA_, self.probB_])[..., None])
-        wins = probability.sigmoid(
-            xp, line[0, ...] * (-decisions if lone else decisions) + line[1, ...]
-        )
+        signed = -decisions if lone else decisions
+        wins = probability.sigmoid(xp, line[0, ...] * signed + line[1, ...])
         if lone:
             return xp.concat([wins, 1 - wins])
         if predictor.pairs is None:

@@ -16,15 +16,14 @@ from .._backends import (
     cpu_instead,
 )
 from .._backends.types import Array
-from .._kernels.formulas import Function, Linear, Precomputed
-from .._kernels.layout import is_sparse
+from .._kernels.formulas import Function, Linear
 from .inputs import Data, Input
 from .kernels import KernelFunction, call_kernel
 from .model import FittedModel, HostMatrix
 from .predictor import Predictor
 from .preparation import make_predictor, prepared
 from .state import Versioned, unfitted
-from .validation import check_rows, refuse_empty
+from .validation import check_input
 
 Finish: TypeAlias = Callable[[Predictor, Array], Array]
 """Turns a tile's decision values, which are (problems, rows), into its answers."""
@@ -74,13 +73,9 @@ class Fitted(Versioned):
         model, given = model_of(self), Input.of(X)
         if (known := model.held_out) is not None and known.X is X:
             return given.answer(finish(known.predictor, known.decisions).T)
-        if is_sparse(X) and isinstance(model.kernel, Precomputed):
-            raise TypeError("Sparse precomputed kernels are not supported.")
         calls = isinstance(model.kernel, Function)
-        rows, ready = (
-            refuse_empty(given if calls else check_rows(given, self)),
-            prepared(self, model),
-        )
+        rows = check_input(given, type(model.kernel), self)
+        ready = prepared(self, model)
         backend, count = self._prediction_backend(model, rows, ready.missing), rows.count
 
         def tile_of(span: slice) -> Array:

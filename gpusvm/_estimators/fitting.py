@@ -12,7 +12,7 @@ import numpy as np
 from .._backends import Backend, choose_backend
 from .._backends.types import Array
 from .._kernels.formulas import Formula, Function, Kernel, Precomputed, kind_of
-from .._kernels.layout import is_sparse, to_device
+from .._kernels.layout import to_device
 from .._kernels.training import FeatureSet, PrecomputedSet, TrainingSet, from_function
 from .._solvers.engine import Engine
 from .._solvers.plan.planner import Settings
@@ -27,7 +27,7 @@ from .kernels import call_kernel, resolve_gamma
 from .model import FittedModel
 from .reporting import complaints, print_plan, progress_bar
 from .state import unfitted
-from .validation import check_rows, check_weights, refuse_empty
+from .validation import check_input, check_weights
 
 if TYPE_CHECKING:
     from .base import BaseSVM
@@ -67,21 +67,16 @@ class Fit:
                 f"This {type(estimator).__name__} estimator requires y to be passed, "
                 "but the target y is None."
             )
-        kind, rows, seen = kind_of(estimator.kernel), Input.of(X), unfitted(estimator)
-        if kind is Precomputed and is_sparse(X):
-            raise TypeError("Sparse precomputed kernels are not supported.")
-        if kind is not Function:
-            rows = check_rows(rows, seen, reset=True).as_floats()
-        count = refuse_empty(rows).count
+        kind, seen = kind_of(estimator.kernel), unfitted(estimator)
+        rows = check_input(Input.of(X), kind, seen, reset=True)
+        rows, count = rows if kind is Function else rows.as_floats(), rows.count
         if kind is Precomputed and rows.data.shape != (count, count):
             raise ValueError(
                 "Precomputed matrix must be a square matrix. "
                 f"Input is a {count}x{rows.data.shape[1]} matrix."
             )
         targets = estimator._targets(to_host(y), check_weights(sample_weight, count))
-        columns = [
-            seen.__dict__.pop(name, None) for name in ("n_features_in_", "feature_names_in_")
-        ]
+        columns = [seen.__dict__.pop(key, None) for key in ("n_features_in_", "feature_names_in_")]
         return cls(seen, rows, targets, *columns)
 
     def with_params(self, **params: object) -> Self:
@@ -136,10 +131,9 @@ class Fit:
     ) -> Iterator[Engine]:
         """An engine over the rows, on the chosen device, for the length of a `with` block."""
         given, rows = self.estimator, self.rows
-        width = (
-            rows.data.size / rows.count + 12 if issubclass(kind_of(given.kernel), Formula) else 0
-        )
-        work = len(tasks.rows) * int(np.diff(tasks.offsets).max()) * width
+        built_in = issubclass(kind_of(given.kernel), Formula)
+        width = rows.data.size / rows.count + 12 if built_in else 0
+        work = len(tasks.rows) * int(tasks.counts.max()) * width
         backend, tol = choose_backend(given.device, rows.gpu_index, work), given._tolerance(tasks)
         with ExitStack() as stack:
             stack.enter_context(backend.active(release=True))
@@ -148,9 +142,8 @@ class Fit:
                 observer = stack.enter_context(progress_bar(type(given).__name__, tol))
             asked = int(given.max_iter), given.solver, given.precision, given.shrinking
             announce = print_plan if given.verbose > 1 else None
-            yield Engine(
-                self._training_set(backend), Settings(tol, *asked, solves, observer, announce)
-            )
+            settings = Settings(tol, *asked, solves, observer, announce)
+            yield Engine(self._training_set(backend), settings)
 
     def _kernel(self, gamma: float) -> Kernel:
         given = self.estimator
@@ -167,8 +160,7 @@ class Fit:
         if kind_of(given.kernel) is Precomputed:
             return PrecomputedSet(backend, rows.for_backend(backend), given.cache_size)
         matrix = to_device(backend, rows.for_backend(backend))
-        kernel = self._kernel(
-            resolve_gamma(given.gamma, backend.xp, matrix, backend.tuning.tile_bytes)
-        )
+        gamma = resolve_gamma(given.gamma, backend.xp, matrix, backend.tuning.tile_bytes)
+        kernel = self._kernel(gamma)
         assert isinstance(kernel, Formula)
         return FeatureSet(backend, kernel, matrix, given.cache_size)

@@ -12,84 +12,31 @@ from .._solvers.problem import formulations
 from .._solvers.problem.problems import Problems
 from .._solvers.problem.tasks import Tasks, columns
 from .base import FRACTION, PENALTY, BaseSVM
-from .classifier import BaseSVC, ClassWeight, Seed
-from .docstrings import documented
+from .classifier import BaseSVC
 from .fitting import Targets
 from .inputs import Data
-from .kernels import KernelFunction
+from .parameters import public_estimator
 from .predictor import Predictor
 from .regressor import BaseSVR
 
 
-@documented
+@public_estimator
 class SVC(BaseSVC):
     """C-support vector classification."""
 
     _parameter_constraints: ClassVar = {**BaseSVC._parameter_constraints, "C": PENALTY}
-    C: float
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        kernel: str | KernelFunction = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float | None = None,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        probability: bool | str = False,
-        class_weight: ClassWeight = None,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Seed = None,
-        multi_class: str = "ovo",
-        device: str = "auto",
-        solver: str = "auto",
-        precision: str = "auto",
-        warm_start: bool = False,
-    ) -> None:
-        self._keep(locals())
+    C: float = 1.0
 
     def _formulate(self, tasks: Tasks) -> Problems:
         return formulations.c_svc(tasks, self.C)
 
 
-@documented
+@public_estimator
 class NuSVC(BaseSVC):
     """ν-support vector classification."""
 
     _parameter_constraints: ClassVar = {**BaseSVC._parameter_constraints, "nu": FRACTION}
-    nu: float
-
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: str | KernelFunction = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float | None = None,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        probability: bool | str = False,
-        class_weight: ClassWeight = None,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Seed = None,
-        multi_class: str = "ovo",
-        device: str = "auto",
-        solver: str = "auto",
-        precision: str = "auto",
-        warm_start: bool = False,
-    ) -> None:
-        self._keep(locals())
+    nu: float = 0.5
 
     def _refuse_lone_class(self) -> None:
         raise ValueError("specified nu is infeasible: only one class has positive weights.")
@@ -99,10 +46,8 @@ class NuSVC(BaseSVC):
         largest = formulations.largest_nu(targets.tasks)
         worst = int(np.argmin(np.where(largest > 0, largest, np.inf)))
         if self.nu > largest[worst] * (1 + 1e-12):
-            names, pair = (
-                np.asarray(targets.classes).tolist(),
-                targets.tasks.partition.of_problem[worst],
-            )
+            names = np.asarray(targets.classes).tolist()
+            pair = targets.tasks.partition.of_problem[worst]
             sides = [names[k] for k in pair] if len(pair) == 2 else [names[worst], "the rest"]
             raise ValueError(
                 f"specified nu is infeasible: for {sides[0]!r} against {sides[1]!r}, nu can be at "
@@ -115,7 +60,7 @@ class NuSVC(BaseSVC):
         return formulations.nu_svc(tasks, np.minimum(self.nu, formulations.largest_nu(tasks)))
 
 
-@documented
+@public_estimator
 class SVR(BaseSVR):
     """ε-support vector regression."""
 
@@ -124,35 +69,14 @@ class SVR(BaseSVR):
         "C": PENALTY,
         "epsilon": [Interval(Real, 0.0, None, closed="left")],
     }
-    C: float
-    epsilon: float
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        kernel: str | KernelFunction = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float | None = None,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        device: str = "auto",
-        solver: str = "auto",
-        precision: str = "auto",
-        warm_start: bool = False,
-    ) -> None:
-        self._keep(locals())
+    C: float = 1.0
+    epsilon: float = 0.1
 
     def _formulate(self, tasks: Tasks) -> Problems:
         return formulations.epsilon_svr(tasks, self.C, self.epsilon)
 
 
-@documented
+@public_estimator
 class NuSVR(BaseSVR):
     """ν-support vector regression, which finds the width of its own tube. C must be finite."""
 
@@ -161,60 +85,19 @@ class NuSVR(BaseSVR):
         "C": [Interval(Real, 0.0, None, closed="neither")],
         "nu": FRACTION,
     }
-    C: float
-    nu: float
-
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        C: float = 1.0,
-        kernel: str | KernelFunction = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float | None = None,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        device: str = "auto",
-        solver: str = "auto",
-        precision: str = "auto",
-        warm_start: bool = False,
-    ) -> None:
-        self._keep(locals())
+    C: float = 1.0
+    nu: float = 0.5
 
     def _formulate(self, tasks: Tasks) -> Problems:
         return formulations.nu_svr(tasks, self.C, self.nu)
 
 
-@documented
+@public_estimator
 class OneClassSVM(OutlierMixin, BaseSVM):
     """Novelty detection: a region that holds most of the training rows."""
 
     _parameter_constraints: ClassVar = {**BaseSVM._parameter_constraints, "nu": FRACTION}
-    nu: float
-
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: str | KernelFunction = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float | None = None,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        device: str = "auto",
-        solver: str = "auto",
-        precision: str = "auto",
-        warm_start: bool = False,
-    ) -> None:
-        self._keep(locals())
+    nu: float = 0.5
 
     def _targets(self, y: Data, weights: np.ndarray) -> Targets:
         return Targets(columns(np.ones((1, len(weights))), weights))

@@ -91,11 +91,8 @@ def _sparse_matrix(
     left: Input, right: Input, formula: Callable[[Namespace, Matrix], Formula], budget: int
 ) -> Array:
     """The array API has no sparse arrays, so these go through the backend's tiles."""
-    backend, (height, width), count = (
-        choose_backend("auto", left.gpu_index, 0),
-        left.data.shape,
-        right.count,
-    )
+    backend = choose_backend("auto", left.gpu_index, 0)
+    (height, width), count = left.data.shape, right.count
     xp, single = backend.xp, left.data.dtype == right.data.dtype == np.float32
     matrix = to_device(backend, right.as_floats().for_backend(backend))
     form = RowFormat(backend, formula(xp, matrix), matrix)

@@ -39,11 +39,10 @@ class _Loss:
     def __init__(
         self, backend: Backend, tasks: Tasks, decisions: np.ndarray, weights: np.ndarray
     ) -> None:
-        positive, lengths = tasks.targets > 0, np.diff(tasks.offsets)
+        positive, lengths = tasks.targets > 0, tasks.counts
         ups, downs = tasks.total(weights * positive), tasks.total(weights * ~positive)
-        self.soft = np.where(
-            positive, tasks.spread((ups + 1) / (ups + 2)), tasks.spread(1 / (downs + 2))
-        )
+        high, low = (ups + 1) / (ups + 2), 1 / (downs + 2)
+        self.soft = np.where(positive, tasks.spread(high), tasks.spread(low))
 
         self.backend, self.strips = backend, -(-lengths // STRIP)
         self.firsts = offsets_of(self.strips)[:-1]
@@ -74,7 +73,7 @@ def fit_sigmoids(
     held-out decisions point the wrong way, the best such sigmoid is the constant one.
     """
     # Decisions of ±1 lie on the margin, where about 90% is usual. Wilder ones start flatter.
-    typical = np.sqrt(tasks.total(decisions**2) / np.diff(tasks.offsets))
+    typical = np.sqrt(tasks.total(decisions**2) / tasks.counts)
     lines = np.stack([-3 / np.maximum(typical, 1), np.zeros(len(tasks))])
     assess = _Loss(backend, tasks, decisions, weights)
     now, damping = assess(lines), np.ones(len(tasks))

@@ -51,11 +51,9 @@ _PREPARED: WeakKeyDictionary[object, Prepared] = WeakKeyDictionary()
 
 
 def _arrays(matrix: HostMatrix) -> tuple[np.ndarray, ...]:
-    return (
-        (matrix,)
-        if isinstance(matrix, np.ndarray)
-        else (matrix.data, matrix.indices, matrix.indptr)
-    )
+    if isinstance(matrix, np.ndarray):
+        return (matrix,)
+    return matrix.data, matrix.indices, matrix.indptr
 
 
 def prepared(estimator: object, model: FittedModel) -> Prepared:

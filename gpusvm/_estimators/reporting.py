@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
-from .._solvers.checks.audit import AuditWarning
+from .._solvers.checks.audit import BLAME, AuditWarning
 from .._solvers.plan.planner import Plan, Settings
 from .._solvers.problem.solution import Solution, Status
 from .._solvers.progress import Observer, Snapshot
@@ -41,12 +41,8 @@ def complaints(solution: Solution, settings: Settings) -> list[Warning]:
     """What the user must be told about a solution."""
     found: list[Warning] = []
     if fault := solution.findings.fault:
-        blame = "The hardware, its driver or gpusvm is at fault."
-        found.append(
-            AuditWarning(
-                f"The fit failed its audit ({fault}), and passed when solved again. {blame}"
-            )
-        )
+        what = f"The fit failed its audit ({fault}), and passed when solved again."
+        found.append(AuditWarning(f"{what} {BLAME}"))
     if status := Status(solution.status.max()):
         found.append(ConvergenceWarning(_shortfall(status, solution, settings)))
     return found

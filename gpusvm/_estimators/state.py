@@ -26,10 +26,6 @@ def is_fitted_attribute(name: str) -> bool:
 class Versioned(BaseEstimator):
     """An estimator whose pickles carry `FORMAT` in place of scikit-learn's version."""
 
-    def _keep(self, arguments: dict[str, object]) -> None:
-        """Store a constructor's arguments under their own names."""
-        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
-
     def __getstate__(self) -> dict[str, object]:
         return {k: v for k, v in vars(self).items() if k != "_held_out"} | {"_format": FORMAT}
 

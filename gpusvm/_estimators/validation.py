@@ -6,6 +6,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from .._backends.types import Array, Namespace
+from .._kernels.formulas import Function, Kernel, Precomputed
 from .._kernels.layout import is_sparse
 from .inputs import Data, Input, to_host
 
@@ -55,17 +56,19 @@ def _canonical(X: Array) -> Array:
     if X.shape[1] > np.iinfo(np.int32).max:
         raise ValueError(f"X has {X.shape[1]} features, but at most 2**31 - 1 are supported.")
     if X.nnz and not 0 <= int(X.indices.min()) <= int(X.indices.max()) < X.shape[1]:
-        raise ValueError(
-            f"X is a malformed sparse matrix: a column index is not below {X.shape[1]}."
-        )
+        raise ValueError(f"X is a malformed sparse matrix: a column is not below {X.shape[1]}.")
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
     return X
 
 
-def refuse_empty(X: Input) -> Input:
-    """X, unless it has no rows. `check_rows` covers all but a kernel function's containers."""
+def check_input(X: Input, kind: type[Kernel], owner: BaseEstimator, reset: bool = False) -> Input:
+    """`check_rows`, except for a kernel function's containers, which need only have rows."""
+    if kind is Precomputed and is_sparse(X.data):
+        raise TypeError("Sparse precomputed kernels are not supported.")
+    if kind is not Function:
+        return check_rows(X, owner, reset=reset)
     if X.count == 0:
         raise ValueError("Found array with 0 sample(s) while a minimum of 1 is required.")
     return X

@@ -11,18 +11,15 @@ from .._estimators.model import FittedModel
 from .._estimators.models import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from .._kernels.formulas import Function, Kernel, Precomputed
 
-ESTIMATORS: dict[str, type[BaseSVM]] = {
-    cls.__name__: cls for cls in (SVC, NuSVC, OneClassSVM, SVR, NuSVR)
-}
+ESTIMATORS = {cls.__name__: cls for cls in (SVC, NuSVC, OneClassSVM, SVR, NuSVR)}
 """In the order of `svm-train -s`."""
 
 
 def storable_model(estimator: BaseSVM, target: str) -> FittedModel:
     """The model, if this is one of the five estimators and its kernel is no Python function."""
     if (cls := type(estimator)) not in ESTIMATORS.values():
-        hint = (
-            "Pass its best_estimator_, or use" if hasattr(estimator, "best_estimator_") else "Use"
-        )
+        searched = hasattr(estimator, "best_estimator_")
+        hint = "Pass its best_estimator_, or use" if searched else "Use"
         raise TypeError(
             f"{target} takes gpusvm's {', '.join(ESTIMATORS)}, not {cls.__module__}."
             f"{cls.__name__}. {hint} joblib.dump to store it."

@@ -23,9 +23,8 @@ from .estimators import ESTIMATORS, constant, imported, libsvm_shaped_model
 from .files import parse_rows, read_text, writing_text
 from .output import PathLike
 
-TYPES = dict(
-    zip(["c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr"], ESTIMATORS, strict=True)
-)
+TYPE_NAMES = "c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr"
+TYPES = dict(zip(TYPE_NAMES, ESTIMATORS, strict=True))
 KERNEL_TYPES = {kind.libsvm_name: kind for kind in KERNELS.values() if kind.libsvm_name}
 """In the order of `svm-train -t`."""
 
@@ -75,9 +74,8 @@ class ModelFile:
         with writing_text(path) as file:
             file.writelines(f"{k} {' '.join(map(str, row))}\n".encode() for k, row in rows.items())
             file.write(b"SV\n")
-            for column, pairs in zip(
-                sign * dense(model.dual_coef).T, self._entries(model), strict=True
-            ):
+            columns = sign * dense(model.dual_coef).T
+            for column, pairs in zip(columns, self._entries(model), strict=True):
                 words = [*map(str, column.tolist()), *(f"{i}:{value}" for i, value in pairs)]
                 file.write(f"{' '.join(words)} \n".encode())
 
@@ -105,9 +103,8 @@ class ModelFile:
                 raise ValueError(f"it is cut, and has {len(lines)} of {count} support vectors")
             file = cls._parse(header, lines[:count], width, first_index)
         except KeyError as error:
-            raise ValueError(
-                f"{path} is not a LIBSVM model: {error} is missing or unknown"
-            ) from error
+            cause = f"{error} is missing or unknown"
+            raise ValueError(f"{path} is not a LIBSVM model: {cause}") from error
         except (ValueError, IndexError, OverflowError) as error:
             raise ValueError(f"{path} is not a usable LIBSVM model: {error}") from error
         if len(lines) > count:
@@ -137,14 +134,11 @@ class ModelFile:
             raise ValueError("its labels are not nr_class distinct classes")
 
         lines, rho = [f"{line} #".split(None, height) for line in body], numbers("rho")
-        if not is_regressor(
-            estimator
-        ):  # A class of no weight, or nu = 1, leaves LIBSVM no finite rho.
+        if not is_regressor(estimator):  # LIBSVM's rho is infinite at nu = 1, or for no weight.
             rho = np.nan_to_num(rho, nan=-NEVER, posinf=-NEVER, neginf=NEVER)
         sign = -1 if len(labels) == 2 else 1
-        dual_coef = (
-            sign * np.array([line[:height] for line in lines], float).reshape(count, height).T
-        )
+        columns = np.array([line[:height] for line in lines], float).reshape(count, height)
+        dual_coef = sign * columns.T
         if not (np.isfinite(dual_coef).all() and np.isfinite(rho).all()):
             raise ValueError("a coefficient is NaN or infinite")
         vectors, _ = parse_rows("".join(f"0 {line[height]}\n" for line in lines))
@@ -166,9 +160,7 @@ class ModelFile:
             kernel=kind(**given),
             support=support,
             support_vectors=vectors,
-            n_support=numbers("nr_sv", np.int32)
-            if len(labels)
-            else np.array([len(body)], np.int32),
+            n_support=np.array(header["nr_sv"] if len(labels) else [len(body)], np.int32),
             dual_coef=dual_coef,
             intercept=-sign * rho,
             n_features_in=width,

@@ -21,12 +21,10 @@ SHARED = (
 """The fields of `FittedModel` that scikit-learn has as attributes too."""
 
 
-def _parameters(estimator: BaseEstimator, cls: type[BaseEstimator]) -> dict[str, object]:
+def _parameters(estimator: BaseEstimator, cls: type[BaseEstimator]) -> dict[str, Any]:
     """Those of the estimator's parameters that `cls` takes in the same sense."""
-    names = cls().get_params().keys() & estimator.get_params().keys() - {
-        "cache_size",
-        "probability",
-    }
+    names = cls().get_params().keys() & estimator.get_params().keys()
+    names -= {"cache_size", "probability"}
     return {name: deepcopy(getattr(estimator, name)) for name in names}
 
 
@@ -45,9 +43,7 @@ def to_sklearn(model: BaseSVM) -> BaseEstimator:
     twin, kernel = cls(**_parameters(model, cls)), ours.kernel
     twin.set_params(kernel=kernel.name, degree=kernel.degree, coef0=kernel.coef0)
     shared = {f"{name}_": getattr(ours, name) for name in SHARED}
-    vars(twin).update(
-        {name: deepcopy(value) for name, value in shared.items() if value is not None}
-    )
+    vars(twin).update(deepcopy({name: part for name, part in shared.items() if part is not None}))
     twin._sparse, twin._gamma = is_sparse(ours.support_vectors), kernel.gamma
     if twin._sparse:
         vectors = twin.support_vectors_
@@ -84,9 +80,8 @@ def from_sklearn(model: BaseEstimator) -> BaseSVM:
 
     params = _parameters(model, ESTIMATORS[name])
     parts: dict[str, Any] = {field: deepcopy(getattr(model, f"{field}_", None)) for field in SHARED}
-    parts["kernel"] = kind_of(model.kernel)(
-        float(model._gamma), int(model.degree), float(model.coef0)
-    )
+    kind = kind_of(model.kernel)
+    parts["kernel"] = kind(float(model._gamma), int(model.degree), float(model.coef0))
     if parts["classes"] is None:
         parts |= {"n_support": np.array([len(model.support_)], np.int32), "class_weight": None}
     else:

@@ -16,6 +16,9 @@ class Partition(NamedTuple):
     of_row: np.ndarray  # (rows,)
     of_problem: np.ndarray  # (problems, parts used by each)
 
+    def of(self, problems: slice | np.ndarray) -> "Partition":
+        return Partition(self.of_row, self.of_problem[problems])
+
 
 class CachedGram(Gram):
     """A kernel matrix that keeps the rows of the sources of its products.

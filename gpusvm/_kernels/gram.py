@@ -52,18 +52,13 @@ class Gram:
         self.backend.tiles(self.source, targets, sources, jobs, out)
 
     def write_blocks(
-        self,
-        rows: Array,
-        numbers: np.ndarray,
-        size: int,
-        out: Array,
-        used: np.ndarray | None = None,
+        self, rows: Array, runs: np.ndarray, size: int, out: Array, used: np.ndarray | None = None
     ) -> None:
-        """For each number, that run of `size` rows against itself, as that square of `out`.
+        """Write each of these runs of `size` rows against itself, as that square of `out`.
 
         Given `used`, only so many of each run's rows are computed.
         """
-        self.write_tiles(rows, rows, block_jobs(numbers, size, used, halved=self.halves), out)
+        self.write_tiles(rows, rows, block_jobs(runs, size, used, halved=self.halves), out)
 
     def add_products(
         self,

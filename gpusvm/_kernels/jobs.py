@@ -1,6 +1,7 @@
-"""Tables of the rectangles in which kernel values are asked for."""
+"""Ragged lists of rows, and tables of the rectangles of kernel values between them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +9,32 @@ from numpy.typing import ArrayLike
 from .._backends.types import JOB, table
 
 BAND = 64
+
+
+class Runs:
+    """Runs of positions that lie end to end: one for each task or problem."""
+
+    offsets: np.ndarray  # (runs + 1,)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The positions in each run."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Repeat a value of each run over its positions."""
+        return values.repeat(self.counts)
+
+    def owners(self, positions: np.ndarray) -> np.ndarray:
+        """The run that each of these positions is in."""
+        return self.offsets[1:].searchsorted(positions, "right")
+
+    def span(self, first: int, end: int) -> slice:
+        """The positions of the runs from `first` up to `end`."""
+        return slice(self.offsets[first], self.offsets[end])
 
 
 def offsets_of(counts: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -40,11 +67,6 @@ def product_jobs(
         out_start=target_start,
         row_stride=1,
     )
-
-
-def ragged_jobs(targets: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """`product_jobs` between the matching runs of two lists, given the runs' offsets."""
-    return product_jobs(targets[:-1], np.diff(targets), sources[:-1], np.diff(sources))
 
 
 def block_jobs(

@@ -81,11 +81,9 @@ class TrainingSet(ABC):
         if storage is Storage.MATRIX:
             rows = backend.xp.arange(self.size)
             return Gram(backend, stored(backend, gram.matrix(rows, rows).T))
-        return (
-            CachedGram(backend, gram.source, partition, capacity)
-            if storage is Storage.CACHE
-            else gram
-        )
+        if storage is Storage.CACHE:
+            return CachedGram(backend, gram.source, partition, capacity)
+        return gram
 
     @abstractmethod
     def reference(self, sample: np.ndarray) -> Reference:

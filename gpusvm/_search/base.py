@@ -2,11 +2,11 @@
 
 import inspect
 import warnings
-from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from numbers import Integral
-from typing import ClassVar, Self, TypeAlias
+from typing import ClassVar, Self
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -26,7 +26,8 @@ from tqdm import tqdm
 from .._estimators.base import BaseSVM, Constraints
 from .._estimators.fitting import Fit
 from .._estimators.inputs import Data, Input, to_host
-from .._estimators.kernels import KernelFunction, resolve_gamma
+from .._estimators.kernels import resolve_gamma
+from .._estimators.parameters import SharedParameters
 from .._estimators.state import Versioned, unfitted
 from .._estimators.validation import check_weights
 from .._kernels.formulas import kind_of
@@ -35,11 +36,9 @@ from .._solvers.checks.audit import AuditWarning
 from .path import Fold, Outcome, Piece, Scorer, run_piece
 from .results import Refit, best_index, metric_of, tabulate
 
-Splits: TypeAlias = int | BaseCrossValidator | Iterable[tuple[np.ndarray, np.ndarray]] | None
-Scoring: TypeAlias = str | Scorer | Collection[str] | None
-
 GRID: list[object] = [Interval(Integral, 1, None, closed="left"), "array-like"]
 DEFAULT_GAMMAS = 5
+COMPLAINTS = {AuditWarning: "were repaired", ConvergenceWarning: "did not converge"}
 
 
 def spread_around(centre: float, count: int, factor: float) -> list[float]:
@@ -58,7 +57,18 @@ def best_has(name: str) -> Callable[["BaseSearch"], bool]:
     return check
 
 
-class BaseSearch(Versioned, metaclass=ABCMeta):
+def of_best(name: str) -> Callable[..., Data]:
+    """A search's method that hands X to the best estimator's."""
+
+    def method(self: "BaseSearch", X: Data) -> Data:
+        return getattr(self._best(), name)(X)
+
+    method.__name__, method.__doc__ = name, f"`{name}` of the best estimator."
+    return available_if(best_has(name))(method)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BaseSearch(Versioned, SharedParameters):
     """A grid search over one of the plain estimators, whose other parameters it also takes."""
 
     _plain: ClassVar[type[BaseSVM]]
@@ -71,26 +81,23 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
         "n_jobs": [Integral, None],
     }
 
-    Cs: int | Sequence[float]
-    gammas: int | Sequence[float | str]
-    cv: Splits
-    scoring: Scoring
-    refit: Refit
-    n_jobs: int | None
-    kernel: str | KernelFunction
-    verbose: bool | int
-    best_estimator_: BaseSVM
+    Cs: int | Sequence[float] = 9
+    gammas: int | Sequence[float | str] = DEFAULT_GAMMAS
+    cv: int | BaseCrossValidator | Iterable[tuple[np.ndarray, np.ndarray]] | None = 5
+    scoring: str | Scorer | Collection[str] | None = None
+    refit: Refit = True
+    n_jobs: int | None = None
 
-    def _template(self, **params: object) -> BaseSVM:
+    def _template(self, **params: Data) -> BaseSVM:
         shared = self._plain._get_param_names() & self.get_params(deep=False).keys()
         return self._plain(**{name: getattr(self, name) for name in shared} | params)
 
     def __sklearn_tags__(self) -> Tags:
         return self._template().__sklearn_tags__()
 
-    @abstractmethod
     def _more_axes(self, y: np.ndarray) -> dict[str, Sequence[float]]:
         """The grid's axes other than C and gamma."""
+        return {}
 
     def _candidates(self, rows: Input, y: np.ndarray) -> list[dict[str, float]]:
         Cs = self.Cs
@@ -130,10 +137,8 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
 
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         router.add(splitter=self.cv, method_mapping=from_fit("split"))
-        template = self._template().set_score_request(sample_weight=True)
-        return router.add(
-            scorer=check_scoring(template, self.scoring), method_mapping=from_fit("score")
-        )
+        scorer = check_scoring(self._template().set_score_request(sample_weight=True), self.scoring)
+        return router.add(scorer=scorer, method_mapping=from_fit("score"))
 
     def _route(self, scorer: Scorer, sample_weight: Data, params: dict[str, Data]) -> Bunch:
         """The keyword arguments of the splitter and of the scorer, as GridSearchCV gives them."""
@@ -182,26 +187,19 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
 
     def _run(self, pieces: list[Piece], *data: Data) -> list[Outcome]:
         outcomes, total = [], sum(map(len, pieces))
-        with tqdm(
-            total=total, desc=type(self).__name__, unit="fit", disable=not self.verbose
-        ) as bar:
+        name, quiet = type(self).__name__, not self.verbose
+        with tqdm(total=total, desc=name, unit="fit", disable=quiet) as bar:
             tick = bar.update if effective_n_jobs(self.n_jobs) == 1 else None
             # The data are arguments of their own, so that joblib sends them to a worker once.
             calls = (delayed(run_piece)(piece, *data, tick) for piece in pieces)
             for done in Parallel(self.n_jobs, return_as="generator", batch_size=1)(calls):
                 outcomes += done
                 bar.update(len(outcomes) - bar.n)
-        for kind, what in [
-            (AuditWarning, "were repaired"),
-            (ConvergenceWarning, "did not converge"),
-        ]:
-            said = [(o, w) for o in outcomes for w in o.complaints if isinstance(w, kind)]
-            if said:
+        for kind, what in COMPLAINTS.items():
+            if said := [(o, w) for o in outcomes for w in o.complaints if isinstance(w, kind)]:
                 (first, warning), count = said[0], len({id(outcome) for outcome, _ in said})
-                where = f"among them {first.params} on fold {first.fold}"
-                warnings.warn(
-                    f"{count} of {total} fits {what}, {where}. {warning}", kind, stacklevel=3
-                )
+                summary = f"{count} of {total} fits {what}, among them {first.params}"
+                warnings.warn(f"{summary} on fold {first.fold}. {warning}", kind, stacklevel=3)
         return outcomes
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, **params: Data) -> Self:
@@ -243,12 +241,10 @@ class BaseSearch(Versioned, metaclass=ABCMeta):
 
     def _best(self) -> BaseSVM:
         check_is_fitted(self, "best_estimator_")
-        return self.best_estimator_
+        best: BaseSVM = self.best_estimator_
+        return best
 
-    @available_if(best_has("predict"))
-    def predict(self, X: Data) -> Data:
-        """`predict` of the best estimator."""
-        return self._best().predict(X)
+    predict = of_best("predict")
 
     @available_if(best_has("score"))
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:

@@ -60,9 +60,8 @@ def _fit_of(fold: Fold, whole: Fit, y: np.ndarray, weights: np.ndarray) -> Fit:
     params = {}
     if getattr(whole.estimator, "class_weight", None) == "balanced":
         present = np.unique(seen := np.ravel(y[fold.train]))
-        balance = zip(
-            present, compute_class_weight("balanced", classes=present, y=seen), strict=True
-        )
+        factors = compute_class_weight("balanced", classes=present, y=seen)
+        balance = zip(present, factors, strict=True)
         params["class_weight"] = dict.fromkeys(np.unique(y), 1.0) | dict(balance)
     try:
         own = whole.with_targets(y, weights * np.bincount(fold.train, minlength=len(y)), **params)

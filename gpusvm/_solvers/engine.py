@@ -7,7 +7,7 @@ import numpy as np
 from .._kernels.gram import Gram
 from .._kernels.training import OVERFLOW, FeatureSet, TrainingSet
 from .checks import precision
-from .checks.audit import AuditError, audit
+from .checks.audit import BLAME, AuditError, audit
 from .other_methods import interior
 from .other_methods.gradient_batch import solve_by_gradient
 from .plan.planner import Method, Plan, Settings, make_plan, rows_to_merge
@@ -19,6 +19,7 @@ from .problem.solution import Findings, Solution
 from .problem.warm_start import WarmStart
 from .progress import Progress
 from .smo.batch import Batch
+from .smo.loop import Smo
 from .smo.waves import finish_in_float64, solve_by_smo
 
 MOST_FINISHES = 3
@@ -56,18 +57,19 @@ class Engine:
             problems, start = merger.problems, merger.merge(start)
         support = int(np.count_nonzero(problems.start))
         progress = Progress(len(problems), settings.max_iter, support, settings.observer)
+        smo = Smo(np.full(len(problems), tol), progress, settings.shrinking)
 
         def check(draft: Iterate, earlier: Findings | None = None) -> tuple[Iterate, Findings]:
             point = (merger.expand(draft) if merger else draft).settled()
             return point, audit(data, point, progress.steps, tol, earlier)
 
         plan, gram = self._prepare(problems, settings)
-        point, found = check(draft := self._run(plan, gram, problems, start, progress))
+        point, found = check(draft := self._run(smo, plan, gram, problems, start))
         for _ in range(0 if plan.method is Method.GRADIENT else MOST_FINISHES):
             if found.fault or not precision.unfinished(point, found.error, tol).any():
                 break
             exact, error = data.gram(np.float64), found.error
-            draft = finish_in_float64(plan, gram, exact, draft, error, settings, progress)
+            draft = finish_in_float64(smo, plan, gram, exact, draft, error)
             point, found = check(draft)
             # The rows that were not redone keep their error, though few of them are now sampled.
             found = found._replace(error=np.maximum(found.error, error * point.partly_rounded))
@@ -80,7 +82,7 @@ class Engine:
             del gram
             problems = restart(problems, np.nan_to_num(draft.coefficients, posinf=0, neginf=0))
             plan, gram = self._prepare(problems, replace(settings, precision="float64"))
-            draft = self._run(plan, gram, problems, start.forgotten(), progress)
+            draft = self._run(smo, plan, gram, problems, start.forgotten())
             point, again = check(draft, found)
             self._refuse_if_wrong(problems, again)
             found = again._replace(fault=found.fault)
@@ -94,47 +96,41 @@ class Engine:
             settings.announce(plan)
         if last is None or gram is None or last.dtype != plan.dtype:
             self._last = gram = None  # The old is freed before the new is taken.
-            gram = self.data.storing_gram(
-                plan.dtype, plan.storage, problems.partition, plan.capacity
-            )
+            parts = problems.partition
+            gram = self.data.storing_gram(plan.dtype, plan.storage, parts, plan.capacity)
         self._last = plan, gram
         return self._last
 
-    def _run(
-        self, plan: Plan, gram: Gram, problems: Problems, start: WarmStart, progress: Progress
-    ) -> Iterate:
-        settings = self.settings
+    def _run(self, smo: Smo, plan: Plan, gram: Gram, p: Problems, start: WarmStart) -> Iterate:
+        settings, progress = self.settings, smo.progress
         if plan.method is Method.GRADIENT:
-            return solve_by_gradient(self.data, gram, problems, settings.tol, progress)
+            return solve_by_gradient(self.data, gram, p, settings.tol, progress)
         if not precision.can_inherit(start.error, plan.dtype, settings.tol):
             start = start.forgotten()
         if plan.method is Method.SMO_THEN_INTERIOR:
             assert isinstance(self.data, FeatureSet)
-            limited = progress.until(plan.head_start)
-            point = solve_by_smo(plan, gram, problems, start, settings, limited)
+            limited = replace(smo, progress=progress.until(plan.head_start))
+            point = solve_by_smo(limited, plan, gram, p, start)
             late = (point.violation > settings.tol) & (progress.allowance(slice(None)) > 0)
             if not late.any():
                 return point
-            problems, start = interior.improve(self.data, point, late)
-        return solve_by_smo(plan, gram, problems, start, settings, progress)
+            p, start = interior.improve(self.data, point, late)
+        return solve_by_smo(smo, plan, gram, p, start)
 
     def _refuse_if_wrong(self, problems: Problems, found: Findings) -> None:
         if not found.fault:
             return
         if not problems.largest_bound * self.data.resolution(np.float64) < 1e150:
             raise ValueError(OVERFLOW)
-        raise AuditError(
-            f"The fit on {self.backend.name} failed its audit twice: {found.fault}. The "
-            "hardware, its driver or gpusvm is at fault, or the data changed during the fit."
-        )
+        where = self.backend.name
+        raise AuditError(f"The fit on {where} failed its audit twice: {found.fault}. {BLAME}")
 
     def gram_of(self, solution: Solution) -> Gram:
         """A kernel matrix that is accurate enough for a solution; the one in use, if that is."""
         rounded = solution.point.rounded.any() and solution.is_within(self.settings.tol / 2)
         dtype = np.float32 if rounded else np.float64
-        return (
-            self._last[1] if self._last and self._last[0].dtype == dtype else self.data.gram(dtype)
-        )
+        in_use = self._last[1] if self._last and self._last[0].dtype == dtype else None
+        return in_use or self.data.gram(dtype)
 
     def decisions(self, solution: Solution, positions: np.ndarray) -> np.ndarray:
         """The model's values at these positions, which are in order, to within two tolerances."""

@@ -132,15 +132,10 @@ class DecisionRegionDisplay(Display):
 
         self.contours_ = None
         if self.decision is not None:
-            self.contours_ = ax.contour(
-                self.xx0,
-                self.xx1,
-                self.decision,
-                levels=self.levels,
-                colors="black",
-                linestyles=["dashed" if level else "solid" for level in self.levels],
-                linewidths=[0.8 if level else 1.4 for level in self.levels],
-            )
+            styles = ["dashed" if level else "solid" for level in self.levels]
+            widths = [0.8 if level else 1.4 for level in self.levels]
+            grid = self.xx0, self.xx1, self.decision, self.levels
+            self.contours_ = ax.contour(*grid, colors="black", linestyles=styles, linewidths=widths)
         self.slacks_ = self._draw_slacks(ax) if show_slacks else None
         self.scatters_ = []
         for k, name in enumerate(self.classes):

@@ -110,20 +110,11 @@ class SearchDisplay(Display):
         self.image_ = ax.imshow(
             self.scores, vmin=floor if clipped else None, origin="lower", aspect="auto"
         )
-        self.colorbar_ = ax.figure.colorbar(
-            self.image_,
-            ax=ax,
-            label=f"mean test {self.metric}",
-            extend="min" if clipped else "neither",
-        )
+        label, extend = f"mean test {self.metric}", "min" if clipped else "neither"
+        self.colorbar_ = ax.figure.colorbar(self.image_, ax=ax, label=label, extend=extend)
         (self.best_marker_,) = ax.plot(*self.best[::-1], "*", markersize=15, mfc="white", mec="k")
-        ax.set_xticks(
-            range(len(self.Cs)),
-            [f"{C:.4g}" for C in self.Cs],
-            rotation=45,
-            ha="right",
-            rotation_mode="anchor",
-        )
+        Cs = [f"{C:.4g}" for C in self.Cs]
+        ax.set_xticks(range(len(Cs)), Cs, rotation=45, ha="right", rotation_mode="anchor")
         values = self.row_values if self.row_name else []
         ax.set_yticks(range(len(values)), [f"{value:.3g}" for value in values])
         ax.set(xlabel="C", ylabel=self.row_name, title=self.title)

@@ -1,8 +1,4 @@
-"""Each `Link`, on a pack of arguments.
-
-To add one, give it a constant and a case in `apply_link`, built from the operations of simd.py.
-The docstring of `Link` lists the other places.
-"""
+"""Each `Link`, on a pack of arguments, built from the operations of simd.py."""
 
 import numpy as np
 

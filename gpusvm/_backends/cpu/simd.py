@@ -266,12 +266,6 @@ def maximum(_: Context, a: types.Type, b: types.Type) -> Definition:
     return _float_pack((a, b))(a, b), _lanewise(_greater)
 
 
-@intrinsic
-def minimum(_: Context, a: types.Type, b: types.Type) -> Definition:
-    """The lesser in each lane; b if either is NaN."""
-    return _float_pack((a, b))(a, b), _lanewise(_lesser)
-
-
 def _fold(combine: Emitter) -> Emitter:
     def emit(builder: IRBuilder, pack: Value) -> Value:
         while (half := pack.type.count // 2) > 0:

@@ -1,7 +1,4 @@
-// Each Link, on one argument. Include common.cuh first.
-//
-// To add one, give it its number from types.py and a case in apply_link. The docstring of Link
-// there lists the other places.
+// Each Link of types.py, on one argument. Include common.cuh first.
 
 enum Link { IDENTITY = 0, POWER = 1, EXP2 = 2, TANH = 3 };
 

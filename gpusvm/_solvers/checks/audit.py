@@ -32,6 +32,8 @@ SLACK = 16
 DRIFT_OF_SUMS = 1e-9
 """How far rounding may move a group's sum, relative to its terms."""
 
+BLAME = "The hardware, its driver or gpusvm is at fault, or the data changed during the fit."
+
 
 class AuditError(RuntimeError):
     """A solution failed its audit twice."""
@@ -49,9 +51,8 @@ def audit(
     rows = _choose_rows(data, point, support, earlier)
     (positions,) = rows[p.rows].nonzero()
     owners, sample = p.owners(positions), rows.nonzero()[0]
-    scores = _recompute(data, point, support, sample)[
-        owners, sample.searchsorted(p.rows[positions])
-    ]
+    table = _recompute(data, point, support, sample)
+    scores = table[owners, sample.searchsorted(p.rows[positions])]
     errors, fault = np.abs(point.scores[positions] - scores), _infeasibility(point)
 
     if not np.isfinite(point.scores).all():
@@ -60,9 +61,8 @@ def audit(
         # Rounding errors add like a random walk, over the terms of a score and over the steps.
         terms = np.maximum(p.reduce(np.add, point.coefficients != 0), 1)
         walk = (point.length * np.sqrt(1 + steps / terms))[owners]
-        unit = np.where(
-            point.rounded[positions], data.resolution(np.float32), data.resolution(np.float64)
-        )
+        coarse, fine = data.resolution(np.float32), data.resolution(np.float64)
+        unit = np.where(point.rounded[positions], coarse, fine)
         if (wrong := ~(errors <= np.maximum(HARMLESS * tol, SLACK * unit * walk))).any():
             fault = f"a score is off by {errors[wrong].max():.3g}"
     return Findings(positions, scores, largest_error(errors, owners, point.length), fault)
@@ -87,10 +87,8 @@ def _infeasibility(point: Iterate) -> str | None:
     moved = b - p.start
     for own in (moved,) if p.groups == 1 else (moved * p.in_group(0), moved * p.in_group(1)):
         drift = np.abs(p.reduce(np.add, own)) / DRIFT_OF_SUMS
-        # The first test is the cheaper, and nearly always settles it.
-        if (drift > point.length).any() and (
-            drift > p.reduce(np.add, np.abs(b) + np.abs(p.start))
-        ).any():
+        suspect = (drift > point.length).any()  # This is cheap, and nearly always settles it.
+        if suspect and (drift > p.reduce(np.add, np.abs(b) + np.abs(p.start))).any():
             return "the coefficients do not have the right sum"
     return None
 
@@ -144,5 +142,4 @@ def _recompute(
             weights[problems.searchsorted(owners[own]), column[own] - span.start] = terms[own]
             values = reference.values(vectors[span])
             scores[problems] += backend.download(backend.asarray(weights) @ values)[0]
-
     return scores

@@ -84,8 +84,6 @@ def solve_by_gradient(
         _solve_shared(data, gram, problems.part(first, first + copies), tol, progress, first)
         for first in range(0, len(problems), copies)
     ]
-    coefficients, scores = (
-        np.hstack([p.coefficients for p in parts]),
-        np.hstack([p.scores for p in parts]),
-    )
+    coefficients = np.hstack([part.coefficients for part in parts])
+    scores = np.hstack([part.scores for part in parts])
     return Iterate.of(problems, coefficients, scores, gram.dtype)

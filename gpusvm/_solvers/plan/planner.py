@@ -1,8 +1,9 @@
 """Every choice that is made before a solve, each with its reason. `verbose=2` prints them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
+from itertools import pairwise
 
 import numpy as np
 
@@ -51,6 +52,9 @@ class Plan:
     wave: int  # the problems that advance together
     reasons: dict[str, str]
 
+    def waves(self, problems: int) -> Iterator[tuple[int, int]]:
+        return pairwise([*range(0, problems, self.wave), problems])
+
     def __str__(self) -> str:
         choices = {
             "precision": np.dtype(self.dtype).name,
@@ -89,9 +93,7 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
     if storage is Storage.MATRIX:
         size = costs.set_size(p, STORED_COST, tuning, block_bytes)
     whole = size >= costs.whole_set(p)
-    why["working set"] = (
-        "a problem fits whole" if whole else "its block then costs what a step does"
-    )
+    why["working set"] = "a problem fits whole" if whole else "larger blocks cost too much"
     wave, why["wave"] = _wave(data, p, size, dtype, storage)
     return Plan(dtype, method, head_start, storage, capacity, size, block_bytes, wave, why)
 

@@ -51,9 +51,8 @@ class Merger:
 
     def merge(self, start: WarmStart) -> WarmStart:
         """A start of the original problems, for the merged ones."""
-        return start.take(self.leaders)._replace(
-            dual_coef=np.bincount(self.merged_at, start.dual_coef)
-        )
+        dual_coef = np.bincount(self.merged_at, start.dual_coef)
+        return start.take(self.leaders)._replace(dual_coef=dual_coef)
 
     def expand(self, point: Iterate) -> Iterate:
         """Share each coefficient out, filling one repeat before the next, for fewest vectors."""

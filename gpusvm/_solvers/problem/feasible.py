@@ -22,15 +22,9 @@ def _shift(b: np.ndarray, goal: np.ndarray, amount: float, slack: float) -> floa
     return float(left)
 
 
-def _repair(
-    b: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
-    member: np.ndarray,
-    missing: float,
-    slack: float,
-) -> None:
-    """Add `missing` to the members' sum, changing few and adding few support vectors."""
+def _repair(p: Problems, span: slice, members: np.ndarray, missing: float, slack: float) -> None:
+    """Add `missing` to the members' sum in a span of the start, adding few support vectors."""
+    b, lower, upper, member = (array[:, span] for array in (p.start, p.lower, p.upper, members))
     bound = upper if missing > 0 else lower
     free, towards_zero = (lower < b) & (b < upper), bound == 0
     for movers in (free, towards_zero, True):
@@ -47,16 +41,15 @@ def with_sums(problems: Problems, guess: np.ndarray, sums: np.ndarray) -> Proble
     # A guess that was rescaled may miss its bound by a rounding error.
     start = np.where(guess >= p.upper * (1 - ROUNDING), p.upper, guess)
     start = np.where(start <= p.lower * (1 - ROUNDING), p.lower, start)
+    p = replace(p, start=start)
     for group, total in enumerate(sums.T):
         own = start * p.in_group(group)
         missing = total - p.reduce(np.add, own)
         slack = ROUNDING * np.maximum(p.reduce(np.add, np.abs(own)), np.abs(total))
         member = p.in_group(group) & (p.lower < p.upper)
         for number in np.flatnonzero(np.abs(missing) > slack).tolist():
-            span = p.span(number, number + 1)
-            b, lower, upper, mask = (array[:, span] for array in (start, p.lower, p.upper, member))
-            _repair(b, lower, upper, mask, missing[number], slack[number])
-    return replace(p, start=start)
+            _repair(p, p.span(number, number + 1), member, missing[number], slack[number])
+    return p
 
 
 def restart(problems: Problems, guess: np.ndarray) -> Problems:

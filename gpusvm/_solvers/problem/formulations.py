@@ -51,9 +51,8 @@ def nu_svc(tasks: Tasks, nu: float | np.ndarray) -> Problems:
     linear = -tasks.targets * tasks.spread(~contested)
     problems = _problems(tasks, linear[None], (tasks.targets * tasks.weights)[None], groups=2)
     half = nu * tasks.total(tasks.weights) / 2 * contested
-    return with_sums(
-        replace(problems, rescaled=True), problems.start, np.column_stack([half, -half])
-    )
+    sums = np.column_stack([half, -half])
+    return with_sums(replace(problems, rescaled=True), problems.start, sums)
 
 
 def nu_svr(tasks: Tasks, C: float, nu: float) -> Problems:

@@ -15,6 +15,7 @@ from typing import Self
 import numpy as np
 
 from ..._kernels.cache import Partition
+from ..._kernels.jobs import Runs
 
 
 def count_copies(rows: np.ndarray, offsets: np.ndarray) -> int:
@@ -27,7 +28,7 @@ def count_copies(rows: np.ndarray, offsets: np.ndarray) -> int:
 
 
 @dataclass(frozen=True)
-class Problems:
+class Problems(Runs):
     """Problems over rows of one data set, end to end. None is empty.
 
     A position names a data row and has one variable, or two in regression. With two groups,
@@ -43,14 +44,6 @@ class Problems:
     partition: Partition
     groups: int = 1
     rescaled: bool = False  # whether the model is the solution divided by `Iterate.scale`
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    @cached_property
-    def counts(self) -> np.ndarray:
-        """The positions in each problem."""
-        return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def sides(self) -> int:
@@ -76,18 +69,6 @@ class Problems:
         by_side: np.ndarray = operation.reduceat(values, self.offsets[:-1], axis=1)
         return by_side[0] if len(by_side) == 1 else operation(*by_side)
 
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        """Repeat a value of each problem over its positions."""
-        return values.repeat(self.counts)
-
-    def owners(self, positions: np.ndarray) -> np.ndarray:
-        """The problem that each of these positions is in."""
-        return self.offsets[1:].searchsorted(positions, "right")
-
-    def span(self, first: int, end: int) -> slice:
-        """The positions of a run of the problems."""
-        return slice(self.offsets[first], self.offsets[end])
-
     def part(self, first: int, end: int) -> Self:
         """A run of the problems."""
         if (first, end) == (0, len(self)):
@@ -101,5 +82,5 @@ class Problems:
             lower=self.lower[:, span],
             upper=self.upper[:, span],
             start=self.start[:, span],
-            partition=self.partition._replace(of_problem=self.partition.of_problem[first:end]),
+            partition=self.partition.of(slice(first, end)),
         )

@@ -46,9 +46,8 @@ class Solution:
         # Where float32 has left an error, it is far from the margin. Float64's is everywhere.
         noise = findings.error * ~point.partly_rounded
         violation = point.violation + 2 * noise * (noise > tol / 2)
-        status = (
-            (noise > tol / 4 * np.abs(point.scale)) * point.problems.rescaled * Status.NO_MARGIN
-        )
+        drowned = point.problems.rescaled & (noise > tol / 4 * np.abs(point.scale))
+        status = np.where(drowned, Status.NO_MARGIN, Status.CONVERGED)
         status[violation > tol] = Status.STOPPED if progress.stopped else Status.STALLED
         status[progress.steps >= progress.limit] = Status.OUT_OF_STEPS
         return cls(point, findings, progress.steps, violation, status)

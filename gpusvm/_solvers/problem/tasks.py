@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from ..._kernels.cache import Partition
-from ..._kernels.jobs import offsets_of, ranges
+from ..._kernels.jobs import Runs, offsets_of, ranges
 
 
 @dataclass(frozen=True)
-class Tasks:
+class Tasks(Runs):
     """Tasks end to end. A row of zero weight takes no part, but still gets its score."""
 
     rows: np.ndarray
@@ -21,9 +21,6 @@ class Tasks:
     partition: Partition
     labels: np.ndarray  # the class of each data row; zero where there are no classes
 
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
     @property
     def are_pairs(self) -> bool:
         """Whether these are the class pairs of three or more classes."""
@@ -32,10 +29,6 @@ class Tasks:
     def total(self, values: np.ndarray) -> np.ndarray:
         """Sum a value of each position over each task."""
         return np.add.reduceat(values, self.offsets[:-1])
-
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        """Repeat a value of each task over its positions."""
-        return np.repeat(values, np.diff(self.offsets))
 
     def layout(self) -> tuple[np.ndarray, int]:
         """Each position's row in LIBSVM's table of coefficients, and the table's height.
@@ -50,15 +43,10 @@ class Tasks:
 
     def part(self, first: int, end: int) -> Self:
         """A run of the tasks."""
-        span = slice(self.offsets[first], self.offsets[end])
-        return replace(
-            self,
-            rows=self.rows[span],
-            offsets=self.offsets[first : end + 1] - span.start,
-            targets=self.targets[span],
-            weights=self.weights[span],
-            partition=self.partition._replace(of_problem=self.partition.of_problem[first:end]),
-        )
+        span, partition = self.span(first, end), self.partition.of(slice(first, end))
+        rows, targets, weights = self.rows[span], self.targets[span], self.weights[span]
+        offsets = self.offsets[first : end + 1] - span.start
+        return type(self)(rows, offsets, targets, weights, partition, self.labels)
 
     def repeat(self, values: np.ndarray, copies: int) -> np.ndarray:
         """A value of each position, with each task's run so many times over."""
@@ -70,43 +58,31 @@ class Tasks:
 
         `folds` gives each data row's fold. A task's copies are neighbours, to share kernel values.
         """
-        lengths = np.diff(self.offsets)
-        offsets = offsets_of(lengths.repeat(count))
+        lengths, offsets = self.counts, offsets_of(self.counts.repeat(count))
         held_out = ranges(offsets[:-1:count], lengths) + folds[self.rows] * self.spread(lengths)
-        rows, targets, weights = (
-            self.repeat(values, count) for values in (self.rows, self.targets, self.weights)
-        )
+        arrays = self.rows, self.targets, self.weights
+        rows, targets, weights = (self.repeat(values, count) for values in arrays)
         weights[held_out] = 0.0
-        partition = self.partition._replace(
-            of_problem=self.partition.of_problem.repeat(count, axis=0)
-        )
+        partition = self.partition.of(np.arange(len(self)).repeat(count))
         return type(self)(rows, offsets, targets, weights, partition, self.labels), held_out
 
 
 def join(parts: Sequence[Tasks]) -> Tasks:
     """Sets of tasks over the same data and labels, as one."""
-    rows, targets, weights = (
-        np.concatenate([getattr(part, name) for part in parts])
-        for name in ("rows", "targets", "weights")
-    )
-    offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
-    partition = parts[0].partition._replace(
-        of_problem=np.vstack([p.partition.of_problem for p in parts])
-    )
+    runs = ((part.rows, part.targets, part.weights) for part in parts)
+    rows, targets, weights = map(np.concatenate, zip(*runs, strict=True))
+    offsets = offsets_of(np.concatenate([part.counts for part in parts]))
+    used = np.vstack([part.partition.of_problem for part in parts])
+    partition = Partition(parts[0].partition.of_row, used)
     return Tasks(rows, offsets, targets, weights, partition, parts[0].labels)
 
 
 def columns(targets: np.ndarray, weights: np.ndarray) -> Tasks:
     """A task for each row of `targets`, which is (tasks, data rows), over the weighted rows."""
     rows, count, zeros = np.flatnonzero(weights), len(targets), np.zeros(len(weights), np.int64)
-    return Tasks(
-        np.tile(rows, count),
-        np.arange(count + 1) * len(rows),
-        targets[:, rows].ravel(),
-        np.tile(weights[rows], count),
-        Partition(zeros, np.zeros((count, 1), np.int64)),
-        zeros,
-    )
+    offsets, whole = np.arange(count + 1) * len(rows), Partition(zeros, np.zeros((count, 1), int))
+    targets, weights = targets[:, rows].ravel(), np.tile(weights[rows], count)
+    return Tasks(np.tile(rows, count), offsets, targets, weights, whole, zeros)
 
 
 def one_vs_rest(labels: np.ndarray, classes: int, weights: np.ndarray) -> Tasks:

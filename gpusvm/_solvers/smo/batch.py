@@ -1,19 +1,20 @@
 """A batch of problems on the device, and the views of it that shrinking needs."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from ..._backends import Backend
 from ..._backends.types import REQUEST, Array, Variables, table
 from ..._kernels.gram import Gram, Hint
-from ..._kernels.jobs import ragged_jobs
+from ..._kernels.jobs import Runs, product_jobs
 from ..problem.problems import Problems, count_copies
 from .sharing import Sources, pool_mask, share
 
 
-class Subset(NamedTuple):
+@dataclass(frozen=True)
+class Subset(Runs):
     """Some positions of a batch, in order, and where each problem's begin among them."""
 
     positions: Array
@@ -21,7 +22,7 @@ class Subset(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Batch:
+class Batch(Runs):
     """Variables on the device. `numbers` names each problem in the batch that it came from."""
 
     backend: Backend
@@ -38,18 +39,8 @@ class Batch:
         p = problems
         arrays = (p.rows, scores.copy(), p.start.copy(), p.linear, p.lower, p.upper)
         variables = Variables(*(backend.asarray(np.ascontiguousarray(a)) for a in arrays))
-        numbers = first + np.arange(len(p))
-        return cls(
-            backend, variables, p.offsets, numbers, p.partition.of_problem, p.groups, p.copies
-        )
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-    @property
-    def counts(self) -> np.ndarray:
-        """The positions in each problem."""
-        return self.offsets[1:] - self.offsets[:-1]
+        numbers, parts = first + np.arange(len(p)), p.partition.of_problem
+        return cls(backend, variables, p.offsets, numbers, parts, p.groups, p.copies)
 
     @property
     def sides(self) -> int:
@@ -70,9 +61,8 @@ class Batch:
         """A mask of these problems' active sets, and their sizes, on the device."""
         xp = self.backend.xp
         active = xp.zeros(self.variables.rows.shape, dtype=xp.bool)
-        return active, self.backend.screen(
-            self.variables, self.requests(problems), extremes, active
-        )
+        requests = self.requests(problems)
+        return active, self.backend.screen(self.variables, requests, extremes, active)
 
     def pooled(self, mask: Array) -> Array:
         """`pool_mask` of a mask on the device."""
@@ -94,7 +84,7 @@ class Batch:
 
     def restrict(self, subset: Subset) -> Self:
         """A copy with only these positions, and only the problems that have any."""
-        take, kept = self.backend.xp.take, np.flatnonzero(np.diff(subset.offsets))
+        take, kept = self.backend.xp.take, np.flatnonzero(subset.counts)
         variables = Variables(*(take(array, subset.positions, axis=-1) for array in self.variables))
         offsets = np.append(subset.offsets[kept], subset.offsets[-1])
         numbers, parts, copies = self.numbers[kept], self.parts[kept], self.copies
@@ -110,10 +100,10 @@ class Batch:
     def _products(self, gram: Gram, weights: Array, targets: Subset, sources: Subset) -> Array:
         xp, rows = self.backend.xp, self.variables.rows
         source_rows, values = (xp.take(array, sources.positions) for array in (rows, weights))
-        jobs = ragged_jobs(targets.offsets, sources.offsets)
-        hint = None
+        starts, hint = targets.offsets[:-1], None
+        jobs = product_jobs(starts, targets.counts, sources.offsets[:-1], sources.counts)
         if self.copies > 1 or gram.wants_hints:
-            owners = np.repeat(np.arange(len(self)), jobs["source_count"])
+            owners = sources.spread(np.arange(len(self)))
             terms = Sources(owners, *self.backend.download(source_rows, values))
             hint = Hint(terms.rows, self.parts)
             if shared := share(gram, self.offsets, self.copies, terms, jobs):
@@ -134,7 +124,7 @@ class Batch:
     def add_products(self, gram: Gram, weights: Array, wanted: Array) -> None:
         """Add `products` to the scores of a mask's positions, in the problems that have any."""
         backend, scores, sources = self.backend, self.variables.scores, self.where(weights != 0)
-        changing = np.repeat(np.diff(sources.offsets) > 0, self.counts)
+        changing = self.spread(sources.counts > 0)
         targets = self.where(wanted & backend.asarray(changing))
         change = self._products(gram, weights, targets, sources)
         self.set_scores(targets, backend.xp.take(scores, targets.positions) + change)
@@ -149,7 +139,6 @@ class Batch:
 
     def absorb(self, part: Self, kept: Subset) -> None:
         """Take back a restricted copy's coefficients and scores."""
-        self.backend.scatter(
-            self.variables.coefficients, kept.positions, part.variables.coefficients
-        )
+        coefficients = part.variables.coefficients
+        self.backend.scatter(self.variables.coefficients, kept.positions, coefficients)
         self.set_scores(kept, part.variables.scores)

@@ -56,11 +56,7 @@ class DeviceState:
         if not (moved := step.report[:, Report.MOVED].astype(int)).any():
             return
         batch, problems, size, hint = self.batch, step.problems, step.sets.members.shape[1], None
-        rows, scores, reshape = (
-            batch.variables.rows,
-            batch.variables.scores,
-            batch.backend.xp.reshape,
-        )
+        (rows, scores, *_), reshape = batch.variables, batch.backend.xp.reshape
         jobs = product_jobs(batch.offsets[problems], self.counts[problems], problems * size, moved)
         if step.moves:
             slots = ranges(problems * size, moved)

@@ -1,6 +1,5 @@
 """Carrying out a plan with SMO: a wave of problems at a time, from the host and back."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +9,10 @@ from ..._kernels.gram import Gram
 from ..checks.precision import unfinished
 from ..checks.unbounded import refuse_if_unbounded
 from ..plan import costs
-from ..plan.planner import Plan, Settings
+from ..plan.planner import Plan
 from ..problem.iterate import Iterate
 from ..problem.problems import Problems
 from ..problem.warm_start import WarmStart
-from ..progress import Progress
 from .batch import Batch
 from .loop import Smo
 from .sharing import pool_mask
@@ -24,23 +22,10 @@ FIRST_PAUSE = 1 << 16
 """Pair updates before the first look at whether an unbounded problem has any solution."""
 
 
-def _waves(plan: Plan, problems: Problems) -> Iterator[tuple[int, int]]:
-    for first in range(0, len(problems), plan.wave):
-        yield first, min(first + plan.wave, len(problems))
-
-
-def solve_by_smo(
-    plan: Plan,
-    gram: Gram,
-    problems: Problems,
-    start: WarmStart,
-    settings: Settings,
-    progress: Progress,
-) -> Iterate:
+def solve_by_smo(smo: Smo, plan: Plan, gram: Gram, problems: Problems, start: WarmStart) -> Iterate:
     """Solve from the problems' start."""
-    smo = Smo(np.full(len(problems), settings.tol), progress, settings.shrinking)
     coefficients, scores = np.empty_like(problems.start), np.empty(len(problems.rows))
-    for first, end in _waves(plan, problems):
+    for first, end in plan.waves(len(problems)):
         wave, span = problems.part(first, end), problems.span(first, end)
         batch = Batch.upload(gram.backend, wave, start.scores[span], first)
         state = DeviceState(batch, gram, plan.block_bytes)
@@ -84,41 +69,29 @@ def _solve_without_bounds(smo: Smo, state: DeviceState, wave: Problems) -> None:
 
 
 def finish_in_float64(
-    plan: Plan,
-    gram: Gram,
-    exact: Gram,
-    point: Iterate,
-    error: np.ndarray,
-    settings: Settings,
-    progress: Progress,
+    smo: Smo, plan: Plan, gram: Gram, exact: Gram, point: Iterate, error: np.ndarray
 ) -> Iterate:
     """Go on from a float32 solution, until every score near the margin is exact."""
     p, backend = point.problems, gram.backend
-    smo = Smo(np.full(len(p), settings.tol), progress, settings.shrinking)
     b, scores, rounded = point.coefficients.copy(), point.scores.copy(), point.rounded.copy()
-    for first, end in _waves(plan, p):
+    for first, end in plan.waves(len(p)):
         wave, span = point.part(first, end), p.span(first, end)
-        if (doubtful := np.flatnonzero(unfinished(wave, error[first:end], settings.tol))).size:
+        if unfinished(wave, error[first:end], smo.tol[0]).any():
             problems = replace(wave.problems, start=wave.coefficients)
             batch = Batch.upload(backend, problems, wave.scores, first)
             state = DeviceState(batch, gram, plan.block_bytes)
-            redone = _finish(smo, state, exact, wave, doubtful, error[first + doubtful])
+            redone = _finish(smo, state, exact, wave, error[first:end])
             b[:, span], scores[span] = batch.download()
             rounded[span] = ~backend.download(redone)[0]
     return Iterate(p, b, scores, rounded)
 
 
-def _finish(
-    smo: Smo,
-    state: DeviceState,
-    exact: Gram,
-    wave: Iterate,
-    doubtful: np.ndarray,
-    error: np.ndarray,
-) -> Array:
+def _finish(smo: Smo, state: DeviceState, exact: Gram, wave: Iterate, error: np.ndarray) -> Array:
     """Rescore and solve the rows within twice the error of the margin. Return all exact ones."""
     batch, extremes = state.batch, wave.extremes
-    redone, leeway = batch.backend.asarray(~wave.rounded), np.multiply.outer(error, [[-2, 2]])
+    doubtful = np.flatnonzero(unfinished(wave, error, smo.tol[0]))
+    redone = batch.backend.asarray(~wave.rounded)
+    leeway = np.multiply.outer(error[doubtful], [[-2, 2]])
     while True:
         near, _ = batch.screen(doubtful, extremes[doubtful] + leeway)
         if not (fresh := batch.where(near & ~redone)).offsets[-1]:

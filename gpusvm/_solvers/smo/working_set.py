@@ -97,6 +97,5 @@ class Subproblems:
     def solve(self, sets: WorkingSets, requests: np.ndarray) -> Array:
         """Run SMO inside each requested problem's set. The report stays on the device."""
         batch, reduction = self.batch, 0.0 if self.whole else costs.REDUCTION
-        return batch.backend.solve_subproblems(
-            batch.variables, sets, requests, batch.groups, reduction
-        )
+        solve = batch.backend.solve_subproblems
+        return solve(batch.variables, sets, requests, batch.groups, reduction)

@@ -1,10 +1,53 @@
-"""The description of each parameter, written once for all the estimators that take it."""
+"""Each parameter's default and description, written once for all the estimators that take it."""
 
 import inspect
 import textwrap
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar, dataclass_transform
 
-PARAMETERS = {
+import numpy as np
+
+from .kernels import KernelFunction
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SharedParameters:
+    """Those of all models and searches."""
+
+    kernel: str | KernelFunction = "rbf"
+    degree: int = 3
+    coef0: float = 0.0
+    shrinking: bool = True
+    tol: float = 1e-3
+    cache_size: float | None = None
+    verbose: bool | int = False
+    max_iter: int = -1
+    device: str = "auto"
+    solver: str = "auto"
+    precision: str = "auto"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ModelParameters(SharedParameters):
+    """Those of the five models."""
+
+    gamma: str | float = "scale"
+    warm_start: bool = False
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ClassifierParameters:
+    """Those that classifiers add."""
+
+    probability: bool | str = False
+    class_weight: dict[Any, float] | str | None = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: int | np.random.RandomState | None = None
+    multi_class: str = "ovo"
+
+
+DESCRIPTIONS = {
     "C": "The cost of an error. numpy.inf asks for a hard margin or tube.",
     "nu": "In (0, 1]: the least share of support vectors, and the greatest share of errors.",
     "epsilon": "The half-width of the tube inside which errors cost nothing.",
@@ -29,8 +72,8 @@ PARAMETERS = {
     "device": "'cpu', 'cuda', 'cuda:N', or 'auto', which leaves device input where it is and sends "
     "large host input to a GPU if there is one.",
     "solver": "'smo', 'pg' (projected gradient), or 'auto' for the fastest.",
-    "precision": "The type of kernel values: 'float32', 'float64', or 'auto' for float32 where its "
-    "error is measured to be harmless.",
+    "precision": "The type of kernel values: 'float32', 'float64', or 'auto' for float32 where it "
+    "is expected to help. What float32 gets wrong is finished in float64.",
     "warm_start": "Start from the last fit's solution.",
     "Cs": "The values of C, or how many to spread from 0.1 to 1,000 on a log scale.",
     "gammas": "The values of gamma, or how many to spread in factors of four around 'scale'.",
@@ -46,12 +89,14 @@ PARAMETERS = {
 Estimator = TypeVar("Estimator", bound=type)
 
 
-def documented(cls: Estimator) -> Estimator:
-    """Publish a class as `gpusvm.Name`, and add its parameters to its docstring."""
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def public_estimator(cls: Estimator) -> Estimator:
+    """Publish a class as `gpusvm.Name`, with a constructor and a docstring for its parameters."""
     lines = [inspect.cleandoc(cls.__doc__ or ""), "", "Parameters", "----------"]
-    for name, parameter in inspect.signature(cls).parameters.items():
-        lines.append(f"{name} : default={parameter.default!r}")
-        lines.append(textwrap.indent(textwrap.fill(PARAMETERS[name], 84), "    "))
+    dataclass(cls, kw_only=True, eq=False, repr=False)
+    for name in sorted(inspect.signature(cls).parameters, key=list(DESCRIPTIONS).index):
+        lines.append(f"{name} : default={getattr(cls, name)!r}")
+        lines.append(textwrap.indent(textwrap.fill(DESCRIPTIONS[name], 84), "    "))
     cls.__doc__ = "\n".join(lines)
     cls.__module__ = "gpusvm"  # Pickles name the public path, so private modules are free to move.
     return cls
