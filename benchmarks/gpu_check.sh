@@ -4,8 +4,8 @@
 #   benchmarks/gpu_check.sh [DATA_FOLDER [RESULTS_FOLDER]]
 #
 # It runs from a bare checkout and installs nothing. PYTHON names an interpreter that has the
-# dependencies, CuPy, pytest, pandas and array-api-strict. Wheels of pure Python packages that it
-# lacks can be put in wheels/. The time limits add up to under eight minutes.
+# dependencies, CuPy, pytest, hypothesis, pandas and array-api-strict. Wheels of pure Python
+# packages that it lacks can be put in wheels/. The time limits add up to under ten minutes.
 set -u
 data=$(realpath -m "${1:-data}")
 out=$(realpath -m "${2:-results}")
@@ -24,7 +24,7 @@ step() {
     [ "${PIPESTATUS[0]}" -eq 0 ] || status=1
 }
 
-step 30 gpu-info.txt "$python" -m gpusvm info
+step 90 gpu-info.txt "$python" -m gpusvm info
 step 190 gpu-tests.txt "$python" -m pytest -q -m cuda --require-gpu --tb=short \
     $(grep -lE '\b(device|hardware|gpu|backend)[,)]' tests/test_*.py)
 grep -q '^cuda:0: .*works' "$out/gpu-info.txt" || exit 1

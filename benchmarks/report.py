@@ -62,7 +62,7 @@ def summary(rows: list[dict[str, Any]]) -> str:
         "predict_ratio": ("Predict ratio", "{:.1f}×"),
         "violation": ("Violation", "{:.1e}"),
         "firings": ("Audit firings", "{}"),
-        "floors": ("Floors", "{:.1f}"),
+        "floors": ("Fit ÷ floor", "{:.1f}"),
         "serial_share": ("Serial share", "{:.0%}"),
     }
     means: dict[str, Any] = {"name": "**geometric mean**"}
