@@ -7,6 +7,9 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import additive_chi2_kernel
+
+KERNELS = ["linear", "poly", "rbf", "sigmoid", "laplacian", "chi2", "tanimoto"]
 
 
 def noisy_sign(rows=200, features=5, seed=0, noise=0.5):
@@ -48,7 +51,14 @@ def kernel_values(X, Z, kernel, gamma=1.0, degree=3, coef0=0.0):
         return np.exp(-gamma * ((X * X).sum(1)[:, None] + (Z * Z).sum(1) - 2 * X @ Z.T).clip(0))
     if kernel == "rbf":
         return np.exp(-gamma * cdist(X, Z, "sqeuclidean"))
+    if kernel == "laplacian":
+        return np.exp(-gamma * cdist(X, Z, "cityblock"))
+    if kernel == "chi2":
+        return np.exp(gamma * additive_chi2_kernel(X.copy(), Z.copy()))
     dots = X @ Z.T
+    if kernel == "tanimoto":
+        union = (X * X).sum(1)[:, None] + (Z * Z).sum(1) - dots
+        return np.divide(dots, union, out=np.ones_like(dots), where=union > 0)
     if kernel == "linear":
         return dots
     return (gamma * dots + coef0) ** degree if kernel == "poly" else np.tanh(gamma * dots + coef0)

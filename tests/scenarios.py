@@ -4,7 +4,9 @@
 `benchmarks/stress.py`.
 """
 
+import itertools
 import warnings
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,17 +15,19 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 import gpusvm
+from gpusvm._solvers.clock import Clock
 from gpusvm._solvers.engine import Engine
 
-from .oracle import assert_truthful, kernel_values
+from .oracle import KERNELS, assert_truthful, audit, kernel_values
 
 MODELS = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"]
+DECAYING = ("rbf", "laplacian", "chi2")
 
 
 @dataclass
 class Scenario:
     model: str
-    use: str  # a cold or a warm fit, one with probabilities, or a search along C
+    use: str  # a key of USES
     params: dict
     rows: int
     features: int
@@ -55,13 +59,14 @@ class Scenario:
             X[::2] += random.choice([30, 100, 300])  # No centre is near both, so float32 errs.
         elif self.form == "float32":
             X = X.astype(np.float32)
+        X = abs(X) if self.params["kernel"] == "chi2" else X
         return X, y, random.choice([0, 0.5, 1, 1, 3], rows) if self.weighted else None
 
 
 def draw(choose, rows, features, max_iter, solvers=("auto",) * 4 + ("smo", "pg")):
     model = choose(MODELS[:2] + MODELS)
     params = {
-        "kernel": choose(["rbf"] * 5 + ["linear", "poly", "sigmoid"]),
+        "kernel": choose(["rbf"] * 4 + KERNELS),
         "tol": choose([1e-3, 1e-4, 1e-5, 1e-2]),
         "precision": choose(["auto"] * 4 + ["float32", "float64"]),
         "shrinking": choose([True] * 4 + [False]),
@@ -69,14 +74,14 @@ def draw(choose, rows, features, max_iter, solvers=("auto",) * 4 + ("smo", "pg")
     }
     params["max_iter"] = max_iter // 100 if params["solver"] == "pg" else max_iter
     width = choose(features)
-    params["gamma"] = choose([1.0, 0.1, 3.0] if params["kernel"] == "rbf" else [0.1]) / width
+    params["gamma"] = choose([1.0, 0.1, 3.0] if params["kernel"] in DECAYING else [0.1]) / width
     if params["kernel"] == "poly":
         params["coef0"] = 1.0
     if model in ("SVC", "SVR", "NuSVR"):
         params["C"] = choose([1.0, 10.0, 100.0, 1000.0, 0.1])
     if model not in ("SVC", "SVR"):
         params["nu"] = choose([0.3, 0.1, 0.5])
-    uses = ["cold", "warm"] + ["search"] * (model in ("SVC", "SVR")) * 2
+    uses = ["cold", "warm", "resumed"] + ["search"] * (model in ("SVC", "SVR")) * 2
     if classifies := model.endswith("SVC"):
         params["multi_class"] = choose(["ovo", "ovo", "ovr"]) if model == "SVC" else "ovo"
     return Scenario(
@@ -116,6 +121,20 @@ def run(scenario, **settings):
     return found
 
 
+@contextmanager
+def out_of_time_after(checks):
+    """Let a timed fit look at its clock so many times, and then find its time up."""
+    check, count = Clock.check, itertools.count()
+
+    def late(clock, *owed):
+        clock.deadline = -np.inf if next(count) >= checks else clock.deadline
+        return check(clock, *owed)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Clock, "check", late)
+        yield
+
+
 def cold(name, params, X, y, weights, judge):
     return judge(getattr(gpusvm, name)(**params).fit(X, y, weights), weights)
 
@@ -126,6 +145,18 @@ def warm(name, params, X, y, weights, judge):
     return judge(model.set_params(**params).fit(X, y, weights), weights)
 
 
+def resumed(name, params, X, y, weights, judge):
+    """Time is up after the first outer step and then after some more. The third fit goes on."""
+    model = getattr(gpusvm, name)(**params, warm_start=True, max_time=1e9)
+    for checks in (0, 3):
+        with out_of_time_after(checks):
+            model.fit(X, y, weights)
+        violation = audit(model, X, y, weights)[1]
+        assert (violation <= model.kkt_violation_ + model.tol).all()
+        assert model.fit_status_ or violation.max() <= 2 * model.tol
+    return judge(model.fit(X, y, weights), weights)
+
+
 def search(name, params, X, y, weights, judge):
     fold, own = np.arange(len(y)) % 3, np.ones(len(y)) if weights is None else weights
     C, gamma, calls = params.pop("C"), params.pop("gamma"), []
@@ -134,7 +165,8 @@ def search(name, params, X, y, weights, judge):
         calls.append(judge(model, own * (fold != len(calls) % 3), objective_rtol=None))
         return 0.0
 
-    axes = {"Cs": [C / 100, C / 10, C], "gammas": 1 if params["kernel"] == "linear" else [gamma]}
+    axes = {"Cs": [C / 100, C / 10, C]}
+    axes["gammas"] = 1 if params["kernel"] in ("linear", "tanimoto") else [gamma]
     splits = [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in range(3)]
     searcher = getattr(gpusvm, f"{name}CV")(**axes, **params, cv=splits, scoring=score, refit=False)
     searcher.fit(X, y, weights)
@@ -175,4 +207,4 @@ def judge_folds(model, X, solution):
             assert (high - low <= solution.violation[first : first + 5] + model.tol).all()
 
 
-USES = {use.__name__: use for use in (cold, warm, search, probability)}
+USES = {use.__name__: use for use in (cold, warm, resumed, search, probability)}

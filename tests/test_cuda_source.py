@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpusvm import SVC, NuSVR
 from gpusvm._backends import DeviceUnavailableError, choose_backend, cuda, cuda_backend
 from gpusvm._backends.cuda import launch
-from gpusvm._backends.types import JOB, REQUEST, Link, Report
+from gpusvm._backends.types import JOB, REQUEST, Link, Report, Term
 
 from . import test_primitives as primitives
 from .oracle import blobs, thinned
@@ -23,7 +23,12 @@ from .oracle import blobs, thinned
 FLOATS = ["float", "double"]
 INSTANTIATIONS = {
     "tiles.cu": [
-        *(f"computed_tiles<{T}, {sparse}>" for T in FLOATS for sparse in ("false", "true")),
+        *(
+            f"computed_tiles<{T}, {sparse}, {term:d}>"
+            for T in FLOATS
+            for sparse in ("false", "true")
+            for term in Term
+        ),
         *(f"stored_tiles<{T}>" for T in FLOATS),
     ],
     "selection.cu": ["select_sets", "screen_rows"],
@@ -88,7 +93,7 @@ def test_structs_and_enums_mirror_python():
         lines = re.findall(r"(\w+) (.*);", re.search(rf"struct {name} {{(.*?)}}", code, re.S)[1])
         fields = [(f, launch.C_TYPES[kind]) for kind, names in lines for f in names.split(", ")]
         assert np.dtype(fields) == dtype
-    for enum in (Link, Report):
+    for enum in (Link, Report, Term):
         body = re.search(rf"enum {enum.__name__} {{(.*?)}}", code)[1]
         assert {k: int(v) for k, v in re.findall(r"(\w+) = (\d+)", body)} == dict(enum.__members__)
 

@@ -19,9 +19,7 @@ from gpusvm._solvers.problem.tasks import columns, one_vs_one
 from gpusvm._solvers.smo.batch import Batch
 from gpusvm._solvers.smo.working_set import Subproblems
 
-from .oracle import blobs, kernel_values, noisy_wave
-
-KERNELS = ["linear", "poly", "rbf", "sigmoid"]
+from .oracle import KERNELS, blobs, kernel_values, noisy_wave
 
 
 def make_source(backend, name, layout, dtype):
@@ -29,6 +27,10 @@ def make_source(backend, name, layout, dtype):
     random = np.random.default_rng(0)
     X = sparse.random(150, 3000, 0.015, "csr", random_state=0) if layout == "csr" else None
     X = random.standard_normal((150, 37)) / 4 if X is None else X
+    if layout == "csr":
+        X.data[::3] *= -1
+        X.data[: X.indptr[2]] = 0
+    X = abs(X) if name == "chi2" else X
     K = kernel_values(X, X, name, 0.2, 3, 0.5)
     if layout == "stored":
         return stored(backend, K.astype(dtype)), K

@@ -12,7 +12,7 @@ from gpusvm import SVC, SVCCV, _backends, kernel_matrix, show_versions
 from gpusvm._backends import Backend, choose_backend, cuda_backend, self_test
 from gpusvm._backends.cuda import CudaBackend, launch
 from gpusvm._backends.self_test import first_fault
-from gpusvm._backends.types import Link
+from gpusvm._backends.types import Link, Term
 
 from .oracle import blobs, thinned
 from .test_cuda_source import INSTANTIATIONS
@@ -66,13 +66,14 @@ def raising(error):
     return fail
 
 
-def test_a_sound_backend_passes(backend):
-    assert first_fault(backend) is None
+@pytest.mark.parametrize("term", Term)
+def test_a_sound_backend_passes(backend, term):
+    assert first_fault(backend, term) is None
 
 
 def test_every_link_is_asked():
     """So a backend that lacks a link's case fails `test_a_sound_backend_passes`."""
-    assert self_test.LINKS.keys() == set(Link)
+    assert self_test.LINKS.keys() == set(Link) and self_test.TERMS.keys() == set(Term)
 
 
 def test_every_primitive_and_kernel_is_asked(emulated, monkeypatch):
@@ -84,9 +85,19 @@ def test_every_primitive_and_kernel_is_asked(emulated, monkeypatch):
     monkeypatch.setattr(launch, "_compiled", lambda *a: launched.add(a[-1]) or compiled(*a))
     held = emulated.state.used
     first_fault(cuda_backend(1))
-    assert launched == {name for names in INSTANTIATIONS.values() for name in names}
     assert emulated.state.counts["launches"] < 100 and emulated.state.counts["syncs"] < 70
     assert emulated.state.peak - held < 1 << 20 and emulated.state.used <= held
+    assert not any(name.endswith((", 1>", ", 2>")) for name in launched)
+    for term in (Term.MANHATTAN, Term.CHI2):
+        first_fault(cuda_backend(1), term)
+    assert launched == {name for names in INSTANTIATIONS.values() for name in names}
+
+
+def test_a_distance_is_tested_when_a_fit_needs_it(untested):
+    untested.state.edit = lambda code: code.replace("fabs(x - z)", "x - z")
+    SVC(device="cuda:1").fit(*blobs(30))
+    with pytest.raises(RuntimeError, match=r"in tiles \(wrong answer for MANHATTAN"):
+        SVC(kernel="laplacian", device="cuda:1").fit(*blobs(30))
 
 
 @pytest.mark.parametrize(("primitive", "variant", "old", "new"), FAULTS)

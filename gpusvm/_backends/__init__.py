@@ -7,7 +7,7 @@ from functools import cache
 
 from .protocol import Backend
 from .self_test import Fault, first_fault
-from .types import Array
+from .types import Array, Term
 
 DEVICE_PATTERN = re.compile(r"auto|cpu|cuda(:\d+)?")
 DLPACK_CUDA = (2, 13)  # device memory and managed memory
@@ -27,7 +27,7 @@ class SelfTestError(DeviceUnavailableError):
     """The requested GPU failed its self-test. The message names the primitive."""
 
 
-_VERDICTS: dict[tuple[object, str], Fault | None] = {}  # by namespace and device
+_VERDICTS: dict[tuple[object, str, Term], Fault | None] = {}  # by namespace, device and term
 _TESTING = threading.Lock()
 _REPORTED: dict[str, object] = {}
 
@@ -65,17 +65,17 @@ def gpu_of(array: Array) -> int | None:
     return int(index) if kind in DLPACK_CUDA else None
 
 
-def fault_of(backend: Backend) -> Fault | None:
+def fault_of(backend: Backend, term: Term = Term.PRODUCT) -> Fault | None:
     """What the self-test finds on a device. It runs once in a process."""
-    if (key := (backend.xp, backend.name)) not in _VERDICTS:
+    if (key := (backend.xp, backend.name, term)) not in _VERDICTS:
         with _TESTING:
             if key not in _VERDICTS:
-                _VERDICTS[key] = first_fault(backend)
+                _VERDICTS[key] = first_fault(backend, term)
     return _VERDICTS[key]
 
 
-def _tested(backend: Backend) -> Backend:
-    if (fault := fault_of(backend)) is not None:
+def _tested(backend: Backend, term: Term) -> Backend:
+    if (fault := fault_of(backend) or fault_of(backend, term)) is not None:
         raise SelfTestError(
             f"{backend.name} failed its self-test in {fault.primitive} ({fault.symptom})."
         )
@@ -89,19 +89,21 @@ def cpu_instead(error: SelfTestError) -> Backend:
     return cpu_backend()
 
 
-def choose_backend(device: str, home: int | None, work: float) -> Backend:
+def choose_backend(
+    device: str, home: int | None, work: float, term: Term = Term.PRODUCT
+) -> Backend:
     """The backend to compute on, given a `device` setting, the GPU of the data, and the work."""
     if device == "cpu":
         return cpu_backend()
     if device.startswith("cuda:"):
-        return _tested(cuda_backend(int(device.removeprefix("cuda:"))))
+        return _tested(cuda_backend(int(device.removeprefix("cuda:"))), term)
     if device == "cuda":
-        return _tested(cuda_backend(home))
+        return _tested(cuda_backend(home), term)
     if home is None and work < WORTH_A_GPU:
         return cpu_backend()
     try:
         gpu = cuda_backend(home)
-        return _tested(gpu)
+        return _tested(gpu, term)
     except SelfTestError as error:
         if home is not None and (fault := fault_of(gpu)) and fault.primitive == "transfers":
             raise  # The CPU could not be given the data intact.

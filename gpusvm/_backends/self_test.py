@@ -5,6 +5,7 @@ Most numbers are small binary fractions, so that sums of them are exact in any o
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
@@ -23,6 +24,7 @@ from .types import (
     Report,
     Source,
     Stored,
+    Term,
     Variables,
     WorkingSets,
     table,
@@ -31,15 +33,24 @@ from .types import (
 Answers: TypeAlias = Iterator[tuple[str, np.ndarray, np.ndarray]]
 """What was asked, what came back, and what is right, in the type whose rounding is allowed."""
 
+Known: TypeAlias = tuple[str, Source, np.ndarray]
+
 FLOATS = ("float32", "float64")
 ROUNDINGS = 1000  # Generous, since a false alarm would cost a user the GPU.
 ROWS, WIDTH, POSITIONS = 80, 37, 340
 SCALE, DEGREE = 1 / 8, 5
-LINKS: dict[Link, Callable[[np.ndarray], np.ndarray]] = {
-    Link.IDENTITY: np.positive,
-    Link.POWER: lambda x: x**DEGREE,
-    Link.EXP2: np.exp2,
-    Link.TANH: np.tanh,
+Function: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
+TERMS: dict[Term, Function] = {
+    Term.PRODUCT: np.multiply,
+    Term.MANHATTAN: lambda x, z: abs(x - z),
+    Term.CHI2: lambda x, z: (x - z) ** 2 / np.where(x + z > 0, x + z, 1),
+}
+LINKS: dict[Link, Function] = {
+    Link.IDENTITY: lambda x, _: x,
+    Link.POWER: lambda x, _: x**DEGREE,
+    Link.EXP2: lambda x, _: np.exp2(x),
+    Link.TANH: lambda x, _: np.tanh(x),
+    Link.RATIO: lambda x, total: np.where(x == 0, 1, total / np.where(x == 0, 1, x)),
 }
 
 
@@ -86,28 +97,31 @@ def _convert(backend: Backend, random: Generator) -> Answers:
         yield f"the lengths of {asked}", norms, np.square(rows, dtype=float).sum(axis=1)
 
 
-def _sources(backend: Backend, random: Generator) -> Iterator[tuple[str, Source, np.ndarray]]:
+def _sources(backend: Backend, random: Generator, term: Term) -> Iterator[Known]:
     """Each kind of source, and its matrix. The right rows are the left ones in reverse."""
     X, send, numbers = _quarters(random, ROWS, WIDTH), backend.asarray, np.arange(ROWS)
     X[0] = 0
-    shift = -SCALE / 2 * (X * X).sum(axis=1)
-    argument = (SCALE * X @ X.T + shift[:, None] + shift)[:, ::-1]
+    X = abs(X) if term is Term.CHI2 else X
+    shift, total = -SCALE * (X * X).sum(axis=1), TERMS[term](X[:, None], X[::-1]).sum(axis=2)
+    argument = SCALE * total + shift[:, None] + shift[::-1]
     for dtype, layout in product(FLOATS, ("dense", "CSR")):
         left, right = (
             Features(_matrix(backend, X[at].astype(dtype), layout), send(shift[at].astype(dtype)))
             for at in (numbers, numbers[::-1])
         )
-        for link, function in LINKS.items():
-            source = Computed(left, right, link, SCALE, DEGREE)
-            yield f"{link.name} of {layout} {dtype} rows", source, function(argument).astype(dtype)
+        for link in LINKS if term is Term.PRODUCT else [Link.IDENTITY]:
+            source = Computed(left, right, link, SCALE, DEGREE, term)
+            asked = f"{link.name if term is Term.PRODUCT else term.name} of {layout} {dtype} rows"
+            yield asked, source, LINKS[link](argument, total).astype(dtype)
     for dtype in FLOATS:
         starts, places = ROWS * numbers[:, None] + [0, 50], np.divmod(numbers, 50)
         parts = argument.T.astype(dtype).ravel(), starts, *places
         yield f"stored {dtype} values", Stored(*map(send, parts)), argument
 
 
-def _evaluate(backend: Backend, random: Generator, weights: np.ndarray | None) -> Answers:
-    """`products` with weights, and `tiles` without: one job by rows, and one by columns."""
+def _evaluate(columns: int, term: Term, backend: Backend, random: Generator) -> Answers:
+    """`products` with columns of weights, and `tiles` with none. A job goes each way."""
+    weights = _quarters(random, columns, ROWS) if columns else None
     targets = random.permutation(ROWS)
     lists = backend.asarray(targets), backend.asarray(ROWS - 1 - targets)
     jobs = table(
@@ -121,7 +135,7 @@ def _evaluate(backend: Backend, random: Generator, weights: np.ndarray | None) -
         row_stride=[68, 1],
         column_stride=[1, 66],
     )
-    for asked, source, K in _sources(backend, random):
+    for asked, source, K in _sources(backend, random, term):
         jobs["mirrored"][1] = weights is None and isinstance(source, Computed)
         expected, listed = np.ones(10_000, K.dtype), K[np.ix_(targets, ROWS - 1 - targets)]
         out = backend.asarray(np.ones(10_000, K.dtype if weights is None else float))
@@ -250,12 +264,18 @@ def _solve_subproblems(backend: Backend, random: Generator) -> Answers:
             yield f"the moves of {asked}", np.unique(listed, axis=0), np.unique(expected, axis=0)
 
 
-QUESTIONS: dict[str, Callable[[Backend, Generator], Answers]] = {
+Questions: TypeAlias = dict[str, Callable[[Backend, Generator], Answers]]
+
+
+def _kernel_values(term: Term) -> Questions:
+    return {"tiles": partial(_evaluate, 0, term), "products": partial(_evaluate, 5, term)}
+
+
+QUESTIONS: Questions = {
     "transfers": _transfers,  # First, because all others rely on them.
     "scatter": _scatter,
     "convert": _convert,
-    "tiles": lambda backend, random: _evaluate(backend, random, None),
-    "products": lambda backend, random: _evaluate(backend, random, _quarters(random, 5, ROWS)),
+    **_kernel_values(Term.PRODUCT),
     "select": _select,
     "screen": _screen,
     "solve_subproblems": _solve_subproblems,
@@ -276,9 +296,12 @@ def _agree(got: np.ndarray, expected: np.ndarray) -> bool:
     return bool(np.all(abs(got - expected) <= slack))
 
 
-def first_fault(backend: Backend) -> Fault | None:
-    """Ask every question. Running out of memory is no answer, and raises `MemoryError`."""
-    for primitive, ask in QUESTIONS.items():
+def first_fault(backend: Backend, term: Term = Term.PRODUCT) -> Fault | None:
+    """Ask every question or, for another term, only those whose kernels are compiled for it.
+
+    Running out of memory is no answer, and raises `MemoryError`.
+    """
+    for primitive, ask in (QUESTIONS if term is Term.PRODUCT else _kernel_values(term)).items():
         try:
             with backend.active(), np.errstate(all="ignore"):
                 for asked, got, expected in ask(backend, np.random.default_rng(0)):

@@ -39,17 +39,31 @@ class Csr(NamedTuple):
 Matrix: TypeAlias = Array | Csr
 
 
-class Link(IntEnum):
-    """The function that turns an affine form of a dot product into a kernel value.
+class Term(IntEnum):
+    """What each feature adds to the total of two rows. See `Computed`.
 
-    A new link needs a member here, a case in cpu/links.py, a number and a case in cuda/links.cuh,
-    and its known answer in `LINKS` of self_test.py. A kernel in `_kernels` can then name it.
+    A new term or `Link` needs a member here, a case in cpu/links.py, a number and a case in
+    cuda/links.cuh, and its known answer in self_test.py. A kernel in `_kernels` can then name it.
+    The sparse CPU loop and the audit rely on term(x, 0) = |x| for all but the product.
     """
 
+    PRODUCT = 0  # x z
+    MANHATTAN = 1  # |x - z|
+    CHI2 = 2  # (x - z)² / (x + z), or 0 if both are; neither may be negative
+
+
+TERM_COST = {Term.PRODUCT: 1, Term.MANHATTAN: 3, Term.CHI2: 20}
+"""The work of one term, in multiply-adds."""
+
+
+class Link(IntEnum):
+    """The last step of a kernel value: a function of the argument a. See `Computed`."""
+
     IDENTITY = 0
-    POWER = 1
-    EXP2 = 2
+    POWER = 1  # a ** degree
+    EXP2 = 2  # 2 ** a, for a <= 0
     TANH = 3
+    RATIO = 4  # total / a, or 1 if a is 0
 
 
 class Features(NamedTuple):
@@ -60,9 +74,10 @@ class Features(NamedTuple):
 
 
 class Computed(NamedTuple):
-    """K(t, s) = link(scale * <left[t], right[s]> + left.shift[t] + right.shift[s]).
+    """K(t, s) = link(scale * total + left.shift[t] + right.shift[s]).
 
-    Both sides have the same layout and the same floating type.
+    The total is the sum of `term` over the features of left[t] and right[s]. Both sides have
+    the same layout and the same floating type.
     """
 
     left: Features
@@ -70,6 +85,7 @@ class Computed(NamedTuple):
     link: Link
     scale: float
     degree: int
+    term: Term = Term.PRODUCT
 
     @property
     def cost(self) -> float:
@@ -79,7 +95,7 @@ class Computed(NamedTuple):
             terms = 3 * matrix.values.shape[0] / max(matrix.shape[0], 1)
         else:
             terms = matrix.shape[1]
-        return float((12 + terms) * self.right.shift.dtype.itemsize / 4)
+        return float((12 + terms * TERM_COST[self.term]) * self.right.shift.dtype.itemsize / 4)
 
 
 STORED_COST = 20.0

@@ -2,7 +2,9 @@
 
 import warnings
 from abc import ABCMeta, abstractmethod
+from contextlib import nullcontext
 from numbers import Integral, Real
+from time import perf_counter
 from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -11,16 +13,19 @@ from sklearn.utils._param_validation import Interval, StrOptions, validate_param
 
 from .._backends import DEVICE_PATTERN
 from .._kernels.formulas import KERNELS, Function, Precomputed
+from .._solvers.clock import Clock
 from .._solvers.engine import Engine
 from .._solvers.problem.problems import Problems
 from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks
 from .._solvers.progress import Observer
+from .callbacks import HAS_CALLBACKS, CallbackSupportMixin, calling_back, with_callbacks
 from .fitted import Fitted, model_of, with_model
 from .fitting import Fit, Result, Targets
 from .inputs import Data
 from .model import FittedModel
 from .parameters import ModelParameters
+from .resuming import deferring_ctrl_c
 
 Constraints: TypeAlias = dict[str, list[object]]
 
@@ -28,7 +33,7 @@ PENALTY: list[object] = [Interval(Real, 0.0, None, closed="right")]
 FRACTION: list[object] = [Interval(Real, 0.0, 1.0, closed="right")]
 
 
-class BaseSVM(Fitted, ModelParameters, metaclass=ABCMeta):
+class BaseSVM(CallbackSupportMixin, Fitted, ModelParameters, metaclass=ABCMeta):
     """A subclass turns y into tasks, and tasks into problems. `Fit` does the rest."""
 
     _parameter_constraints: ClassVar[Constraints] = {
@@ -41,6 +46,7 @@ class BaseSVM(Fitted, ModelParameters, metaclass=ABCMeta):
         "cache_size": [Interval(Real, 0, None, closed="neither"), None],
         "verbose": ["verbose"],
         "max_iter": [Interval(Integral, -1, None, closed="left")],
+        "max_time": [Interval(Real, 0, None, closed="right"), None],
         "device": [str],
         "solver": [StrOptions({"auto", "smo", "pg"})],
         "precision": [StrOptions({"auto", "float32", "float64"})],
@@ -51,6 +57,8 @@ class BaseSVM(Fitted, ModelParameters, metaclass=ABCMeta):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == Precomputed.name
         tags.input_tags.sparse = not tags.input_tags.pairwise
+        kind = KERNELS.get(self.kernel) if isinstance(self.kernel, str) else None
+        tags.input_tags.positive_only = kind is not None and kind.nonnegative
         return tags
 
     def _validate_params(self) -> None:
@@ -79,7 +87,9 @@ class BaseSVM(Fitted, ModelParameters, metaclass=ABCMeta):
         return Result(model, [])
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit the model. If that fails or is interrupted, the estimator stays as it was.
+        """Fit the model. If that fails, the estimator stays as it was.
+
+        So it does after Ctrl-C, unless `warm_start` is set. Then it keeps the progress made.
 
         Parameters
         ----------
@@ -93,11 +103,15 @@ class BaseSVM(Fitted, ModelParameters, metaclass=ABCMeta):
         """
         return self._fit(X, y, sample_weight)
 
+    @with_callbacks
     def _fit(self, X: Data, y: Data, sample_weight: Data, observer: Observer | None = None) -> Self:
-        fit = Fit.checked(self, X, y, sample_weight)
+        began, fit = perf_counter(), Fit.checked(self, X, y, sample_weight)
+        clock = Clock(self.max_time, began)
         last = model_of(self) if self.warm_start and self.__sklearn_is_fitted__() else None
-        model, complaints = fit.run(last, observer)
-        for warning in complaints:
-            warnings.warn(warning, stacklevel=3)
-        self.__dict__ = with_model(self, model).__dict__
+        ctrl_c = deferring_ctrl_c(clock) if self.warm_start else nullcontext()
+        with ctrl_c, calling_back(self, X, y, sample_weight) as callbacks:
+            model, complaints = fit.run(last, clock, observer, callbacks)
+            for warning in complaints:
+                warnings.warn(warning, stacklevel=3 + HAS_CALLBACKS)  # `with_callbacks` is a frame.
+            self.__dict__ = with_model(self, model).__dict__
         return self

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from .._solvers.engine import Engine
 from .._solvers.problem.feasible import restart
@@ -13,6 +14,11 @@ from .._solvers.problem.warm_start import WarmStart, near_margin
 from . import platt
 from .fitting import Targets
 from .reporting import complaints
+
+NO_FOLDS = (
+    "The fit ended before it could cross-validate its probabilities. They come from the training "
+    "rows' own decision values, and so are too confident."
+)
 
 
 def calibrate(
@@ -29,26 +35,38 @@ def calibrate(
     tasks, factors = targets.tasks, np.asarray(targets.class_weight)
     folds, lines, factors = platt.assign_folds(tasks, random), [], np.where(factors > 0, factors, 1)
     said: dict[type, Warning] = {}
+    clock = engine.settings.clock
     for run in platt.runs(tasks, engine.backend.tuning.wave_bytes):
         some = tasks.part(*run)
-        copies, held_out = some.folded(folds, platt.FOLDS)
-        start = _start_of_folds(some, solution.part(*run))
-        solved = engine.solve(restart(formulate(copies), start.dual_coef), start)
-        said |= {type(warning): warning for warning in complaints(solved, engine.settings)}
-
-        # A held-out row stays in its fold's problem at zero weight. Its coefficient is then zero,
-        # so its label cannot reach that model, and its score is its decision value.
-        order, decisions = np.argsort(held_out), np.empty(len(held_out))
-        decisions[order] = engine.decisions(solved, held_out[order])
+        own = solution.part(*run)
+        if clock.check(engine.work_of_scoring(own) if clock.limited else 0.0):
+            decisions = engine.decisions(own, np.arange(len(some.rows)))
+            said[ConvergenceWarning] = ConvergenceWarning(NO_FOLDS)
+        else:
+            decisions, solved = _cross_validate(formulate, some, folds, engine, own)
+            said |= {type(warning): warning for warning in complaints(solved, engine.settings)}
         weights = some.weights / factors[some.labels[some.rows]]
         lines.append(platt.fit_sigmoids(engine.backend, some, decisions, weights))
     # With two classes LIBSVM's sigmoid is the first class's, of the negated decision.
     return np.hstack(lines) * [[1], [-1 if len(factors) == 2 else 1]], list(said.values())
 
 
-def _start_of_folds(tasks: Tasks, solution: Solution) -> WarmStart:
-    """Each fold starts from the solution on all rows."""
-    point = solution.point
+def _cross_validate(
+    formulate: Callable[[Tasks], Problems],
+    tasks: Tasks,
+    folds: np.ndarray,
+    engine: Engine,
+    solution: Solution,
+) -> tuple[np.ndarray, Solution]:
+    """Each position's held-out decision value, and the folds. They start from the whole."""
+    point, (copies, held_out) = solution.point, tasks.folded(folds, platt.FOLDS)
     known = point.dual_coef, point.scores, near_margin(point)
     dual_coef, scores, active = (tasks.repeat(array, platt.FOLDS) for array in known)
-    return WarmStart(dual_coef, scores, float(solution.findings.error.max()), active)
+    start = WarmStart(dual_coef, scores, float(solution.findings.error.max()), active)
+    solved = engine.solve(restart(formulate(copies), dual_coef), start)
+
+    # A held-out row stays in its fold's problem at zero weight. Its coefficient is then zero,
+    # so its label cannot reach that model, and its score is its decision value.
+    order, decisions = np.argsort(held_out), np.empty(len(held_out))
+    decisions[order] = engine.decisions(solved, held_out[order])
+    return decisions, solved

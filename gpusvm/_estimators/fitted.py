@@ -56,7 +56,7 @@ class Fitted(Versioned):
             return cpu_backend()
         try:
             work = rows.count * len(model.support) * model.support_vectors.shape[1]
-            return choose_backend(device, rows.gpu_index, work)
+            return choose_backend(device, rows.gpu_index, work, model.kernel.term)
         except SelfTestError as error:
             if self.device != "auto" or rows.gpu is not None:
                 raise
@@ -84,7 +84,12 @@ class Fitted(Versioned):
                 return tile.as_floats().for_backend(backend)
             if not callable(self.kernel):
                 raise ValueError("The model was fitted with a kernel function, which is gone.")
-            return call_kernel(self.kernel, tile, Input.of(model.training_items), backend)
+            if (items := Input.of(model.training_items)).count not in (
+                model.shape_fit[0],
+                len(model.support),
+            ):
+                raise ValueError("The model's training rows or its support_ were altered.")
+            return call_kernel(self.kernel, tile, items, backend)
 
         with backend.active():
             if backend.name not in ready.predictors:

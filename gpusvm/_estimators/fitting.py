@@ -14,18 +14,23 @@ from .._backends.types import Array
 from .._kernels.formulas import Formula, Function, Kernel, Precomputed, kind_of
 from .._kernels.layout import to_device
 from .._kernels.training import FeatureSet, PrecomputedSet, TrainingSet, from_function
-from .._solvers.engine import Engine
+from .._solvers.clock import Clock
+from .._solvers.engine import Engine, Goal
 from .._solvers.plan.planner import Settings
-from .._solvers.problem.feasible import restart
 from .._solvers.problem.problems import Problems
 from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks
+from .._solvers.problem.warm_start import WarmStart
 from .._solvers.progress import Observer
-from .assembly import assemble, coefficients_at, predicts_in_float32
+from .._solvers.stages import in_stages
+from .assembly import assemble, predicts_in_float32
+from .callbacks import Callbacks
 from .inputs import Data, Input, to_host
 from .kernels import call_kernel, resolve_gamma
 from .model import FittedModel
+from .pruning import without_other_rows
 from .reporting import complaints, print_plan, progress_bar
+from .resuming import start_from, with_checkpoint
 from .state import unfitted
 from .validation import check_input, check_weights
 
@@ -92,30 +97,47 @@ class Fit:
         """The dual problems of these tasks: this fit's own, or folds of them."""
         return self.estimator._formulate(tasks)
 
-    def run(self, last: FittedModel | None, observer: Observer | None) -> Result:
+    def run(
+        self,
+        last: FittedModel | None,
+        clock: Clock,
+        observer: Observer | None,
+        callbacks: Callbacks | None,
+    ) -> Result:
         """Solve, starting from the `last` model if it has this one's layout."""
-        tasks = self.targets.tasks
-        problems = self.formulate(tasks)
-        if last is not None and (guess := coefficients_at(last, tasks)) is not None:
-            if problems.rescaled:
-                held, wanted = tasks.total(np.abs(guess)), tasks.total(np.abs(problems.start[0]))
-                guess *= tasks.spread(wanted / np.where(held > 0, held, 1.0))
-            problems = restart(problems, guess)
-
-        with self.engine(tasks, observer) as engine:
-            solution = engine.solve(problems, reported=True)
+        tasks, rows = self.targets.tasks, self.rows
+        problems, start = self.formulate(tasks), None
+        with self.engine(tasks, observer, clock=clock) as engine:
+            if last is not None:
+                problems, start = start_from(last, self._kernel_of(engine), rows, tasks, problems)
+            solution = self._solve(engine, problems, start, callbacks)
             model, warnings = self.result(engine, solution)
             if predicts_in_float32(model, engine, solution):
                 model = replace(model, dtype="float32")
+            if callable(function := self.estimator.kernel):
+                model = without_other_rows(model, function, engine.backend)
             del engine  # Its memory must be free when the device is released.
+        if self.estimator.warm_start:
+            model = with_checkpoint(model, rows, solution)
         return Result(model, warnings)
+
+    def _solve(
+        self,
+        engine: Engine,
+        problems: Problems,
+        start: WarmStart | None,
+        callbacks: Callbacks | None,
+    ) -> Solution:
+        if callbacks is None:
+            return engine.solve(problems, start, Goal(reported=True))
+        stages, settings = in_stages(engine, problems, start), engine.settings
+        last = callbacks.follow(stages, settings.clock, lambda at: self.result(engine, at).model)
+        return last.short_of(settings.tol, settings.clock)
 
     def result(self, engine: Engine, solution: Solution) -> Result:
         """The model of a solution of this fit's tasks."""
-        data = engine.data
-        kernel = data.kernel if isinstance(data, FeatureSet) else self._kernel(0.0)
         model = replace(
-            assemble(kernel, self.rows, self.targets.tasks, solution),
+            assemble(self._kernel_of(engine), self.rows, self.targets.tasks, solution),
             device=engine.backend.name,
             n_features_in=self.n_features,
             feature_names_in=self.feature_names,
@@ -127,14 +149,18 @@ class Fit:
 
     @contextmanager
     def engine(
-        self, tasks: Tasks, observer: Observer | None = None, solves: int = 1
+        self,
+        tasks: Tasks,
+        observer: Observer | None = None,
+        solves: int = 1,
+        clock: Clock | None = None,
     ) -> Iterator[Engine]:
         """An engine over the rows, on the chosen device, for the length of a `with` block."""
         given, rows = self.estimator, self.rows
-        built_in = issubclass(kind_of(given.kernel), Formula)
-        width = rows.data.size / rows.count + 12 if built_in else 0
+        kind, tol = kind_of(given.kernel), given._tolerance(tasks)
+        width = rows.data.size / rows.count + 12 if issubclass(kind, Formula) else 0
         work = len(tasks.rows) * int(tasks.counts.max()) * width
-        backend, tol = choose_backend(given.device, rows.gpu_index, work), given._tolerance(tasks)
+        backend = choose_backend(given.device, rows.gpu_index, work, kind.term)
         with ExitStack() as stack:
             stack.enter_context(backend.active(release=True))
             stack.enter_context(np.errstate(over="ignore", invalid="ignore"))
@@ -142,8 +168,11 @@ class Fit:
                 observer = stack.enter_context(progress_bar(type(given).__name__, tol))
             asked = int(given.max_iter), given.solver, given.precision, given.shrinking
             announce = print_plan if given.verbose > 1 else None
-            settings = Settings(tol, *asked, solves, observer, announce)
+            settings = Settings(tol, *asked, solves, observer, announce, clock or Clock())
             yield Engine(self._training_set(backend), settings)
+
+    def _kernel_of(self, engine: Engine) -> Kernel:
+        return engine.data.kernel if isinstance(engine.data, FeatureSet) else self._kernel(0.0)
 
     def _kernel(self, gamma: float) -> Kernel:
         given = self.estimator

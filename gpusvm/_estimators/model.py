@@ -19,6 +19,7 @@ from .._kernels.layout import is_sparse
 from .._solvers.problem.tasks import class_pairs
 from .inputs import Data
 from .predictor import Predictor
+from .state import PRIVATE
 
 HostMatrix: TypeAlias = np.ndarray | sparse.csr_matrix
 
@@ -59,7 +60,8 @@ class FittedModel:
     dtype: str = "float64"  # of kernel values in prediction
     pairs: bool = False  # whether `dual_coef` is laid out by class pairs, as in LIBSVM
     calibration: tuple[float, ...] | None = None  # LIBSVM's, for models that are not classifiers
-    training_items: Data = None  # the caller's container, which a kernel function needs
+    training_items: Data = None  # for a kernel function: all rows, or in their order the support
+    checkpoint: tuple[str, np.ndarray, np.ndarray, float] | None = None  # see resuming.py
     held_out: HeldOut | None = None
 
     # Of classifiers
@@ -121,4 +123,4 @@ ATTRIBUTES = {
     field.name: f"{field.name}_"
     for field in fields(FittedModel)
     if field.name not in ("kernel", *FORM)
-} | {"training_items": "_training_items", "held_out": "_held_out"}
+} | {name[1:]: name for name in PRIVATE}

@@ -1,13 +1,14 @@
 """`kernel_matrix`: the public face of the kernel engine."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 from array_api_compat import array_namespace, is_array_api_obj, is_torch_array
 from sklearn.utils._param_validation import validate_parameter_constraints
 
 from .._backends import choose_backend
-from .._backends.types import Array, Matrix, Namespace
+from .._backends.types import Array, Matrix, Namespace, Term
 from .._kernels.formulas import Formula, kind_of
 from .._kernels.gram import Gram
 from .._kernels.layout import is_sparse, spans, to_device
@@ -16,9 +17,11 @@ from .._kernels.row_format import RowFormat
 from .base import BaseSVM
 from .inputs import Data, Input
 from .kernels import KernelFunction, call_kernel, resolve_gamma
-from .validation import check_rows
+from .validation import check_domain, check_rows
 
 HOST_TILE_BYTES, DEVICE_TILE_BYTES = 4 << 20, 128 << 20
+
+FormulaOf: TypeAlias = Callable[[Namespace, Matrix], Formula]
 
 
 def kernel_matrix(
@@ -53,7 +56,8 @@ def kernel_matrix(
         return given.answer(call_kernel(kernel, given, other, given.home))
 
     with given.at_home():
-        left, right, kind = _checked(given), _checked(other), kind_of(kernel)
+        kind = kind_of(kernel)
+        left, right = (check_domain(_checked(rows), kind) for rows in (given, other))
         if not issubclass(kind, Formula):
             return given.data if is_array_api_obj(given.data) else left.data
         if (width := left.data.shape[-1]) != right.data.shape[-1]:
@@ -63,8 +67,12 @@ def kernel_matrix(
         def formula(xp: Namespace, matrix: Matrix) -> Formula:
             return kind(resolve_gamma(gamma, xp, matrix, budget), int(degree), float(coef0))
 
-        if is_sparse(left.data) or is_sparse(right.data):
-            return given.answer(_sparse_matrix(left, right, formula, budget))
+        native = all(
+            rows.data.ndim == 2 and (rows.gpu or not rows.is_tensor) for rows in (left, right)
+        )
+        distance = native and kind.term is not Term.PRODUCT
+        if distance or is_sparse(left.data) or is_sparse(right.data):
+            return given.answer(_by_tiles(left, right, kind.term, formula, budget))
         xp, Z = array_namespace(left.data), right.data
         if left.gpu or right.gpu:
             Z = left.home.asarray(right.for_backend(left.home))
@@ -87,11 +95,9 @@ def _checked(given: Input) -> Input:
     return given
 
 
-def _sparse_matrix(
-    left: Input, right: Input, formula: Callable[[Namespace, Matrix], Formula], budget: int
-) -> Array:
-    """The array API has no sparse arrays, so these go through the backend's tiles."""
-    backend = choose_backend("auto", left.gpu_index, 0)
+def _by_tiles(left: Input, right: Input, term: Term, formula: FormulaOf, budget: int) -> Array:
+    """The array API has no sparse arrays and no fused distances, so those use the backend."""
+    backend = choose_backend("auto", left.gpu_index, 0, term)
     (height, width), count = left.data.shape, right.count
     xp, single = backend.xp, left.data.dtype == right.data.dtype == np.float32
     matrix = to_device(backend, right.as_floats().for_backend(backend))

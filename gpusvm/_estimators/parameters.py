@@ -33,6 +33,7 @@ class ModelParameters(SharedParameters):
 
     gamma: str | float = "scale"
     warm_start: bool = False
+    max_time: float | None = None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -51,8 +52,8 @@ DESCRIPTIONS = {
     "C": "The cost of an error. numpy.inf asks for a hard margin or tube.",
     "nu": "In (0, 1]: the least share of support vectors, and the greatest share of errors.",
     "epsilon": "The half-width of the tube inside which errors cost nothing.",
-    "kernel": "'linear', 'poly', 'rbf', 'sigmoid', 'precomputed', or a function of two containers "
-    "of rows that returns their kernel matrix.",
+    "kernel": "'linear', 'poly', 'rbf', 'sigmoid', 'laplacian', 'chi2', 'tanimoto', 'precomputed', "
+    "or a function of two containers of rows that returns their kernel matrix.",
     "degree": "The degree of the polynomial kernel.",
     "gamma": "The scale of the kernel. 'scale' is 1 / (n_features * X.var()), and 'auto' is "
     "1 / n_features.",
@@ -63,6 +64,7 @@ DESCRIPTIONS = {
     "is free.",
     "verbose": "Show a progress bar and, from 2 on, the plan of the fit.",
     "max_iter": "The most pair updates (for 'pg', gradient steps) in each problem; -1 for any.",
+    "max_time": "The seconds after which a fit ends with the model that it has; None for any.",
     "probability": "Also fit what predict_proba needs, by five-fold cross-validation.",
     "class_weight": "A factor on each class's weights, or 'balanced' for inverse frequencies.",
     "decision_function_shape": "'ovr' for a column per class, 'ovo' for a column per pair.",
@@ -74,7 +76,7 @@ DESCRIPTIONS = {
     "solver": "'smo', 'pg' (projected gradient), or 'auto' for the fastest.",
     "precision": "The type of kernel values: 'float32', 'float64', or 'auto' for float32 where it "
     "is expected to help. What float32 gets wrong is finished in float64.",
-    "warm_start": "Start from the last fit's solution.",
+    "warm_start": "Start from the last fit's solution, and keep a fit's progress on Ctrl-C.",
     "Cs": "The values of C, or how many to spread from 0.1 to 1,000 on a log scale.",
     "gammas": "The values of gamma, or how many to spread in factors of four around 'scale'.",
     "epsilons": "The values of epsilon, or how many to spread in factors of three around a tenth "

@@ -9,6 +9,7 @@ from .._backends import Backend
 from .._kernels.expansion import Expansion, FeatureExpansion, TrainingExpansion
 from .._kernels.formulas import Formula, Linear
 from .._kernels.gram import Gram
+from .inputs import Input
 from .integrity import check_integrity
 from .model import FittedModel, HostMatrix, dense
 from .predictor import Pairs, Predictor
@@ -23,7 +24,12 @@ def make_predictor(model: FittedModel, backend: Backend, gram: Gram | None = Non
     if gram is not None:
         expansion = TrainingExpansion(gram, weights, counts, model.support)
     elif not isinstance(kernel, Formula):
-        expansion = Expansion(backend, weights, counts, model.support, model.shape_fit[0])
+        columns, width = model.support, model.shape_fit[0]
+        if model.training_items is not None and Input.of(model.training_items).count == len(
+            columns
+        ):
+            columns, width = np.sort(columns).searchsorted(columns), len(columns)
+        expansion = Expansion(backend, weights, counts, columns, width)
     else:
         if isinstance(kernel, Linear) and not pairs and 16 * len(weights) < len(model.support):
             vectors = model.linear_weights()  # Each problem's w stands in for them all.

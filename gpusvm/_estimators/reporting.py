@@ -57,6 +57,11 @@ def _shortfall(status: Status, solution: Solution, settings: Settings) -> str:
                 f"Solver terminated early (max_iter={settings.max_iter}).  Consider pre-processing "
                 f"your data with StandardScaler or MinMaxScaler. {reached}"
             )
+        case Status.OUT_OF_TIME:
+            return (
+                f"The solver ran out of time (max_time={settings.clock.seconds:g}). {reached} "
+                "With warm_start=True, the next fit goes on from here."
+            )
         case Status.STOPPED:
             return f"The solver was stopped. {reached}"
         case Status.NO_MARGIN:

@@ -1,11 +1,15 @@
 """The state of an estimator, as pickles and model files hold it."""
 
+from dataclasses import fields
 from typing import Any, TypeVar
 
 from sklearn.base import BaseEstimator
 
-FORMAT = 1
+FORMAT = 2
 """The version of the state that pickles and model files hold. See docs/models.md."""
+
+PRIVATE = ("_training_items", "_checkpoint", "_held_out")
+"""The parts of a `FittedModel` that have private attributes of their own."""
 
 
 def check_format(version: int) -> None:
@@ -19,8 +23,7 @@ def check_format(version: int) -> None:
 
 def is_fitted_attribute(name: str) -> bool:
     """Whether `fit` sets an attribute of this name."""
-    private = name in ("_form", "_training_items", "_held_out")
-    return private or (name.endswith("_") and name[0] != "_")
+    return name in ("_form", *PRIVATE) or (name.endswith("_") and name[0] != "_")
 
 
 class Versioned(BaseEstimator):
@@ -31,7 +34,9 @@ class Versioned(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state["_format"])
-        self.__dict__ = {name: value for name, value in state.items() if name != "_format"}
+        # A parameter that is newer than the state takes its default.
+        defaults = {field.name: field.default for field in fields(self)}
+        self.__dict__ = defaults | {name: v for name, v in state.items() if name != "_format"}
 
 
 Same = TypeVar("Same", bound=Versioned)

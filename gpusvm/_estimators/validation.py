@@ -1,6 +1,7 @@
 """Checking rows and weights before any work, on the host or a device."""
 
 import numpy as np
+from array_api_compat import array_namespace
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
@@ -63,12 +64,27 @@ def _canonical(X: Array) -> Array:
     return X
 
 
+def check_domain(X: Input, kind: type[Kernel]) -> Input:
+    """Checked rows, unless this kernel is not defined on them."""
+    if kind.nonnegative:
+        with X.at_home():
+            values = X.data.data if is_sparse(X.data) else X.data
+            xp = array_namespace(values) if X.gpu is None else X.gpu.xp
+            least = float(xp.min(values)) if values.size else 0.0
+        if least < 0:
+            raise ValueError(
+                f"Negative values in data passed to kernel={kind.name!r}: the least is {least:g}. "
+                "It takes counts or histograms. Scale with MinMaxScaler, and clip new rows."
+            )
+    return X
+
+
 def check_input(X: Input, kind: type[Kernel], owner: BaseEstimator, reset: bool = False) -> Input:
     """`check_rows`, except for a kernel function's containers, which need only have rows."""
     if kind is Precomputed and is_sparse(X.data):
         raise TypeError("Sparse precomputed kernels are not supported.")
     if kind is not Function:
-        return check_rows(X, owner, reset=reset)
+        return check_domain(check_rows(X, owner, reset=reset), kind)
     if X.count == 0:
         raise ValueError("Found array with 0 sample(s) while a minimum of 1 is required.")
     return X

@@ -1,7 +1,7 @@
 """The kernels. Each is a class that holds all that the library needs to know about it.
 
-To add a function of the dot product, subclass `Formula` and list it in `KERNELS`. If it is none
-of the existing `Link`s, add one: see `Link` in `_backends/types.py`.
+To add one, subclass `Formula` and list it in `KERNELS`. If it needs a new term or link, see `Term`
+in `_backends/types.py`.
 """
 
 import math
@@ -9,7 +9,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from .._backends.types import Array, Link, Namespace
+from .._backends.types import Array, Link, Namespace, Term
+from .layout import spans
 
 LOG2_E = math.log2(math.e)
 
@@ -24,8 +25,11 @@ class Kernel:
 
     name: ClassVar[str]  # the estimators' `kernel`
     parameters: ClassVar[tuple[str, ...]] = ()  # those that it uses
+    term: ClassVar[Term] = Term.PRODUCT  # what it sums over the features
     libsvm_name: ClassVar[str | None] = None  # None if LIBSVM and scikit-learn cannot hold it
     translation_invariant: ClassVar[bool] = False  # so its rows may be centred
+    needs_origin: ClassVar[bool] = False  # it compares counts, which centring would spoil
+    nonnegative: ClassVar[bool] = False  # it refuses negative input
     decays: ClassVar[bool] = False  # so float32 stays accurate far from the training rows
 
 
@@ -44,15 +48,29 @@ class Function(Kernel):
 class Formula(Kernel, ABC):
     """A built-in kernel.
 
-    `values` defines it. The backends compute the same thing in the form
-    link(scale * <x, z> + shift(x) + shift(z)), by default link(gamma * <x, z> + coef0).
+    A pair of rows has a *total*: the sum of `terms` over their features, by default <x, z>.
+    `values` defines the kernel from that, for the audit and `kernel_matrix`. The backends compute
+    the same thing as link(scale * total + shift(x) + shift(z)), where by default the argument is
+    gamma * total + coef0.
     """
 
     link: ClassVar[Link]
 
     @abstractmethod
-    def values(self, xp: Namespace, dots: Array, left_norms: Array, right_norms: Array) -> Array:
-        """Kernel values from dot products, and squared lengths that broadcast to their shape."""
+    def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
+        """Kernel values from totals, and squared lengths that broadcast to their shape."""
+
+    def terms(self, xp: Namespace, x: Array, z: Array) -> Array:
+        """`term` of each element."""
+        return x * z
+
+    def totals(self, xp: Namespace, left: Array, right: Array) -> Array:
+        """Like `left @ right`, with `terms` in place of products."""
+        if self.term is Term.PRODUCT:
+            return left @ right
+        x, z = xp.matrix_transpose(left)[..., None], right[..., None, :]
+        runs = spans(left.shape[-1], 8 * left.shape[-2] * right.shape[-1], 1 << 19)
+        return sum(xp.sum(self.terms(xp, x[..., k, :, :], z[..., k, :, :]), axis=-3) for k in runs)
 
     @property
     def scale(self) -> float:
@@ -70,7 +88,7 @@ class Formula(Kernel, ABC):
         """The magnitude of the largest number that computing a value can meet."""
         return math.log10(max(norm, self.largest_argument(norm), 1.0))
 
-    def sensitivity(self, norm: float) -> float:
+    def sensitivity(self, norm: float, width: int) -> float:
         """How far a value can move for each unit of relative error in computing it."""
         return 1 + self.largest_argument(norm)
 
@@ -81,8 +99,8 @@ class Linear(Formula):
     name = libsvm_name = "linear"
     link = Link.IDENTITY
 
-    def values(self, xp: Namespace, dots: Array, left_norms: Array, right_norms: Array) -> Array:
-        return dots
+    def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
+        return totals
 
     @property
     def scale(self) -> float:
@@ -91,7 +109,7 @@ class Linear(Formula):
     def shift(self, norms: Array) -> Array:
         return 0 * norms
 
-    def sensitivity(self, norm: float) -> float:
+    def sensitivity(self, norm: float, width: int) -> float:
         return norm
 
 
@@ -101,14 +119,14 @@ class Polynomial(Formula):
     name, libsvm_name, link = "poly", "polynomial", Link.POWER
     parameters = ("degree", "gamma", "coef0")
 
-    def values(self, xp: Namespace, dots: Array, left_norms: Array, right_norms: Array) -> Array:
-        return (self.gamma * dots + self.coef0) ** self.degree
+    def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
+        return (self.gamma * totals + self.coef0) ** self.degree
 
     def log10_bound(self, norm: float) -> float:
         power = self.degree * math.log10(max(self.largest_argument(norm), 1.0))
         return max(super().log10_bound(norm), power)
 
-    def sensitivity(self, norm: float) -> float:
+    def sensitivity(self, norm: float, width: int) -> float:
         return max(self.degree, 1) * self.largest_argument(norm) ** self.degree
 
 
@@ -119,8 +137,8 @@ class Rbf(Formula):
     link, parameters = Link.EXP2, ("gamma",)
     translation_invariant = decays = True
 
-    def values(self, xp: Namespace, dots: Array, left_norms: Array, right_norms: Array) -> Array:
-        exponent = 2 * dots  # The rest is in place, since a new array costs a fifth of the `exp`.
+    def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
+        exponent = 2 * totals  # The rest is in place, since a new array costs a fifth of the `exp`.
         exponent -= left_norms
         exponent -= right_norms
         exponent *= self.gamma
@@ -140,12 +158,73 @@ class Sigmoid(Formula):
     name = libsvm_name = "sigmoid"
     link, parameters = Link.TANH, ("gamma", "coef0")
 
-    def values(self, xp: Namespace, dots: Array, left_norms: Array, right_norms: Array) -> Array:
-        return xp.tanh(self.gamma * dots + self.coef0)
+    def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
+        return xp.tanh(self.gamma * totals + self.coef0)
+
+
+class Distance(Formula):
+    """exp(-gamma * total), where the total is a distance."""
+
+    link, parameters, decays = Link.EXP2, ("gamma",), True
+
+    def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
+        return xp.exp(-self.gamma * totals)
+
+    @property
+    def scale(self) -> float:
+        return -LOG2_E * self.gamma
+
+    def shift(self, norms: Array) -> Array:
+        return norms * 0.0
+
+    def sensitivity(self, norm: float, width: int) -> float:
+        return 1 + self.gamma * math.sqrt(norm * width)  # The root is a bound on Σ|x|.
+
+
+class Laplacian(Distance):
+    """exp(-gamma Σ |x - z|)."""
+
+    name, term, translation_invariant = "laplacian", Term.MANHATTAN, True
+
+    def terms(self, xp: Namespace, x: Array, z: Array) -> Array:
+        return xp.abs(x - z)
+
+
+class Chi2(Distance):
+    """exp(-gamma Σ (x - z)² / (x + z))."""
+
+    name, term = "chi2", Term.CHI2
+    needs_origin = nonnegative = True
+
+    def terms(self, xp: Namespace, x: Array, z: Array) -> Array:
+        difference = x - z
+        return difference * (difference / (x + z + 1e-300))
+
+
+class Tanimoto(Formula):
+    """<x, z> / (|x|² + |z|² - <x, z>), or 1 for two rows of zeros."""
+
+    name, link, needs_origin = "tanimoto", Link.RATIO, True
+
+    def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
+        union = left_norms + right_norms - totals
+        empty = xp.astype(union == 0, union.dtype)
+        return (totals + empty) / (union + empty)
+
+    @property
+    def scale(self) -> float:
+        return -1.0
+
+    def shift(self, norms: Array) -> Array:
+        return norms
+
+    def sensitivity(self, norm: float, width: int) -> float:
+        return 3.0
 
 
 KERNELS: dict[str, type[Kernel]] = {
-    kind.name: kind for kind in (Linear, Polynomial, Rbf, Sigmoid, Precomputed, Function)
+    kind.name: kind
+    for kind in (Linear, Polynomial, Rbf, Sigmoid, Precomputed, Laplacian, Chi2, Tanimoto, Function)
 }
 """By name. The first five are in the order of `svm-train -t`."""
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backends import Backend
 from .._backends.types import Array, Source, Stored
-from .jobs import block_jobs, whole_job
+from .jobs import block_jobs, product_jobs, whole_job
 from .layout import spans
 
 
@@ -71,6 +71,17 @@ class Gram:
     ) -> None:
         """See `Backend.products`."""
         self.backend.products(self.source, targets, sources, weights, jobs, out)
+
+    def sample_product(self, rows: int) -> float:
+        """Compute a product of a few milliseconds and wait for it. Return its multiply-adds."""
+        xp, budget = self.backend.xp, 10 * self.backend.tuning.step_cost
+        sources = max(min(int((budget / self.cost) ** 0.5 / 2), rows), 1)
+        targets, weights = min(4 * sources, rows), xp.ones((1, sources))
+        index, out = xp.arange(targets, dtype=xp.int64), xp.zeros(targets)
+        jobs = product_jobs(0, targets, 0, np.array([sources]))
+        self.add_products(index, index[:sources], weights, jobs, out)
+        self.backend.download(out)
+        return targets * sources * self.cost
 
     def matrix(self, targets: Array, sources: Array) -> Array:
         """The kernel between two lists of rows, with a row for each source."""

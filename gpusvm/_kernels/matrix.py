@@ -22,6 +22,6 @@ def dense_matrix(
     for span in spans(X.shape[-2], 8 * batch.size * sum(Y.shape[-2:]), budget):
         left = xp.astype(X[..., span, :], xp.float64, copy=False) - centre
         left_norms = xp.sum(left * left, axis=-1, keepdims=True)
-        values = kernel.values(xp, left @ right, left_norms, right_norms)
+        values = kernel.values(xp, kernel.totals(xp, left, right), left_norms, right_norms)
         out[..., span, :] = xp.astype(values, dtype, copy=False)
     return out

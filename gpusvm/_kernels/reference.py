@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from .._backends import Backend
-from .._backends.types import Array, Csr, Matrix
+from .._backends.types import Array, Csr, Matrix, Term
 from .formulas import Formula
 from .layout import densify, take_rows
 
@@ -39,7 +39,7 @@ def dense_reference(
 
     def values(rows: np.ndarray) -> Array:
         left, left_norms = gather(rows)
-        return kernel.values(xp, left @ right.T, left_norms[:, None], right_norms)
+        return kernel.values(xp, kernel.totals(xp, left, right.T), left_norms[:, None], right_norms)
 
     return Reference(values, 8 * matrix.shape[1])
 
@@ -61,10 +61,22 @@ def sparse_reference(
 
     def values(rows: np.ndarray) -> Array:
         entries, columns, indptr, left_norms = gather(rows)
-        dots = sparse.csr_array((entries, places[columns], indptr), (len(rows), width)) @ right
-        return backend.asarray(kernel.values(np, dots, left_norms[:, None], right_norms))
+        if kernel.term is Term.PRODUCT:
+            totals = (
+                sparse.csr_array((entries, places[columns], indptr), (len(rows), width)) @ right
+            )
+        else:  # Each entry corrects the sample's distances from a row of zeros.
+            z, count = right[places[columns]], len(entries)
+            by_row = sparse.csr_array(
+                (np.ones(count), np.arange(count), indptr), (len(rows), count)
+            )
+            totals = sizes + by_row @ (kernel.terms(np, entries[:, None], z) - np.abs(z))
+        return backend.asarray(kernel.values(np, totals, left_norms[:, None], right_norms))
 
-    return Reference(values, 12 * matrix.values.shape[0] / matrix.shape[0])
+    sizes, entry_bytes = 0.0, 12
+    if kernel.term is not Term.PRODUCT:
+        sizes, entry_bytes = np.abs(right).sum(axis=0), 8 * len(sample)
+    return Reference(values, entry_bytes * matrix.values.shape[0] / matrix.shape[0])
 
 
 def stored_reference(backend: Backend, matrix: Array, sample: np.ndarray) -> Reference:

@@ -60,4 +60,5 @@ class RowFormat:
 
     def source(self, left: Features, right: Features) -> Computed:
         """The kernel between two sets of prepared rows."""
-        return Computed(left, right, self.kernel.link, self.kernel.scale, self.kernel.degree)
+        kernel = self.kernel
+        return Computed(left, right, kernel.link, kernel.scale, kernel.degree, kernel.term)

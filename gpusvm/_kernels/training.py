@@ -167,7 +167,8 @@ class FeatureSet(TrainingSet):
         return dense_reference(backend, self.kernel, self.given, centre, sample)
 
     def resolution(self, dtype: DType) -> float:
-        return float(np.finfo(dtype).eps) * self.kernel.sensitivity(self.largest_norm)
+        sensitivity = self.kernel.sensitivity(self.largest_norm, self.matrix.shape[1])
+        return float(np.finfo(dtype).eps) * sensitivity
 
 
 class PrecomputedSet(TrainingSet):

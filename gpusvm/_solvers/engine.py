@@ -1,6 +1,7 @@
 """From problems to solutions: make a plan, carry it out, and audit the result."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,14 @@ MOST_FINISHES = 3
 """Float64 finishes of one solution, after which all of its scores are computed again."""
 
 
+class Goal(NamedTuple):
+    """What one solve is for."""
+
+    reported: bool = False  # whether the objective must have six digits
+    tol: float | None = None  # a looser one, for a stage on the way
+    steps: np.ndarray | int = 0  # that earlier stages took
+
+
 class Engine:
     """Solves batches over one training set, and keeps kernel values from one to the next."""
 
@@ -34,29 +43,28 @@ class Engine:
         self._last: tuple[Plan, Gram] | None = None
 
     def solve(
-        self, problems: Problems, start: WarmStart | None = None, *, reported: bool = False
+        self, problems: Problems, start: WarmStart | None = None, goal: Goal | None = None
     ) -> Solution:
         """Solve from the problems' start, and audit the result.
 
-        A warm start near theirs saves computing its scores afresh. `reported` asks for the
-        objective to six digits.
+        A warm start near theirs saves computing its scores afresh.
         """
-        start = start or WarmStart.cold(problems)
+        start, goal = start or WarmStart.cold(problems), goal or Goal()
         try:
-            return self._solve(problems, start, reported)
+            return self._solve(problems, start, goal)
         except MemoryError:  # Memory that was free a moment ago may have gone to another process.
             if not self.data.stop_storing():
                 raise
         self._last = None
-        return self._solve(problems, start, reported)
+        return self._solve(problems, start, goal)
 
-    def _solve(self, problems: Problems, start: WarmStart, reported: bool) -> Solution:
-        data, settings, tol = self.data, self.settings, self.settings.tol
+    def _solve(self, problems: Problems, start: WarmStart, goal: Goal) -> Solution:
+        data, settings, tol = self.data, self.settings, goal.tol or self.settings.tol
         merger = None if (twins := rows_to_merge(data)) is None else Merger(problems, twins)
         if merger:
             problems, start = merger.problems, merger.merge(start)
-        support = int(np.count_nonzero(problems.start))
-        progress = Progress(len(problems), settings.max_iter, support, settings.observer)
+        steps, support = np.full(len(problems), goal.steps), int(np.count_nonzero(problems.start))
+        progress = Progress(steps, settings.max_iter, support, settings.observer, settings.clock)
         smo = Smo(np.full(len(problems), tol), progress, settings.shrinking)
 
         def check(draft: Iterate, earlier: Findings | None = None) -> tuple[Iterate, Findings]:
@@ -66,17 +74,21 @@ class Engine:
         plan, gram = self._prepare(problems, settings)
         point, found = check(draft := self._run(smo, plan, gram, problems, start))
         for _ in range(0 if plan.method is Method.GRADIENT else MOST_FINISHES):
-            if found.fault or not precision.unfinished(point, found.error, tol).any():
+            if found.fault or settings.clock.stopped:
+                break
+            if not precision.unfinished(point, found.error, tol).any():
                 break
             exact, error = data.gram(np.float64), found.error
             draft = finish_in_float64(smo, plan, gram, exact, draft, error)
             point, found = check(draft)
             # The rows that were not redone keep their error, though few of them are now sampled.
             found = found._replace(error=np.maximum(found.error, error * point.partly_rounded))
-        if reported and not found.fault:
-            found = precision.with_exact_norms(data, point, found)
+        if goal.reported and not found.fault:
+            found = precision.with_exact_norms(data, point, found, settings.clock)
 
-        if found.fault or not precision.suffices(point, found.error, tol):
+        if found.fault or not (
+            settings.clock.stopped or precision.suffices(point, found.error, tol)
+        ):
             # Trust nothing but the coefficients: compute all scores again, and solve on.
             self._last = None if found.fault else self._last
             del gram
@@ -91,6 +103,9 @@ class Engine:
     def _prepare(self, problems: Problems, settings: Settings) -> tuple[Plan, Gram]:
         """A plan, and the kernel matrix that it asks for."""
         last, gram = self._last or (None, None)
+        if settings.clock.limited and not settings.clock.pace:
+            plain = self.data.gram(np.float64)
+            settings.clock.measure(lambda: plain.sample_product(self.data.size))
         plan = make_plan(self.data, problems, settings, last)
         if settings.announce is not None:
             settings.announce(plan)
@@ -102,19 +117,19 @@ class Engine:
         return self._last
 
     def _run(self, smo: Smo, plan: Plan, gram: Gram, p: Problems, start: WarmStart) -> Iterate:
-        settings, progress = self.settings, smo.progress
+        tol, progress = smo.tol[0], smo.progress
         if plan.method is Method.GRADIENT:
-            return solve_by_gradient(self.data, gram, p, settings.tol, progress)
-        if not precision.can_inherit(start.error, plan.dtype, settings.tol):
+            return solve_by_gradient(self.data, gram, p, tol, progress)
+        if not precision.can_inherit(start.error, plan.dtype, self.settings.tol):
             start = start.forgotten()
         if plan.method is Method.SMO_THEN_INTERIOR:
             assert isinstance(self.data, FeatureSet)
             limited = replace(smo, progress=progress.until(plan.head_start))
             point = solve_by_smo(limited, plan, gram, p, start)
-            late = (point.violation > settings.tol) & (progress.allowance(slice(None)) > 0)
+            late = (point.violation > tol) & (progress.allowance(slice(None)) > 0)
             if not late.any():
                 return point
-            p, start = interior.improve(self.data, point, late)
+            p, start = interior.improve(self.data, point, late, progress.clock)
         return solve_by_smo(smo, plan, gram, p, start)
 
     def _refuse_if_wrong(self, problems: Problems, found: Findings) -> None:
@@ -132,11 +147,17 @@ class Engine:
         in_use = self._last[1] if self._last and self._last[0].dtype == dtype else None
         return in_use or self.data.gram(dtype)
 
+    def work_of_scoring(self, solution: Solution) -> float:
+        """The multiply-adds that compute all of a solution's scores."""
+        p = solution.point.problems
+        values = p.counts @ p.reduce(np.add, solution.point.coefficients != 0).astype(float)
+        return float(values * self.gram_of(solution).product_cost)
+
     def decisions(self, solution: Solution, positions: np.ndarray) -> np.ndarray:
         """The model's values at these positions, which are in order, to within two tolerances."""
         point, backend = solution.point, self.backend
         scores = point.scores[positions]
-        if not solution.is_within(2 * self.settings.tol):
+        if not (solution.is_within(2 * self.settings.tol) or self.settings.clock.stopped):
             batch = Batch.upload(backend, point.problems, point.scores, 0)
             weights, wanted = backend.asarray(point.dual_coef), batch.subset(positions)
             (scores,) = backend.download(batch.products(self.gram_of(solution), weights, wanted))

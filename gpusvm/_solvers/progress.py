@@ -6,6 +6,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from .clock import Clock
+
 
 class Snapshot(NamedTuple):
     """A batch after one outer step."""
@@ -23,11 +25,12 @@ Observer: TypeAlias = Callable[[Snapshot], bool | None]
 class Progress:
     """The steps that each problem of a batch has taken, against their limit."""
 
-    def __init__(self, problems: int, limit: int, support: int, observer: Observer | None) -> None:
-        self.steps = np.zeros(problems, np.int64)
+    def __init__(
+        self, steps: np.ndarray, limit: int, support: int, observer: Observer | None, clock: Clock
+    ) -> None:
+        self.steps, self.support = steps.copy(), np.array(support)  # Views share these.
         self.limit = limit if limit >= 0 else np.iinfo(np.int64).max
-        self.support, self.stopped = np.array(support), np.array(False)  # Views share these.
-        self.observer = observer
+        self.observer, self.clock = observer, clock
 
     def until(self, limit: int) -> "Progress":
         """A view that shares these counts, under a lower limit."""
@@ -37,7 +40,7 @@ class Progress:
 
     def allowance(self, numbers: np.ndarray | slice) -> np.ndarray:
         """The steps that these problems have left."""
-        return np.maximum(self.limit - self.steps[numbers], 0) * (not self.stopped)
+        return np.maximum(self.limit - self.steps[numbers], 0) * (not self.clock.stopped)
 
     def record(
         self, numbers: np.ndarray, steps: np.ndarray, violation: np.ndarray, new: int, active: int
@@ -48,7 +51,8 @@ class Progress:
         if self.observer is not None:
             total = int(self.steps.sum())
             now = Snapshot(total, float(violation.max()), int(self.support), active)
-            self.stopped |= bool(self.observer(now))
+            if self.observer(now):
+                self.clock.stop()
 
 
 class StallWatch:

@@ -21,6 +21,7 @@
 
 using std::exp2;
 using std::fabs;
+using std::fabs;
 using std::tanh;
 
 static struct { unsigned x; } threadIdx, blockIdx, blockDim;

@@ -137,21 +137,23 @@ class CpuBackend:
                 return work, out, frozen, scratch
 
         else:
-            loop, width = computed.evaluate, computed.PACKS * PACK_BYTES // dtype.itemsize
+            loop = computed.evaluator(int(source.term))
+            width = computed.PACKS * PACK_BYTES // dtype.itemsize
             left, right = _rows(source.left), _rows(source.right)
             formula = (int(source.link), float(source.scale), int(source.degree))
             lines = min(left.width, len(left.values)) + 1
             if isinstance(source.left.matrix, Csr) and lines > 1 << 16:
                 lines = min(lines, width * int(np.diff(left.indptr).max()) + 1)
-            strip = (computed.STRIP + 1) * width
+            strip, panel = (computed.STRIP + 1) * width, (computed.STRIP + 3) * width
 
             def arguments() -> tuple[object, ...]:
-                floats = _aligned(strip + width + lines * width, dtype)
-                floats[: strip + width if len(left.indptr) else None] = 0
+                floats = _aligned(panel + lines * width, dtype)
+                floats[: panel if len(left.indptr) else None] = 0
                 scratch = computed.Scratch(
-                    panel=floats[strip + width :],
+                    panel=floats[panel:],
                     lines=np.zeros(left.width, np.int32),
                     shift=floats[strip : strip + width],
+                    sizes=floats[strip + width : panel],
                     strip=floats[:strip],
                 )
                 return work, out, left, right, formula, scratch

@@ -1,17 +1,19 @@
 """Kernel tiles computed from dense or CSR rows.
 
 An item of work is a *panel* of up to four packs of targets, transposed so that each feature is
-a vector across them. Sources stream past it in strips. A strip's dot products, its kernel values
+a vector across them. Sources stream past it in strips. A strip's totals, its kernel values
 and their weighted sum all stay in the L1 cache, and sums run down the lanes, never across them.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from . import simd
 from .jit import compiled, inlined
-from .links import EXP2, apply_link
+from .links import EXP2, PRODUCT, add_term, apply_link
 from .simd import band_lanes, claim, fma, full, item, lanes, load, load_band, load_four, store
 from .work import Work, locate
 
@@ -40,6 +42,7 @@ class Scratch(NamedTuple):
     panel: np.ndarray
     lines: np.ndarray  # for CSR, each feature's line of the panel; line 0 stays zero
     shift: np.ndarray  # of the panel's targets
+    sizes: np.ndarray  # for CSR distances, `sum_sizes` of the panel's targets
     strip: np.ndarray  # (STRIP + 1) panel widths; the last holds a weighted sum
 
 
@@ -82,8 +85,8 @@ def forget_lines(
 
 
 @inlined
-def dots_dense(
-    rows: Rows, sources: np.ndarray, first: int, count: int, bands: int, scratch: Scratch
+def totals_dense(
+    term: int, rows: Rows, sources: np.ndarray, first: int, count: int, bands: int, scratch: Scratch
 ) -> None:
     """Six sources against one band at a time: twelve registers of sums."""
     x, d, panel, strip = rows.values, rows.width, scratch.panel, scratch.strip
@@ -97,12 +100,12 @@ def dots_dense(
             a0 = a1 = a2 = a3 = a4 = a5 = full(load_band(panel, 0), 0)
             for k in range(d):
                 across = load_band(panel, (band * d + k) * n)
-                a0 = fma(across, item(x, r0 + k), a0)
-                a1 = fma(across, item(x, r1 + k), a1)
-                a2 = fma(across, item(x, r2 + k), a2)
-                a3 = fma(across, item(x, r3 + k), a3)
-                a4 = fma(across, item(x, r4 + k), a4)
-                a5 = fma(across, item(x, r5 + k), a5)
+                a0 = add_term(a0, across, item(x, r0 + k), term)
+                a1 = add_term(a1, across, item(x, r1 + k), term)
+                a2 = add_term(a2, across, item(x, r2 + k), term)
+                a3 = add_term(a3, across, item(x, r3 + k), term)
+                a4 = add_term(a4, across, item(x, r4 + k), term)
+                a5 = add_term(a5, across, item(x, r5 + k), term)
             at = 6 * six * down + band * n
             store(strip, at, a0)
             store(strip, at + down, a1)
@@ -113,39 +116,50 @@ def dots_dense(
 
 
 @inlined
-def dots_sparse(rows: Rows, sources: np.ndarray, first: int, count: int, scratch: Scratch) -> None:
-    """One source's non-zeros against the whole panel."""
-    width, zero = PACKS * lanes(scratch.panel), full(load_four(scratch.panel, 0), 0)
-    for s in range(count):
-        row, dots = item(sources, first + s), zero
-        for k in range(item(rows.indptr, row), item(rows.indptr, row + 1)):
-            line = item(scratch.lines, item(rows.indices, k))
-            dots = fma(load_four(scratch.panel, line * width), item(rows.values, k), dots)
-        store(scratch.strip, s * width, dots)
+def sum_sizes(rows: Rows, targets: np.ndarray, first: int, count: int, sizes: np.ndarray) -> None:
+    """Each CSR target's Σ|x|, which is its distance from a row of zeros."""
+    for t in range(count):
+        row, size = targets[first + t], 0.0
+        for k in range(rows.indptr[row], rows.indptr[row + 1]):
+            size += abs(item(rows.values, k))
+        sizes[t] = size
 
 
 @inlined
-def argument(scale: float, shift: float, s: int, scratch: Scratch) -> simd.Pack:
-    """What the link is applied to, for source s of the strip against the whole panel."""
-    dots = load_four(scratch.strip, s * PACKS * lanes(scratch.strip))
-    return fma(dots, scale, load_four(scratch.shift, 0) + shift)
+def totals_sparse(
+    term: int, rows: Rows, sources: np.ndarray, first: int, count: int, scratch: Scratch
+) -> None:
+    """One source's non-zeros against the whole panel. A distance corrects that from zero."""
+    width = PACKS * lanes(scratch.panel)
+    for s in range(count):
+        row, total = item(sources, first + s), load_four(scratch.sizes, 0)
+        for k in range(item(rows.indptr, row), item(rows.indptr, row + 1)):
+            x = load_four(scratch.panel, item(scratch.lines, item(rows.indices, k)) * width)
+            total = total if term == PRODUCT else total - simd.absolute(x)
+            total = add_term(total, x, item(rows.values, k), term)
+        store(scratch.strip, s * width, total)
+
+
+@inlined
+def link_source(link: int, formula: Formula, shift: float, s: int, scratch: Scratch) -> None:
+    """Turn the totals of the strip's source s into kernel values, in place."""
+    at = s * PACKS * lanes(scratch.strip)
+    total = load_four(scratch.strip, at)
+    argument = fma(total, formula[1], load_four(scratch.shift, 0) + shift)
+    store(scratch.strip, at, apply_link(argument, total, link, formula[2]))
 
 
 @inlined
 def link_strip(
     formula: Formula, rows: Rows, sources: np.ndarray, first: int, count: int, scratch: Scratch
 ) -> None:
-    """Turn the strip's dot products into kernel values, in place."""
-    link, scale, degree = formula
-    width = PACKS * lanes(scratch.strip)
-    if link == EXP2:  # In a loop of its own, it has all the registers.
+    """`link_source` of each source."""
+    if formula[0] == EXP2:  # In a loop of its own, it has all the registers.
         for s in range(count):
-            x = argument(scale, item(rows.shift, item(sources, first + s)), s, scratch)
-            store(scratch.strip, s * width, apply_link(x, EXP2, degree))
+            link_source(EXP2, formula, item(rows.shift, item(sources, first + s)), s, scratch)
         return
     for s in range(count):
-        x = argument(scale, item(rows.shift, item(sources, first + s)), s, scratch)
-        store(scratch.strip, s * width, apply_link(x, link, degree))
+        link_source(formula[0], formula, item(rows.shift, item(sources, first + s)), s, scratch)
 
 
 @inlined
@@ -181,54 +195,64 @@ def weigh_strip(strip: np.ndarray, height: int, weights: np.ndarray, first: int)
     return int(STRIP * width)
 
 
-@compiled
-def evaluate(
-    queue: np.ndarray,
-    work: Work,
-    values: np.ndarray,
-    left: Rows,
-    right: Rows,
-    formula: Formula,
-    scratch: Scratch,
-) -> None:
-    """Write kernel values into `values` or, given weights, add weighted sums to `work.sums`."""
-    n, sparse = lanes(values), len(left.indptr) > 0
-    targets, sources, weights = work.targets, work.sources, work.weights
-    j = np.intp(0)
-    while True:
-        number = claim(queue)
-        if number >= queue[1]:
-            return
-        j, target, count, source, end = locate(work, number, j, PACKS * n)
-        job, bands = work.jobs[j], (count - 1) // band_lanes(values) + 1
-        first_target, at = job.target_start + target, job.out_start + target * job.row_stride
-        for t in range(count):
-            scratch.shift[t] = left.shift[targets[first_target + t]]
-        if sparse:
-            pack_sparse(left, targets, first_target, count, scratch)
-        else:
-            pack_dense(left, targets, first_target, count, scratch.panel)
+@cache
+def evaluator(term: int) -> Callable[..., None]:
+    """The loop for one `Term`. As a constant, that leaves no branch in the inner loops."""
 
-        while source < end:
-            first, height = job.source_start + source, min(STRIP, end - source)
-            down, across = job.row_stride, job.column_stride
-            if len(weights) == 0 and down == 1:
-                prefetch_strip(height, at + source * across, across, values)
+    @compiled
+    def evaluate(
+        queue: np.ndarray,
+        work: Work,
+        values: np.ndarray,
+        left: Rows,
+        right: Rows,
+        formula: Formula,
+        scratch: Scratch,
+    ) -> None:
+        """Write kernel values into `values` or, given weights, add weighted sums to `work.sums`."""
+        n, sparse = lanes(values), len(left.indptr) > 0
+        targets, sources, weights = work.targets, work.sources, work.weights
+        j = np.intp(0)
+        while True:
+            number = claim(queue)
+            if number >= queue[1]:
+                return
+            j, target, count, source, end = locate(work, number, j, PACKS * n)
+            job, bands = work.jobs[j], (count - 1) // band_lanes(values) + 1
+            first_target, at = job.target_start + target, job.out_start + target * job.row_stride
+            for t in range(count):
+                scratch.shift[t] = left.shift[targets[first_target + t]]
             if sparse:
-                dots_sparse(right, sources, first, height, scratch)
+                pack_sparse(left, targets, first_target, count, scratch)
+                if term != PRODUCT:
+                    sum_sizes(left, targets, first_target, count, scratch.sizes)
             else:
-                dots_dense(right, sources, first, height, bands, scratch)
-            link_strip(formula, right, sources, first, height, scratch)
-            for _ in range(0 if len(weights) else 1 + job.mirrored):
-                corner = job.out_start + target * down + source * across
-                write_strip(scratch.strip, height, count, corner, down, across, values)
-                down, across = across, down
-            for column in range(len(weights)):
-                sums = weigh_strip(scratch.strip, height, weights, column * len(sources) + first)
-                for t in range(count):
-                    place = np.uintp(at + column * across + t * down)
-                    work.sums[place] += item(scratch.strip, sums + t)
-            source += STRIP
+                pack_dense(left, targets, first_target, count, scratch.panel)
 
-        if sparse:
-            forget_lines(left, targets, first_target, count, scratch.lines)
+            while source < end:
+                first, height = job.source_start + source, min(STRIP, end - source)
+                down, across = job.row_stride, job.column_stride
+                if len(weights) == 0 and down == 1:
+                    prefetch_strip(height, at + source * across, across, values)
+                if sparse:
+                    totals_sparse(term, right, sources, first, height, scratch)
+                else:
+                    totals_dense(term, right, sources, first, height, bands, scratch)
+                link_strip(formula, right, sources, first, height, scratch)
+                for _ in range(0 if len(weights) else 1 + job.mirrored):
+                    corner = job.out_start + target * down + source * across
+                    write_strip(scratch.strip, height, count, corner, down, across, values)
+                    down, across = across, down
+                for column in range(len(weights)):
+                    sums = weigh_strip(
+                        scratch.strip, height, weights, column * len(sources) + first
+                    )
+                    for t in range(count):
+                        place = np.uintp(at + column * across + t * down)
+                        work.sums[place] += item(scratch.strip, sums + t)
+                source += STRIP
+
+            if sparse:
+                forget_lines(left, targets, first_target, count, scratch.lines)
+
+    return evaluate

@@ -1,19 +1,30 @@
-"""Each `Link`, on a pack of arguments, built from the operations of simd.py."""
+"""Each `Term` and `Link`, on packs, built from the operations of simd.py."""
 
 import numpy as np
 
-from ..types import Link
+from ..types import Link, Term
 from .jit import inlined
-from .simd import Pack, exp2, full, maximum, where
+from .simd import Pack, absolute, exp2, fma, full, where
 
-POWER, EXP2, TANH = int(Link.POWER), int(Link.EXP2), int(Link.TANH)
+PRODUCT, MANHATTAN = int(Term.PRODUCT), int(Term.MANHATTAN)
+POWER, EXP2, TANH, RATIO = map(int, (Link.POWER, Link.EXP2, Link.TANH, Link.RATIO))
 LOG2_E = float(np.log2(np.e))
+
+
+@inlined
+def add_term(total: Pack, x: Pack, z: float, term: int) -> Pack:
+    """Add one feature's term, for a pack of targets against one source."""
+    if term == PRODUCT:
+        return fma(x, z, total)
+    if term == MANHATTAN:
+        return total + absolute(x - z)
+    return fma(x - z, where(x + z > 0, (x - z) / (x + z), 0), total)
 
 
 @inlined
 def tanh(x: Pack) -> Pack:
     """The hyperbolic tangent of a vector."""
-    decay = exp2(maximum(x, 0 - x) * (-2 * LOG2_E))
+    decay = exp2(absolute(x) * (-2 * LOG2_E))
     size = (1 - decay) / (1 + decay)
     return where(x < 0, 0 - size, size)
 
@@ -29,7 +40,7 @@ def power(base: Pack, exponent: int) -> Pack:
 
 
 @inlined
-def apply_link(x: Pack, link: int, degree: int) -> Pack:
+def apply_link(x: Pack, total: Pack, link: int, degree: int) -> Pack:
     """The kernel values of these arguments."""
     if link == EXP2:
         x = exp2(x)
@@ -37,4 +48,6 @@ def apply_link(x: Pack, link: int, degree: int) -> Pack:
         x = tanh(x)
     elif link == POWER:
         x = power(x, degree)
+    elif link == RATIO:
+        x = where(x == 0, 1, total / x)
     return x

@@ -8,6 +8,7 @@ arithmetic and comparison operators, and a scalar operand is broadcast.
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -46,7 +47,7 @@ class Pack(types.Type):
 
         def __add__(self, other: "Pack | float") -> "Pack": ...
 
-        __sub__ = __rsub__ = __mul__ = __lt__ = __gt__ = __add__
+        __sub__ = __rsub__ = __mul__ = __truediv__ = __lt__ = __gt__ = __add__
 
 
 @register_model(Pack)
@@ -114,10 +115,14 @@ def _call(builder: IRBuilder, name: str, result: ir.Type, operands: Values) -> V
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
 
-def _fmuladd(builder: IRBuilder, *packs: Value) -> Value:
+def _llvm(name: str, builder: IRBuilder, *packs: Value) -> Value:
+    """One of LLVM's own functions of vectors."""
     vector = packs[0].type
-    name = f"llvm.fmuladd.v{vector.count}{vector.element.intrinsic_name}"
-    return _call(builder, name, vector, packs)
+    suffix = f"v{vector.count}{vector.element.intrinsic_name}"
+    return _call(builder, f"llvm.{name}.{suffix}", vector, packs)
+
+
+_fmuladd = partial(_llvm, "fmuladd")
 
 
 def _greater(builder: IRBuilder, a: Value, b: Value) -> Value:
@@ -264,6 +269,12 @@ def where(_: Context, mask: Pack, a: types.Type, b: types.Type) -> Definition:
 def maximum(_: Context, a: types.Type, b: types.Type) -> Definition:
     """The greater in each lane; b if either is NaN."""
     return _float_pack((a, b))(a, b), _lanewise(_greater)
+
+
+@intrinsic
+def absolute(_: Context, pack: Pack) -> Definition:
+    """The size of each lane."""
+    return pack(pack), _lanewise(partial(_llvm, "fabs"))
 
 
 def _fold(combine: Emitter) -> Emitter:

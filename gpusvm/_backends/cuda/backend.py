@@ -144,9 +144,9 @@ class CudaBackend:
             kernel = f"stored_tiles<{C_NAMES[source.values.dtype]}>"
             operands = (*source, source.starts.shape[1])
         else:
-            left, right, link, scale, degree = source
+            left, right, link, scale, degree, term = source
             sparse = str(isinstance(left.matrix, Csr)).lower()
-            kernel = f"computed_tiles<{C_NAMES[left.shift.dtype]}, {sparse}>"
+            kernel = f"computed_tiles<{C_NAMES[left.shift.dtype]}, {sparse}, {term:d}>"
             operands = (*_rows(left), *_rows(right), left.matrix.shape[1], link, scale, degree)
         items = number_items(jobs, TILE, span)
         arguments = (*operands, *lists, jobs, len(jobs), span, *outputs)

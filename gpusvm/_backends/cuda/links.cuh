@@ -1,11 +1,19 @@
-// Each Link of types.py, on one argument. Include common.cuh first.
+// Each Term and Link of types.py. Include common.cuh first.
 
-enum Link { IDENTITY = 0, POWER = 1, EXP2 = 2, TANH = 3 };
+enum Term { PRODUCT = 0, MANHATTAN = 1, CHI2 = 2 };
+enum Link { IDENTITY = 0, POWER = 1, EXP2 = 2, TANH = 3, RATIO = 4 };
 
-template <typename T> __device__ inline T apply_link(T x, int link, i64 degree) {
+template <int TERM, typename T> __device__ inline T term_of(T x, T z) {
+    if constexpr (TERM == PRODUCT) return x * z;
+    else if constexpr (TERM == MANHATTAN) return fabs(x - z);
+    else return x + z > 0 ? (x - z) * ((x - z) / (x + z)) : T(0);
+}
+
+template <typename T> __device__ inline T apply_link(T x, T total, int link, i64 degree) {
     // NaN is infinity minus infinity, from a row so far out that its kernel values are zero.
     if (link == EXP2) return x == x ? exp2(lesser(x, T(0))) : T(0);
     if (link == TANH) return tanh(x);
+    if (link == RATIO) return x == 0 ? T(1) : total / x;
     if (link == IDENTITY) return x;
     T power = 1;
     for (; degree > 0; degree /= 2, x *= x)

@@ -29,10 +29,10 @@ template <typename T> struct Rows {
     const T* shift;
 };
 
-// Dense dot products, staged through shared memory a few features at a time.
-template <typename T>
-__device__ inline void dense_dots(const T* left, const T* right, i64 width, const i64* targets,
-                                  const i64* sources, T (&dots)[PATCH][PATCH]) {
+// The totals of dense rows, staged through shared memory a few features at a time.
+template <int TERM, typename T>
+__device__ inline void dense_totals(const T* left, const T* right, i64 width, const i64* targets,
+                                    const i64* sources, T (&totals)[PATCH][PATCH]) {
     constexpr int DEPTH = 64 / sizeof(T);
     __shared__ __align__(16) T across[DEPTH][PITCH];
     __shared__ __align__(16) T down[DEPTH][PITCH];
@@ -53,52 +53,59 @@ __device__ inline void dense_dots(const T* left, const T* right, i64 width, cons
             for (int s = 0; s < PATCH; ++s)
 #pragma unroll
                 for (int t = 0; t < PATCH; ++t)
-                    dots[s][t] += down[k][patch_source() + s] * across[k][patch_target() + t];
+                    totals[s][t] +=
+                        term_of<TERM>(down[k][patch_source() + s], across[k][patch_target() + t]);
         __syncthreads();  // They may be overwritten.
     }
 }
 
-// The dot product of two CSR rows, by merging their sorted indices.
-template <typename T>
-__device__ inline T sparse_dot(const Rows<T>& left, i64 target, const Rows<T>& right, i64 source) {
+// The total of two CSR rows, by merging their sorted indices.
+template <int TERM, typename T>
+__device__ inline T sparse_total(const Rows<T>& left, i64 target, const Rows<T>& right, i64 source) {
     i64 a = left.indptr[target], b = right.indptr[source];
     const i64 a_end = left.indptr[target + 1], b_end = right.indptr[source + 1];
-    T dot = 0;
+    T total = 0;
     while (a < a_end && b < b_end) {
         const int p = left.indices[a], q = right.indices[b];
-        if (p == q) dot += left.values[a] * right.values[b];
+        if (TERM != PRODUCT || p == q)
+            total += term_of<TERM>(p <= q ? left.values[a] : T(0), q <= p ? right.values[b] : T(0));
         a += p <= q;
         b += q <= p;
     }
-    return dot;
+    if constexpr (TERM != PRODUCT) {
+        for (; a < a_end; ++a) total += term_of<TERM>(left.values[a], T(0));
+        for (; b < b_end; ++b) total += term_of<TERM>(T(0), right.values[b]);
+    }
+    return total;
 }
 
-template <typename T, bool SPARSE> struct Computed {
+template <typename T, bool SPARSE, int TERM> struct Computed {
     Rows<T> left, right;
     i64 width, degree;
     int link;
     T scale;
 
-    __device__ T value(T dot, i64 target, i64 source) const {
-        return apply_link(scale * dot + (left.shift[target] + right.shift[source]), link, degree);
+    __device__ T value(T total, i64 target, i64 source) const {
+        const T argument = scale * total + (left.shift[target] + right.shift[source]);
+        return apply_link(argument, total, link, degree);
     }
 
     __device__ void fill(const i64* targets, const i64* sources, T (*tile)[PITCH]) const {
         if constexpr (SPARSE) {
             for (int at = threadIdx.x; at < TILE * TILE; at += THREADS) {
                 const i64 target = targets[at % TILE], source = sources[at / TILE];
-                const T dot = sparse_dot(left, target, right, source);
-                tile[at / TILE][at % TILE] = value(dot, target, source);
+                const T total = sparse_total<TERM>(left, target, right, source);
+                tile[at / TILE][at % TILE] = value(total, target, source);
             }
         } else {
-            T dots[PATCH][PATCH] = {};
-            dense_dots(left.values, right.values, width, targets, sources, dots);
+            T totals[PATCH][PATCH] = {};
+            dense_totals<TERM>(left.values, right.values, width, targets, sources, totals);
 #pragma unroll
             for (int s = 0; s < PATCH; ++s)
 #pragma unroll
                 for (int t = 0; t < PATCH; ++t) {
                     const int row = patch_source() + s, column = patch_target() + t;
-                    tile[row][column] = value(dots[s][t], targets[column], sources[row]);
+                    tile[row][column] = value(totals[s][t], targets[column], sources[row]);
                 }
         }
     }
@@ -194,7 +201,7 @@ __device__ inline void run_item(const Source& source, const Work& work, T* value
     }
 }
 
-template <typename T, bool SPARSE>
+template <typename T, bool SPARSE, int TERM>
 __global__ void __launch_bounds__(THREADS, 2) computed_tiles(
     const T* left_values, const int* left_indices, const i64* left_indptr, const T* left_shift,
     const T* right_values, const int* right_indices, const i64* right_indptr, const T* right_shift,
@@ -204,7 +211,7 @@ __global__ void __launch_bounds__(THREADS, 2) computed_tiles(
     const Rows<T> left{left_values, left_indices, left_indptr, left_shift};
     const Rows<T> right{right_values, right_indices, right_indptr, right_shift};
     const Work work{targets, sources, jobs, job_count, span, weights, columns, source_total, sums};
-    run_item(Computed<T, SPARSE>{left, right, width, degree, link, T(scale)}, work, values);
+    run_item(Computed<T, SPARSE, TERM>{left, right, width, degree, link, T(scale)}, work, values);
 }
 
 template <typename T>

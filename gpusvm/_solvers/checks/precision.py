@@ -9,6 +9,7 @@ import numpy as np
 from ..._backends.types import DType
 from ..._kernels.jobs import offsets_of, product_jobs, ranges
 from ..._kernels.training import TrainingSet
+from ..clock import Clock
 from ..plan import costs
 from ..problem.iterate import Iterate
 from ..problem.solution import Findings
@@ -50,8 +51,8 @@ def suffices(point: Iterate, error: np.ndarray, tol: float) -> bool:
     return not (coarse & ~point.partly_rounded).any() and not unfinished(point, error, tol).any()
 
 
-def with_exact_norms(data: TrainingSet, point: Iterate, found: Findings) -> Findings:
-    """Compute bᵀKb again in the problems where float32 would show in the objective."""
+def with_exact_norms(data: TrainingSet, point: Iterate, found: Findings, clock: Clock) -> Findings:
+    """Compute bᵀKb again in the problems where float32 would show, if there is time."""
     if not point.rounded.any():
         return found
     p, b = point.problems, point.dual_coef[None]
@@ -59,7 +60,8 @@ def with_exact_norms(data: TrainingSet, point: Iterate, found: Findings) -> Find
     weight = np.sqrt(p.reduce(np.add, b * b * point.rounded)) + np.abs(p.reduce(np.add, b))
     expected = weight * point.partly_rounded * found.error / (2 * DEVIATIONS)
     doubtful = expected > SIX_DIGITS * np.abs(point.squared_norm / 2 + point.linear_term)
-    if not doubtful.any():
+    values = np.square(p.reduce(np.add, b != 0), dtype=float) @ doubtful / 2
+    if not doubtful.any() or not clock.affords(values * data.gram(np.float64).cost):
         return found
     norms = _squared_norms(data, point, np.flatnonzero((b[0] != 0) & p.spread(doubtful)))
     norms = np.where(doubtful, norms, point.squared_norm)

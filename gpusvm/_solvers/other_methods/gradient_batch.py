@@ -56,7 +56,7 @@ def _solve_shared(
     multiply = _multiplier(data, gram, backend.asarray(p.rows[:count]))
     arrays = map(send, (p.linear, p.lower, p.upper, p.start))
     method = ProjectedGradient(backend.xp, multiply, *arrays, sides=sides, groups=p.groups)
-    watch, taken = StallWatch(np.full(len(p), PATIENCE)), 0
+    watch, taken, clock = StallWatch(np.full(len(p), PATIENCE)), 0, progress.clock
     live, support = np.ones(len(p), bool), int(np.count_nonzero(p.start))
 
     while True:
@@ -69,10 +69,11 @@ def _solve_shared(
             return point()
         if np.isinf(p.largest_bound) and steps.max() % (10 * CHECK_EVERY) == 0:
             refuse_if_unbounded(gram, point())
-        taken = min(CHECK_EVERY, progress.allowance(numbers)[live].min())
+        taken = min(1 if clock.limited else CHECK_EVERY, progress.allowance(numbers)[live].min())
         mask = backend.asarray(live[:, None])
         for _ in range(taken):
             method.step(mask)
+        clock.check()
 
 
 def solve_by_gradient(

@@ -10,6 +10,7 @@ import numpy as np
 from ..._backends.types import Array, Namespace
 from ..._kernels.layout import densify, take_rows
 from ..._kernels.training import FeatureSet
+from ..clock import Clock
 from ..problem.feasible import restart
 from ..problem.iterate import Iterate
 from ..problem.problems import Problems
@@ -21,7 +22,7 @@ TO_BOUNDARY = 0.99
 
 
 def _central_path(
-    xp: Namespace, Y: Array, ridge: Array, linear: Array, width: Array, target: Array
+    xp: Namespace, Y: Array, ridge: Array, linear: Array, width: Array, target: Array, clock: Clock
 ) -> tuple[Array, Array]:
     """Minimise over 0 ≤ x ≤ width. Return x, and the multipliers of its (lower, upper) bounds.
 
@@ -44,7 +45,7 @@ def _central_path(
         return move, change, turn, 1 / max(fastest, TO_BOUNDARY)
 
     for _ in range(MOST_STEPS):
-        if not (gap := float(xp.mean(slack * dual))) > finest:
+        if not (gap := float(xp.mean(slack * dual))) > finest or clock.check():
             break
         give = 1 / xp.sum(dual / slack, axis=0)
         system = (Y.T * give) @ Y + identity * ridge
@@ -72,8 +73,8 @@ def _equalise_free_set(xp: Namespace, Z: Array, A: Array, gradient: Array, missi
     return even - u @ xp.where(kept, along / xp.where(kept, s * s, 1.0), 0.0)
 
 
-def _solve_one(data: FeatureSet, p: Problems) -> tuple[np.ndarray, np.ndarray]:
-    """Nearly optimal coefficients of one problem, and their scores."""
+def _solve_one(data: FeatureSet, p: Problems, clock: Clock) -> tuple[np.ndarray, np.ndarray] | None:
+    """Nearly optimal coefficients of one problem and their scores, unless the clock stops."""
     backend, xp, send = data.backend, data.backend.xp, data.backend.asarray
     rows = xp.astype(densify(backend, take_rows(backend, data.matrix, p.rows)), xp.float64)
     movable = p.lower < p.upper
@@ -84,7 +85,10 @@ def _solve_one(data: FeatureSet, p: Problems) -> tuple[np.ndarray, np.ndarray]:
 
     ridge = send(np.repeat([1.0, 0.0], [Z.shape[1], p.groups]))
     target = xp.concat([lower @ Z, lower @ A - sums])
-    x, bound = _central_path(xp, xp.concat([Z, A], axis=1), ridge, linear, upper - lower, target)
+    Y = xp.concat([Z, A], axis=1)
+    x, bound = _central_path(xp, Y, ridge, linear, upper - lower, target, clock)
+    if clock.stopped:
+        return None
     b = xp.where(bound[0, :], lower, xp.where(bound[1, :], upper, lower + x))
 
     for _ in range(4):
@@ -101,10 +105,14 @@ def _solve_one(data: FeatureSet, p: Problems) -> tuple[np.ndarray, np.ndarray]:
     return coefficients, scores
 
 
-def improve(data: FeatureSet, point: Iterate, late: np.ndarray) -> tuple[Problems, WarmStart]:
+def improve(
+    data: FeatureSet, point: Iterate, late: np.ndarray, clock: Clock
+) -> tuple[Problems, WarmStart]:
     """A start for SMO that is the point so far, with the `late` problems solved afresh."""
     p, b, scores = point.problems, point.coefficients.copy(), point.scores.copy()
     for number in np.flatnonzero(late).tolist():
+        if (solved := _solve_one(data, p.part(number, number + 1), clock)) is None:
+            break
         span = p.span(number, number + 1)
-        b[:, span], scores[span] = _solve_one(data, p.part(number, number + 1))
+        b[:, span], scores[span] = solved
     return restart(p, b), WarmStart(b.sum(axis=0), scores)

@@ -1,7 +1,7 @@
 """Every choice that is made before a solve, each with its reason. `verbose=2` prints them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from itertools import pairwise
 
@@ -11,6 +11,7 @@ from ..._backends.types import STORED_COST, DType
 from ..._kernels.cache import CachedGram
 from ..._kernels.formulas import Linear
 from ..._kernels.training import OVERFLOW, FeatureSet, Storage, TrainingSet
+from ..clock import Clock
 from ..problem.problems import Problems
 from ..progress import Observer
 from . import costs
@@ -28,6 +29,7 @@ class Settings:
     solves: int = 1  # how many batches like the first will be solved
     observer: Observer | None = None
     announce: Callable[["Plan"], None] | None = None
+    clock: Clock = field(default_factory=Clock)
 
 
 class Method(Enum):
@@ -89,7 +91,7 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
     if last is not None and last.dtype == dtype:
         storage, capacity, why["kernel values"] = last.storage, last.capacity, "in the last batch"
     else:
-        storage, capacity, why["kernel values"] = _storage(data, p, dtype, size, settings.solves)
+        storage, capacity, why["kernel values"] = _storage(data, p, dtype, size, settings)
     if storage is Storage.MATRIX:
         size = costs.set_size(p, STORED_COST, tuning, block_bytes)
     whole = size >= costs.whole_set(p)
@@ -138,7 +140,7 @@ def _method(data: TrainingSet, p: Problems, settings: Settings) -> tuple[Method,
 
 
 def _storage(
-    data: TrainingSet, p: Problems, dtype: DType, size: int, solves: int
+    data: TrainingSet, p: Problems, dtype: DType, size: int, settings: Settings
 ) -> tuple[Storage, int, str]:
     """Values are stored if they cost more to compute than to read, and are needed again."""
     if not isinstance(data, FeatureSet):
@@ -147,11 +149,12 @@ def _storage(
         return Storage.NONE, 0, f"one costs {cost:.0f} multiply-adds, and storing it {reading:g}"
 
     itemsize, many_steps = np.dtype(dtype).itemsize, size < costs.whole_set(p)
-    blocks = solves * len(p) * (costs.FEWEST_OUTER_STEPS if many_steps else 1 / p.copies)
+    blocks = settings.solves * len(p) * (costs.FEWEST_OUTER_STEPS if many_steps else 1 / p.copies)
     matrix_bytes = data.size**2 * itemsize
-    if blocks * size**2 > data.size**2 / 2 and data.budget(matrix_bytes) == matrix_bytes:
+    worthwhile = blocks * size**2 > data.size**2 / 2 and settings.clock.affords(data.size**2 * cost)
+    if worthwhile and data.budget(matrix_bytes) == matrix_bytes:
         return Storage.MATRIX, data.size**2, "the working sets' blocks alone would cost more"
-    if not many_steps and solves == 1:
+    if not many_steps and settings.solves == 1:
         return Storage.NONE, 0, "each is needed once"
     capacity = CachedGram.capacity_within(data.budget(2 * matrix_bytes), p.partition, itemsize)
     if capacity <= 0:

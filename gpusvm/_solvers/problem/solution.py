@@ -1,11 +1,12 @@
 """What the engine returns: a point, what the audit found there, and why the solver ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from ..clock import Clock
 from ..progress import Progress
 from .iterate import Iterate
 
@@ -16,8 +17,13 @@ class Status(IntEnum):
     CONVERGED = 0
     NO_MARGIN = 1  # converged, but ν-SVC's scale is so small that its model is rounding error
     STALLED = 2  # the violation stopped falling, or float64 cannot resolve the tolerance
-    STOPPED = 3  # by the observer
-    OUT_OF_STEPS = 4  # as in LIBSVM, even if the last step reached the tolerance
+    STOPPED = 3  # by the observer, a callback or Ctrl-C
+    OUT_OF_TIME = 4
+    OUT_OF_STEPS = 5  # as in LIBSVM, even if the last step reached the tolerance
+
+
+def _cause(clock: Clock) -> Status:
+    return Status.OUT_OF_TIME if clock.ran_out else Status.STOPPED
 
 
 class Findings(NamedTuple):
@@ -43,14 +49,23 @@ class Solution:
     @classmethod
     def concluded(cls, point: Iterate, findings: Findings, progress: Progress, tol: float) -> Self:
         """The solution at a point that has passed its audit."""
-        # Where float32 has left an error, it is far from the margin. Float64's is everywhere.
-        noise = findings.error * ~point.partly_rounded
+        # After the finish, float32's error is far from the margin. Float64's is everywhere.
+        clock = progress.clock
+        noise = findings.error * (~point.partly_rounded | clock.stopped)
         violation = point.violation + 2 * noise * (noise > tol / 2)
         drowned = point.problems.rescaled & (noise > tol / 4 * np.abs(point.scale))
         status = np.where(drowned, Status.NO_MARGIN, Status.CONVERGED)
-        status[violation > tol] = Status.STOPPED if progress.stopped else Status.STALLED
+        if clock.stopped:
+            status[drowned | (violation > tol)] = _cause(clock)
+        else:
+            status[violation > tol] = Status.STALLED
         status[progress.steps >= progress.limit] = Status.OUT_OF_STEPS
         return cls(point, findings, progress.steps, violation, status)
+
+    def short_of(self, tol: float, clock: Clock) -> Self:
+        """This stage as the end of a fit that was stopped on its way to `tol`."""
+        short = (self.status < Status.STALLED) & (self.violation > tol)
+        return replace(self, status=np.where(short, _cause(clock), self.status))
 
     def part(self, first: int, end: int) -> Self:
         """The solution of a run of the problems."""

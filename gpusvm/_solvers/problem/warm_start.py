@@ -29,6 +29,12 @@ class WarmStart(NamedTuple):
         """No knowledge: zero coefficients give zero scores."""
         return cls(np.zeros(len(problems.rows)), np.zeros(len(problems.rows)))
 
+    @classmethod
+    def of(cls, solution: Solution) -> "WarmStart":
+        """A start where a solution left off."""
+        point = solution.point
+        return cls(point.dual_coef, point.scores, float(solution.findings.error.max()))
+
     def take(self, positions: slice | np.ndarray) -> "WarmStart":
         """The start of some positions."""
         active = None if self.active is None else self.active[positions]

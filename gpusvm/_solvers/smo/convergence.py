@@ -46,6 +46,8 @@ class Convergence:
     def record(self, step: Step) -> None:
         """Take in an outer step. A problem in which nothing moved is done."""
         going = self._update(step, step.report[:, Report.MOVED] > 0)
+        if self.unsolved.size and self.progress.clock.limited:
+            self.progress.clock.check(self.state.work_owed())
         if step.active.size:
             self._consider_shrinking(step.active[going])
 
@@ -77,4 +79,5 @@ class Convergence:
 
     def _consider_shrinking(self, active: np.ndarray) -> None:
         positions = self.state.counts[self.unsolved].sum()
-        self.should_shrink = active.sum() < costs.SHRINK_BELOW * positions
+        few = active.sum() < costs.SHRINK_BELOW * positions
+        self.should_shrink = few and not self.progress.clock.stopped

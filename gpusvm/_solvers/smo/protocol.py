@@ -53,5 +53,8 @@ class DualState(Protocol):
     def active_set(self, problems: np.ndarray, extremes: np.ndarray) -> Array:
         """The positions that are in a violating pair, or nearly: see `Backend.screen`."""
 
+    def work_owed(self) -> float:
+        """About the multiply-adds that would bring all that shrinking set aside up to date."""
+
     def shrunk(self, active: Array) -> AbstractContextManager["DualState"]:
         """A state of only these positions. On leaving, its moves are applied to this one."""

@@ -1,8 +1,9 @@
 """A `DualState` on one device. It keeps the gradient as scores Kb, without the linear term."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,12 +19,21 @@ STEPS_PER_SLOT = 100
 """Caps a subproblem, so that Ctrl-C and the stall watch get their turn."""
 
 
+class _Outer(NamedTuple):
+    """What a shrunk state knows of the states around it."""
+
+    owed: Callable[[], float]  # by those, for their own moves
+    set_aside: float  # their positions that are not in this one, for an average problem
+    scored: Array  # this state's coefficients, as those last saw them
+
+
 class DeviceState:
     """A batch with its kernel matrix. See `DualState` for the contract of each method."""
 
     def __init__(self, batch: Batch, gram: Gram, block_bytes: float = np.inf) -> None:
         self.batch, self.gram, self.block_bytes = batch, gram, block_bytes
         self.numbers, self.counts, self.groups = batch.numbers, batch.counts, batch.groups
+        self._outer: _Outer | None = None
 
     @cached_property
     def subproblems(self) -> Subproblems:
@@ -74,6 +84,12 @@ class DeviceState:
     def active_set(self, problems: np.ndarray, extremes: np.ndarray) -> Array:
         return self.batch.pooled(self.batch.screen(problems, extremes)[0])
 
+    def work_owed(self) -> float:
+        if (outer := self._outer) is None:
+            return 0.0
+        moved = int(self.batch.backend.xp.count_nonzero(self.batch.dual_coef != outer.scored))
+        return outer.owed() + moved * outer.set_aside * self.gram.product_cost
+
     @contextmanager
     def shrunk(
         self, active: Array, *, gram: Gram | None = None, scored: Array | None = None
@@ -86,6 +102,11 @@ class DeviceState:
         batch = self.batch
         kept, scored = batch.where(active), batch.dual_coef if scored is None else scored
         part = batch.restrict(kept)
-        yield DeviceState(part, gram or self.gram, self.block_bytes)
+        smaller = DeviceState(part, gram or self.gram, self.block_bytes)
+        set_aside = (batch.offsets[-1] - part.offsets[-1]) / len(batch)
+        set_aside += self._outer.set_aside if self._outer else 0.0
+        seen = batch.backend.xp.take(scored, kept.positions)
+        smaller._outer = _Outer(cache(self.work_owed), set_aside, seen)
+        yield smaller
         batch.absorb(part, kept)
         batch.add_products(self.gram, batch.dual_coef - scored, ~active)
