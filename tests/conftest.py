@@ -12,7 +12,7 @@ from . import poison
 
 poison.install()
 
-# Numba's disk cache misses edits to helpers in other files, so key it by all of them.
+# The tests compile into a cache of their own, which any edit to a backend replaces.
 ROOT = Path(__file__).parents[1]
 SOURCES = b"".join(path.read_bytes() for path in sorted(ROOT.glob("gpusvm/_backends/**/*.py")))
 CACHE = ROOT / "build" / "numba" / hashlib.sha256(SOURCES).hexdigest()[:16]

@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import numba
 import pytest
 
-from gpusvm._backends.cpu import CpuBackend, memory, threads
+from gpusvm._backends.cpu import CpuBackend, jit, memory, threads
 
 
 @pytest.fixture
@@ -123,3 +123,10 @@ def test_a_dask_workers_limit_bounds_the_budget(monkeypatch, tasks, allowed):
         free = client.submit(lambda: CpuBackend().free_bytes()).result()
         assert CpuBackend().free_bytes() == 10**12 * allowed // 16
     assert free == 7e8 / tasks
+
+
+def test_an_edit_to_any_helper_is_a_miss(define, monkeypatch):
+    assert define(1)(1) == 2
+    monkeypatch.setattr(jit, "SOURCES", [*jit.SOURCES, 0])
+    add = define()
+    assert (add(1), len(add.stats.cache_hits)) == (2, 0)

@@ -5,6 +5,7 @@ import pytest
 
 from gpusvm import SVC
 from gpusvm._backends import cpu_backend
+from gpusvm._backends.cpu import CpuBackend
 from gpusvm._kernels.formulas import Linear, Rbf
 from gpusvm._kernels.training import FeatureSet, Storage
 from gpusvm._solvers.plan.planner import Method, Settings, make_plan
@@ -24,9 +25,9 @@ def plan(rows=3000, features=4, classes=2, C=1.0, kind=Rbf, cache_size=None, las
 @pytest.mark.parametrize(
     ("given", "dtype", "reason"),
     [
-        ({}, np.float32, "may err by"),
+        ({}, np.float32, "errs by"),
         ({"rows": 2048}, np.float64, "at most 2048 rows"),
-        ({"C": 1e6}, np.float64, "may err by"),
+        ({"C": 1e6}, np.float64, "errs by"),
         ({"C": 1e6, "precision": "float32"}, np.float32, "asked for"),
         ({"solver": "pg"}, np.float64, "projected gradient"),
     ],
@@ -87,3 +88,12 @@ def test_verbose_prints_the_plan_from_two_on(capsys):
     assert "precision" not in capsys.readouterr().err
     SVC(verbose=2).fit(X, y)
     assert "precision: float64, as there are at most 2048 rows" in capsys.readouterr().err
+
+
+def test_the_working_set_is_the_planned_one(capsys, monkeypatch):
+    sizes, solve = [], CpuBackend.solve_subproblems
+    monkeypatch.setattr(
+        CpuBackend, "solve_subproblems", lambda *a: sizes.append(a[2].members.shape[1]) or solve(*a)
+    )
+    SVC(verbose=2).fit(*blobs(3000, classes=2))
+    assert f"room for {sizes[0]} variables" in capsys.readouterr().err

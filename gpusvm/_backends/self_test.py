@@ -272,8 +272,8 @@ class Fault(NamedTuple):
 def _agree(got: np.ndarray, expected: np.ndarray) -> bool:
     if got.shape != expected.shape or expected.dtype.kind != "f":
         return np.array_equal(got, expected)
-    slack = ROUNDINGS * np.finfo(expected.dtype).eps * abs(expected).max()
-    return bool(np.all(abs(got - expected) <= slack))
+    slack = ROUNDINGS * np.finfo(expected.dtype).eps * abs(expected[np.isfinite(expected)]).max()
+    return np.allclose(got, expected, rtol=0, atol=slack)  # A link may have a pole.
 
 
 def first_fault(backend: Backend) -> Fault | None:

@@ -67,11 +67,11 @@ class Formula(Kernel, ABC):
         return float(abs(self.scale) * norm + 2 * abs(self.shift(norm)))
 
     def log10_bound(self, norm: float) -> float:
-        """The magnitude of the largest number that computing a value can meet."""
+        """To refuse overflow. Override it if values can outgrow the link's argument."""
         return math.log10(max(norm, self.largest_argument(norm), 1.0))
 
     def sensitivity(self, norm: float) -> float:
-        """How far a value can move for each unit of relative error in computing it."""
+        """A value's rounding error, in epsilons. Override it if the link's slope can pass 1."""
         return 1 + self.largest_argument(norm)
 
 

@@ -4,6 +4,7 @@ import pickle
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
@@ -14,6 +15,9 @@ OPTIONS: dict[str, bool | str] = {"_nrt": False, "error_model": "numpy", "no_cfu
 
 inlined = register_jitable(forceinline=True, **OPTIONS)
 """Marks a helper that only compiled code calls."""
+
+SOURCES = [zlib.crc32(f.read_bytes()) for f in sorted(Path(__file__).parents[1].rglob("*.py"))]
+"""Part of each entry's key, because Numba notices no edit to a helper in another file."""
 
 
 class _CheckedFiles(IndexDataCacheFile):
@@ -29,7 +33,7 @@ class _CheckedFiles(IndexDataCacheFile):
         return {}
 
     def _origin(self, key: object) -> tuple[object, ...]:
-        return numba.__version__, self._source_stamp, key
+        return numba.__version__, self._source_stamp, SOURCES, key
 
     def save(self, key: object, data: object) -> None:
         entry = self._dump((self._origin(key), data))

@@ -1,4 +1,8 @@
-"""Every choice that is made before a solve, each with its reason. `verbose=2` prints them."""
+"""Every choice that is made before a solve, each with its reason. `verbose=2` prints them.
+
+What follows from the errors that a solve turns out to have is in `checks/precision.py`. The share
+of memory that kernel values may take is `TrainingSet.budget`.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -47,7 +51,7 @@ class Plan:
     head_start: int  # the pair updates that SMO gets before the interior-point method
     storage: Storage
     capacity: int  # the kernel values that may be stored
-    set_size: int  # at first; a batch that has shrunk asks `costs.set_size` again
+    set_size: int  # before shrinking; an active set gets `costs.set_size` of its own shape
     block_bytes: int  # for the blocks of sets that take whole problems
     wave: int  # the problems that advance together
     reasons: dict[str, str]
@@ -60,8 +64,8 @@ class Plan:
             "precision": np.dtype(self.dtype).name,
             "method": self.method.value,
             "kernel values": self.storage.value,
-            "working set": f"{self.set_size} variables",
-            "wave": f"{self.wave} problems at a time",
+            "working set": f"room for {self.set_size} variables",
+            "problems": f"{self.wave} at a time",
         }
         return "\n".join(f"{what}: {choices[what]}, as {why}" for what, why in self.reasons.items())
 
@@ -90,11 +94,12 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
         storage, capacity, why["kernel values"] = last.storage, last.capacity, "in the last batch"
     else:
         storage, capacity, why["kernel values"] = _storage(data, p, dtype, size, settings.solves)
-    if storage is Storage.MATRIX:
-        size = costs.set_size(p, STORED_COST, tuning, block_bytes)
+    value_cost = STORED_COST if storage is Storage.MATRIX else value_cost
+    size = costs.set_size(p, value_cost, tuning, block_bytes)
+    wave, crowding = _wave(data, p, size, dtype, storage)
     whole = size >= costs.whole_set(p)
-    why["working set"] = "a problem fits whole" if whole else "larger blocks cost too much"
-    wave, why["wave"] = _wave(data, p, size, dtype, storage)
+    why["working set"] = "a whole problem fits" if whole else "more would cost more than they save"
+    why |= {"problems": crowding} if len(p) > 1 else {}
     return Plan(dtype, method, head_start, storage, capacity, size, block_bytes, wave, why)
 
 
@@ -103,7 +108,7 @@ def _precision(data: TrainingSet, p: Problems, settings: Settings) -> tuple[DTyp
     if not isinstance(data, FeatureSet):
         return np.float64, "the values are the caller's"
     if settings.precision == "float64":
-        return np.float64, "asked for"
+        return np.float64, "asked for, by the caller or after the audit"
     if settings.precision == "float32":
         if data.rounding is None:
             raise ValueError(OVERFLOW + ' They would fit with precision="float64".')
@@ -118,7 +123,7 @@ def _precision(data: TrainingSet, p: Problems, settings: Settings) -> tuple[DTyp
     error = max(data.rounding.typical * p.counts.max() ** 0.5, data.rounding.worst)
     error *= p.largest_bound / settings.tol
     dtype = np.float32 if error < costs.HOPELESS else np.float64
-    return dtype, f"float32 may err by {error:.2g} tol, and the limit is {costs.HOPELESS:g}"
+    return dtype, f"float32 errs by about {error:.2g} tol; up to {costs.HOPELESS:g} can be mended"
 
 
 def _method(data: TrainingSet, p: Problems, settings: Settings) -> tuple[Method, int, str]:
@@ -144,7 +149,7 @@ def _storage(
     if not isinstance(data, FeatureSet):
         return Storage.NONE, 0, "they are the caller's"
     if (cost := data.gram(dtype).cost) < (reading := data.backend.tuning.cache_above):
-        return Storage.NONE, 0, f"one costs {cost:.0f} multiply-adds, and storing it {reading:g}"
+        return Storage.NONE, 0, f"each is {cost:.0f} multiply-adds; storing pays from {reading:g}"
 
     itemsize, many_steps = np.dtype(dtype).itemsize, size < costs.whole_set(p)
     blocks = solves * len(p) * (costs.FEWEST_OUTER_STEPS if many_steps else 1 / p.copies)
@@ -156,7 +161,7 @@ def _storage(
     capacity = CachedGram.capacity_within(data.budget(2 * matrix_bytes), p.partition, itemsize)
     if capacity <= 0:
         return Storage.NONE, 0, "there is no memory to spare"
-    return Storage.CACHE, capacity, f"they are costly, and {capacity * itemsize >> 20} MB are free"
+    return Storage.CACHE, capacity, f"they are costly; up to {capacity * itemsize >> 20} MB"
 
 
 def _wave(

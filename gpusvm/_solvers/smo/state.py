@@ -21,13 +21,13 @@ STEPS_PER_SLOT = 100
 class DeviceState:
     """A batch with its kernel matrix. See `DualState` for the contract of each method."""
 
-    def __init__(self, batch: Batch, gram: Gram, block_bytes: float = np.inf) -> None:
-        self.batch, self.gram, self.block_bytes = batch, gram, block_bytes
+    def __init__(self, batch: Batch, gram: Gram, block_bytes: float, size: int = 0) -> None:
+        self.batch, self.gram, self.block_bytes, self.size = batch, gram, block_bytes, size
         self.numbers, self.counts, self.groups = batch.numbers, batch.counts, batch.groups
 
     @cached_property
     def subproblems(self) -> Subproblems:
-        return Subproblems(self.batch, self.gram, self.block_bytes)
+        return Subproblems(self.batch, self.gram, self.block_bytes, self.size)
 
     @property
     def fits_working_sets(self) -> bool:

@@ -28,10 +28,10 @@ def solve_by_smo(smo: Smo, plan: Plan, gram: Gram, problems: Problems, start: Wa
     for first, end in plan.waves(len(problems)):
         wave, span = problems.part(first, end), problems.span(first, end)
         batch = Batch.upload(gram.backend, wave, start.scores[span], first)
-        state = DeviceState(batch, gram, plan.block_bytes)
+        state = DeviceState(batch, gram, plan.block_bytes, plan.set_size)
         _catch_up(smo, state, wave, start.take(span))
         if np.isfinite(wave.largest_bound):
-            smo.solve(state, nearly_done=start.active is not None)
+            smo.solve(state, check_first=start.active is not None)
         else:
             _solve_without_bounds(smo, state, wave)
         coefficients[:, span], scores[span] = batch.download()
@@ -100,4 +100,4 @@ def _finish(smo: Smo, state: DeviceState, exact: Gram, wave: Iterate, error: np.
         redone = redone | near
         with state.shrunk(redone, gram=exact) as smaller:
             smo.solve(smaller)
-        extremes = smo.solve(DeviceState(batch, exact, state.block_bytes), nearly_done=True)
+        extremes = smo.solve(DeviceState(batch, exact, state.block_bytes), check_first=True)

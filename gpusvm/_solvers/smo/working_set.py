@@ -12,16 +12,16 @@ from .sharing import pool_members
 class Subproblems:
     """Working sets for a batch. If they take its problems `whole`, their members never change."""
 
-    def __init__(self, batch: Batch, gram: Gram, block_bytes: float = np.inf) -> None:
+    def __init__(self, batch: Batch, gram: Gram, room: float = np.inf, size: int = 0) -> None:
         self.batch, self.gram, xp, tuning = batch, gram, batch.backend.xp, batch.backend.tuning
-        size = costs.set_size(batch, gram.cost, tuning, block_bytes)
+        size = size or costs.set_size(batch, gram.cost, tuning, room)
         self.whole, self._mark = costs.whole_set(batch) <= size, object()
         if self.whole:
             self.sets = self._sets(*self._everything(batch.sides, size), batch.copies)
         else:
             members = xp.full((len(batch), size), -1, dtype=xp.int64)
             self.sets = self._sets(members, xp.empty(members.shape, dtype=xp.int64), 1)
-        self._largest = costs.largest_shared_set(batch, tuning, block_bytes)
+        self._largest = costs.largest_shared_set(batch, tuning, room)
         # Pooling reads the sets on the host, which is a second wait in each step.
         self._pools = batch.copies > 1 and batch.groups == 1 and tuning.cheap_waits
 
