@@ -141,7 +141,8 @@ def test_folds_shrink_to_the_union_of_their_rows(backend):
     assert_array_equal(*backend.download(pooled), union)
     assert batch.restrict(batch.where(pooled)).copies == 5
 
-    with DeviceState(batch, engine_for(backend, X).data.gram(np.float64)).shrunk(pooled) as smaller:
+    state = DeviceState(batch, engine_for(backend, X).data.gram(np.float64), np.inf)
+    with state.shrunk(pooled) as smaller:
         Smo(np.full(5, 1e-8), Progress(5, -1, 0, None)).solve(smaller)
     (b,), scores = batch.download()
     assert b.reshape(5, -1).any(axis=1).all()
