@@ -12,6 +12,8 @@ from tests import poison, scenarios
 
 ROWS = np.geomspace(2000, 10_000, 30).round().astype(int).tolist()
 FEATURES = np.geomspace(2, 500, 30).round().astype(int).tolist()
+WIDEST_DISTANCE = 8
+"""The oracle cannot use BLAS for these kernels, so wider rows would take minutes each."""
 MAX_ITER = 1_000_000
 """Keeps a hopeless problem short. A fit that it stops must warn, and report its true violation."""
 
@@ -34,6 +36,10 @@ def main() -> int:
             return values[random.integers(len(values))]
 
         scenario = scenarios.draw(choose, ROWS, FEATURES, MAX_ITER, ("auto",) * 4 + ("smo",))
+        if scenario.params["kernel"] in ("laplacian", "chi2"):
+            narrow = min(scenario.features, WIDEST_DISTANCE)
+            scenario.params["gamma"] *= scenario.features / narrow
+            scenario.features = narrow
         try:
             found = scenarios.run(
                 scenario, device=options.device, cache_size=choose([None, None, 5])

@@ -19,6 +19,7 @@ from joblib.externals.loky import get_reusable_executor
 from scipy.stats import gmean
 from sklearn import svm
 from sklearn.metrics import log_loss
+from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MinMaxScaler
@@ -38,6 +39,8 @@ from .workloads import SUITES, WORKLOADS, read
 Rows = Iterator[list[Any]]
 
 CHECKS = [(engine, "audit"), (fitting, "predicts_in_float32"), (precision, "with_exact_norms")]
+PAIRS = {"decision_function_shape": "ovo"}
+SHARES = (0.2, 0.5, 0.8)
 
 
 def _sample(name: str, folder: Path, rows: int) -> tuple[Any, np.ndarray]:
@@ -163,6 +166,71 @@ def audit(folder: Path) -> Rows:
     yield ["the ten, geometric mean", "", *(f"{ratio - 1:.1%}" for ratio in gmean(found[:-1]))]
 
 
+def _tanimoto(X: np.ndarray) -> np.ndarray:
+    dots, norms = X @ X.T, (X * X).sum(axis=1)
+    return dots / (norms[:, None] + norms - dots)
+
+
+def kernels(folder: Path) -> Rows:
+    """10,000 rows, against scikit-learn given the matrix. Computing that is part of its time."""
+    yield ["Kernel", "Data", "Fit, s", "scikit-learn, s", "Ratio", "Largest difference"]
+    for kernel, name, gamma, matrix in [
+        ("chi2", "letter", 0.25, partial(chi2_kernel, gamma=0.25)),
+        ("laplacian", "cadata", 0.125, partial(laplacian_kernel, gamma=0.125)),
+        ("tanimoto", "a9a", 1.0, _tanimoto),
+    ]:
+        (X, y), workload = _sample(name, folder, 10_000), WORKLOADS[name]
+        X = 15 * MinMaxScaler().fit_transform(X) if kernel == "chi2" else X  # letter's own counts
+        params = workload.params | ({} if workload.model == "SVR" else PAIRS)
+        ours = getattr(gpusvm, workload.model)(kernel=kernel, gamma=gamma, device="cpu", **params)
+        theirs = getattr(svm, workload.model)(kernel="precomputed", cache_size=4000, **params)
+        ours.fit(X, y)
+        fits = partial(ours.fit, X, y), lambda t=theirs, m=matrix, X=X, y=y: t.fit(m(X), y)
+        own, rival = timed_in_turn(fits, 3)
+        answer = "predict" if workload.model == "SVR" else "decision_function"
+        gap = getattr(ours, answer)(X[:1000]) - getattr(theirs, answer)(matrix(X)[:1000])
+        yield [kernel, name, own, rival, rival / own, float(np.abs(gap).max())]
+
+
+def _in_pieces(model: Any, X: Any, y: np.ndarray, limit: float) -> tuple[Any, list[float]]:
+    """Four timed fits and a last one without a limit, saved and loaded in between."""
+    model, times = model.set_params(warm_start=True), []
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        for seconds in [limit] * 4 + [None]:
+            began = time.perf_counter()
+            gpusvm.save(model.set_params(max_time=seconds).fit(X, y), f"{folder}/model")
+            model = gpusvm.load(f"{folder}/model")
+            times.append(time.perf_counter() - began)
+    return model, times
+
+
+def pieces(folder: Path) -> Rows:
+    """a9a at C = 100, whole and in five pieces. A timed piece gets a fifth of the whole's time."""
+    yield ["Whole, s", "Pieces, s", "Ratio", "Longest overrun, s", "Objectives"]
+    X, y = WORKLOADS["a9a"].load(folder)
+    model = partial(gpusvm.SVC, C=100, device="cpu")
+    whole = model().fit(X, y)
+    for _ in range(5):
+        seconds = timed(partial(whole.fit, X, y), 0.0)
+        resumed, times = _in_pieces(model(), X, y, seconds / 5)
+        objectives = f"{whole.objective_[0]:,.2f}, {resumed.objective_[0]:,.2f}"
+        yield [seconds, sum(times), sum(times) / seconds, max(times[:4]) - seconds / 5, objectives]
+
+
+def overrun(folder: Path) -> Rows:
+    """The time that a fit takes beyond `max_time`, at three shares of its whole time."""
+    yield ["Data", "Whole, s", *(f"Over at {share:.0%}, s" for share in SHARES)]
+    for name in [*SUITES["main"], "sector"]:
+        (X, y), workload = WORKLOADS[name].load(folder), WORKLOADS[name]
+        model = getattr(gpusvm, workload.model)(**workload.params, device="cpu")
+        whole, over = timed(partial(model.fit, X, y), 0.0), []
+        with warnings.catch_warnings(action="ignore"):
+            for share in SHARES:
+                model.set_params(max_time=share * whole)
+                over.append(timed(partial(model.fit, X, y), 0.0) - share * whole)
+        yield [name, whole, *over]
+
+
 class Timing(NamedTuple):
     """What a search took, and what it found."""
 
@@ -208,7 +276,7 @@ def search(folder: Path) -> Rows:
 
 STUDIES = {
     f.__name__: f for f in (guide, startup, gradient, one_vs_rest, probability, audit, search)
-}
+} | {f.__name__: f for f in (kernels, pieces, overrun)}
 
 
 def main() -> None:
