@@ -12,10 +12,20 @@ from tests import poison, scenarios
 
 ROWS = np.geomspace(2000, 10_000, 30).round().astype(int).tolist()
 FEATURES = np.geomspace(2, 500, 30).round().astype(int).tolist()
-WIDEST_DISTANCE = 8
-"""The oracle cannot use BLAS for these kernels, so wider rows would take minutes each."""
-MAX_ITER = 1_000_000
+MAX_ITER = 200_000
 """Keeps a hopeless problem short. A fit that it stops must warn, and report its true violation."""
+
+
+def affordable(scenario: scenarios.Scenario) -> scenarios.Scenario:
+    """Cut down the few kinds of problem that would take minutes each."""
+    if scenario.use in ("search", "probability"):  # Each is up to 36 solves.
+        scenario.rows = min(scenario.rows, 3000)
+        scenario.params["max_iter"] //= 4
+    if scenario.params["kernel"] in ("laplacian", "chi2"):  # The oracle cannot use BLAS for these.
+        narrow = min(scenario.features, 6)
+        scenario.params["gamma"] *= scenario.features / narrow
+        scenario.features = narrow
+    return scenario
 
 
 def main() -> int:
@@ -36,10 +46,7 @@ def main() -> int:
             return values[random.integers(len(values))]
 
         scenario = scenarios.draw(choose, ROWS, FEATURES, MAX_ITER, ("auto",) * 4 + ("smo",))
-        if scenario.params["kernel"] in ("laplacian", "chi2"):
-            narrow = min(scenario.features, WIDEST_DISTANCE)
-            scenario.params["gamma"] *= scenario.features / narrow
-            scenario.features = narrow
+        scenario = affordable(scenario)
         try:
             found = scenarios.run(
                 scenario, device=options.device, cache_size=choose([None, None, 5])
