@@ -113,7 +113,7 @@ def _sources(backend: Backend, random: Generator, term: Term) -> Iterator[Known]
             source = Computed(left, right, link, SCALE, DEGREE, term)
             asked = f"{link.name if term is Term.PRODUCT else term.name} of {layout} {dtype} rows"
             yield asked, source, LINKS[link](argument, total).astype(dtype)
-    for dtype in FLOATS:
+    for dtype in FLOATS if term is Term.PRODUCT else ():
         starts, places = ROWS * numbers[:, None] + [0, 50], np.divmod(numbers, 50)
         parts = argument.T.astype(dtype).ravel(), starts, *places
         yield f"stored {dtype} values", Stored(*map(send, parts)), argument
