@@ -1,13 +1,40 @@
 """Exact kernel support vector machines on the CPU and on CUDA, as scikit-learn estimators."""
 
-from ._estimators.models import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from ._estimators.pairwise import kernel_matrix
-from ._io.libsvm import read_libsvm, write_libsvm
-from ._io.native import load, save
-from ._io.scikit import from_sklearn, to_sklearn
-from ._io.versions import show_versions
-from ._search.models import SVCCV, SVRCV
+import importlib as _importlib
+import typing as _typing
+
 from ._version import __version__ as __version__
+
+if _typing.TYPE_CHECKING:
+    from ._estimators.models import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+    from ._estimators.pairwise import kernel_matrix
+    from ._io.libsvm import read_libsvm, write_libsvm
+    from ._io.native import load, save
+    from ._io.scikit import from_sklearn, to_sklearn
+    from ._io.versions import show_versions
+    from ._search.models import SVCCV, SVRCV
+else:
+    # A name is imported at its first use, so that `gpusvm --help` waits for none of them.
+    _HOMES = {
+        "._estimators.models": ("SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"),
+        "._estimators.pairwise": ("kernel_matrix",),
+        "._io.libsvm": ("read_libsvm", "write_libsvm"),
+        "._io.native": ("load", "save"),
+        "._io.scikit": ("from_sklearn", "to_sklearn"),
+        "._io.versions": ("show_versions",),
+        "._search.models": ("SVCCV", "SVRCV"),
+    }
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                value = getattr(_importlib.import_module(home, __name__), name)
+                return globals().setdefault(name, value)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "SVC",

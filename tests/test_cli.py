@@ -5,6 +5,7 @@ import gzip
 import lzma
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tracemalloc
@@ -41,8 +42,9 @@ def run(tmp_path, monkeypatch, capsys):
 
     def run(line, status=0):
         capsys.readouterr()
-        assert main(line.split()) == status
+        assert main(shlex.split(line)) == status
         printed = capsys.readouterr()
+        run.warnings = re.findall("gpusvm: warning: (.*)", printed.err)
         return printed.err if status else printed.out
 
     return run

@@ -181,7 +181,7 @@ def test_progress_bar(capsys):
 
 
 def test_import_is_lazy():
-    loaded = python("import sys, gpusvm; print(*sys.modules)").split()
+    loaded = python("import sys; from gpusvm import *; print(*sys.modules)").split()
     assert not {"cupy", "numba", "llvmlite", "matplotlib", "torch"} & set(loaded)
 
 

@@ -1,8 +1,16 @@
-"""What LIBSVM's `-b 1` means for models other than classifiers."""
+"""What LIBSVM's `-b 1` means for each kind of model."""
 
 import warnings
 
 import numpy as np
+
+from .._estimators.base import BaseSVM
+from .._estimators.model import HostMatrix
+
+
+def chances(model: BaseSVM, X: HostMatrix) -> np.ndarray:
+    """A classifier's probabilities, even if it knows only one class."""
+    return np.ones((X.shape[0], 1)) if len(model.classes_) == 1 else model.predict_proba(X)
 
 
 def laplace_scale(residuals: np.ndarray) -> float:

@@ -18,3 +18,14 @@ def narrow(X: sparse.csr_matrix, columns: np.ndarray) -> sparse.csr_matrix:
 def widen(X: sparse.csr_matrix, columns: np.ndarray) -> sparse.csr_matrix:
     """The inverse of `narrow`."""
     return sparse.csr_matrix((X.data, columns[X.indices], X.indptr), (X.shape[0], columns[-1] + 1))
+
+
+def shift(X: sparse.csr_matrix, by: int) -> sparse.csr_matrix:
+    """X with each entry so many columns further right. Columns that fall off must be empty."""
+    parts = X.data, X.indices.astype(np.int64) + by, X.indptr
+    return sparse.csr_matrix(parts, (X.shape[0], X.shape[1] + by))
+
+
+def extremes(X: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's least and greatest value, counting the zeros."""
+    return X.min(axis=0).toarray().ravel(), X.max(axis=0).toarray().ravel()

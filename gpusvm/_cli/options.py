@@ -1,59 +1,112 @@
-"""The command line's flags, which are those of LIBSVM's `svm-train` and `svm-predict`."""
+"""The command line's flags, which are those of `svm-train`, `svm-predict` and `svm-scale`."""
 
-import re
-from argparse import ArgumentParser, Namespace
+import math
+from argparse import Action, ArgumentError, ArgumentParser, Namespace
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, NoReturn
 
 from .._version import __version__
 
-TYPES = "0 C-SVC, 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR"
-KERNELS = "0 linear, 1 polynomial, 2 RBF, 3 sigmoid, 4 precomputed"
+TYPES = ("C-SVC", "nu-SVC", "one-class", "epsilon-SVR", "nu-SVR")
+NUMBERED_KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed")
+OTHER_KERNELS = ("laplacian", "chi2", "tanimoto")
+"""Named again here, since their classes import NumPy. A test holds the two lists together."""
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"gpusvm: error: {message}. See {self.prog} --help.\n")
+
+
+class _AddWeight(Action):
+    def __call__(self, _: object, options: Namespace, pair: Any, flag: object = None) -> None:
+        try:
+            options.weights = [*(options.weights or ()), (pair[0].strip(), float(pair[1]))]
+        except ValueError:
+            raise ArgumentError(self, f"the weight {pair[1]!r} is not a number") from None
 
 
 def powers_of_two(text: str) -> list[float]:
     """`begin,end,step` in exponents, as in LIBSVM's grid.py."""
-    begin, end, step = map(float, text.split(","))
+    begin, end, step = map(number, text.split(","))
     if not step or (end - begin) / step < 0:
         raise ValueError(text)
-    return sorted(np.exp2(begin + step * np.arange(int((end - begin) / step + 1e-9) + 1)).tolist())
+    exponents = [begin + step * at for at in range(int((end - begin) / step + 1e-9) + 1)]
+    return sorted(math.exp2(exponent) if exponent < 1024 else math.inf for exponent in exponents)
+
+
+def number(text: str) -> float:
+    """A finite one."""
+    if not math.isfinite(value := float(text)):
+        raise ValueError(text)
+    return value
+
+
+def _kernel_name(text: str) -> str:
+    try:
+        return dict(enumerate(NUMBERED_KERNELS)).get(int(text), text)
+    except ValueError:
+        return text
 
 
 def _flag(
     parser: ArgumentParser, flag: str, name: str, default: Any, text: str, **more: Any
 ) -> None:
-    more.setdefault("type", type(default))
+    more.setdefault("type", str if default is None else type(default))
     shown = "" if default is None else f" (default {default})"
     parser.add_argument(flag, dest=name, default=default, help=text + shown, **more)
 
 
+def _add_common_flags(parser: ArgumentParser, default_label: str) -> None:
+    parser.add_argument("-q", dest="quiet", action="store_true", help="print no summary")
+    _flag(parser, "--device", "device", "auto", "cpu, cuda, cuda:N or auto")
+    text = f"the label's column in a .csv or .tsv file, or '' for none (default: {default_label})"
+    _flag(parser, "--label", "label", None, text, metavar="COLUMN")
+
+
 def _add_training_flags(parser: ArgumentParser, types: Sequence[int]) -> None:
-    _flag(parser, "-s", "type", 0, TYPES, choices=types)
-    _flag(parser, "-t", "kernel", 2, KERNELS, choices=range(5))
+    _add_common_flags(parser, "the first")
+    text = "standardise the columns, and keep that in the model"
+    parser.add_argument("--scale", action="store_true", help=text)
+    _flag(parser, "-s", "type", 0, ", ".join(f"{s} {TYPES[s]}" for s in types), choices=types)
+    text = ", ".join([*(f"{t} or {k}" for t, k in enumerate(NUMBERED_KERNELS)), *OTHER_KERNELS])
+    names = {"type": _kernel_name, "choices": NUMBERED_KERNELS + OTHER_KERNELS, "metavar": "KERNEL"}
+    _flag(parser, "-t", "kernel", "rbf", text, **names)
     _flag(parser, "-d", "degree", 3, "the polynomial's degree")
     _flag(parser, "-r", "coef0", 0.0, "the kernel's constant")
     _flag(parser, "-p", "epsilon", 0.1, "the half-width of epsilon-SVR's tube")
     _flag(parser, "-m", "cache_size", None, "the cache in MB (default: half of free)", type=float)
     _flag(parser, "-e", "tol", 0.001, "the stopping tolerance")
     _flag(parser, "-h", "shrinking", 1, "whether to shrink", choices=(0, 1))
-    pairs = {"nargs": 2, "type": float, "action": "append", "metavar": ("LABEL", "WEIGHT")}
-    text = "multiply a class's C by a weight; usually joined, as in -w1 5 or -w-1 0.5"
+    pairs = {"nargs": 2, "action": _AddWeight, "metavar": ("LABEL", "WEIGHT")}
+    text = "multiply a class's C by a weight; usually joined, as in -w1 5, -w-1 0.5 or -wspam 2"
     _flag(parser, "-w", "weights", None, text, **pairs)
-    parser.add_argument("training_file")
+    parser.add_argument("training_file", help="LIBSVM data, or a .csv or .tsv file with a header")
+    parser.set_defaults(reads=["training_file"], writes=["model_file"])
+
+
+def _add_scaling_flags(parser: ArgumentParser) -> None:
+    _flag(parser, "-l", "lower", -1.0, "the features' lower limit", type=number)
+    _flag(parser, "-u", "upper", 1.0, "the features' upper limit", type=number)
+    limits = {"nargs": 2, "type": number, "metavar": ("LOWER", "UPPER")}
+    _flag(parser, "-y", "y_limits", None, "scale the targets too, to these limits", **limits)
+    files = parser.add_mutually_exclusive_group()
+    files.add_argument("-s", dest="save_file", help="write the limits and ranges to this file")
+    files.add_argument("-r", dest="restore_file", help="take the limits and ranges from this file")
+    parser.add_argument("data_file", help="LIBSVM data")
+    parser.set_defaults(reads=["data_file"], writes=["save_file"])
 
 
 def _parser() -> ArgumentParser:
-    parser = ArgumentParser("gpusvm", description="Exact kernel SVMs on the CPU and on CUDA.")
+    parser = _Parser("gpusvm", description="Exact kernel SVMs on the CPU and on CUDA.")
     parser.add_argument("--version", action="version", version=__version__)
+    parser.set_defaults(reads=[], writes=[])
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, text: str) -> ArgumentParser:
+    def command(name: str, text: str, *help_flags: str) -> ArgumentParser:
+        """Each is run by the module of its name in `commands`."""
         own = commands.add_parser(name, help=text, description=text, add_help=False)
-        own.add_argument("--help", action="help", help="show this help")
-        own.add_argument("-q", dest="quiet", action="store_true", help="print no summary")
-        _flag(own, "--device", "device", "auto", "cpu, cuda, cuda:N or auto")
+        own.add_argument(*help_flags, "--help", action="help", help="show this help")
         return own
 
     train = command("train", "train a model, as svm-train does")
@@ -65,20 +118,28 @@ def _parser() -> ArgumentParser:
     _flag(train, "-v", "folds", None, "cross-validate on this many folds instead", type=int)
     train.add_argument("model_file", nargs="?", help="default: the training file's name + .model")
 
-    predict = command("predict", "apply a model, as svm-predict does")
+    predict = command("predict", "apply a model, as svm-predict does", "-h")
+    _add_common_flags(predict, "as in training")
     _flag(predict, "-b", "probability", 0, "whether to write probabilities", choices=(0, 1))
     for name in ("test_file", "model_file", "output_file"):
         predict.add_argument(name)
+    predict.set_defaults(reads=["test_file", "model_file"], writes=["output_file"])
 
     tune = command("tune", "choose C and gamma by cross-validation")
     _add_training_flags(tune, (0, 3))
     for flag, name in [("-log2c", "Cs"), ("-log2g", "gammas")]:
-        _flag(tune, flag, name, None, "exponents to try, as begin,end,step", type=powers_of_two)
+        grid = {"type": powers_of_two, "metavar": "BEGIN,END,STEP"}
+        _flag(tune, flag, name, None, f"the {name} to try, as exponents of 2", **grid)
     _flag(tune, "-v", "folds", 5, "the number of folds")
+    text = "a scikit-learn scorer, such as f1 or r2 (default: accuracy, or mean squared error)"
+    _flag(tune, "--scoring", "scoring", None, text, metavar="NAME")
     _flag(tune, "--jobs", "n_jobs", 1, "pieces of the search to run at once")
     tune.add_argument("model_file", nargs="?", help="where to write the best model, if anywhere")
 
-    commands.add_parser("info", help="show versions, and which devices work")
+    _add_scaling_flags(
+        command("scale", "print a file with its features scaled, as svm-scale does", "-h")
+    )
+    command("info", "show versions, and which devices work", "-h")
     return parser
 
 
@@ -86,10 +147,10 @@ def parse(arguments: Sequence[str]) -> Namespace:
     """Parse, after respelling what argparse would misread: `-w-1 2`, and values like `-1e-3`."""
     words: list[str] = []
     for word in arguments:
-        if weight := re.fullmatch(r"-w([+-]?\d+)", word):
-            words += ["-w", weight[1]]
-        elif words and words[-1] in ("-r", "-log2c", "-log2g"):
+        if words and words[-1] in ("-r", "-l", "-u", "-log2c", "-log2g", "--label"):
             words[-1] += f"={word}"
+        elif word.startswith("-w") and word != "-w" and "--" not in words:
+            words += ["-w", f" {word[2:]}"]  # A word that starts with a space is never a flag.
         else:
-            words.append(word)
+            words.append(f" {word}" if "-y" in words[-2:] else word)
     return _parser().parse_args(words)

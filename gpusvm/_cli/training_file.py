@@ -2,28 +2,52 @@
 
 import warnings
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from io import BytesIO
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from .._estimators.base import BaseSVM
 from .._estimators.fitted import model_of, with_model
-from .._estimators.model import HostMatrix, as_csr
+from .._estimators.model import FittedModel, HostMatrix, as_csr
 from .._io.estimators import ESTIMATORS, constant, imported
-from .._io.files import read_data
-from .._io.libsvm import KERNEL_TYPES, ModelFile, check_labels
-from .._kernels.formulas import Kernel
-from .columns import narrow, used_columns, widen
+from .._io.files import read_data, writing_text
+from .._io.libsvm import ModelFile, check_labels
+from .._io.native import Archive
+from .._io.scaling import Scaling
+from .._io.table import Table, as_number, delimiter_of
+from .._kernels.formulas import KERNELS, Kernel, Precomputed
+from . import tables
+from .columns import narrow, shift, used_columns, widen
+from .reporting import about
+from .spread import standardisation, unequal_columns
 
 
-def _number_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Labels in order of first appearance, but +1 before -1, and each row's place among them."""
-    labels, first, numbers = np.unique(y, return_index=True, return_inverse=True)
-    order = np.array([1, 0]) if labels.tolist() == [-1, 1] else np.argsort(first)
-    return check_labels(labels[order]), np.argsort(order)[numbers]
+def _read_table(
+    table: Table, options: Namespace
+) -> tuple[sparse.csr_matrix, np.ndarray, list[str], str]:
+    """The rows, their targets, and the names of both."""
+    if options.kernel == Precomputed.name:
+        raise ValueError(f"{table.path} is a table, but -t 4 takes LIBSVM data")
+    if options.model_file and delimiter_of(options.model_file):
+        raise ValueError(f"the model would be written to {options.model_file}, a table's name")
+    label, names = tables.split_names(table, options.label)
+    remedy = "If this is the label, name it with --label." if options.label is None else ""
+    X = tables.features(table, names, remedy)
+    if options.type == 2:
+        if options.label is None:
+            message = f"the column {label!r} is left out as the label. --label '' keeps it."
+            warnings.warn(message, stacklevel=1)
+        return X, np.ones(X.shape[0]), names, label
+    if not label:
+        raise ValueError("only -s 2 can train without a label")
+    y = table.classes(label) if options.type < 2 else table.numbers([label])[:, 0]
+    return X, y, names, label
 
 
 def _largest_nu(y: np.ndarray) -> float:
@@ -43,37 +67,81 @@ def lone_class(model: BaseEstimator, y: np.ndarray) -> int | None:
 
 @dataclass(frozen=True)
 class TrainingFile:
-    """Rows and their targets. Classes are numbered in LIBSVM's order."""
+    """Rows and their targets. Classes are numbered by their places in `labels`."""
 
     options: Namespace
     X: HostMatrix
     y: np.ndarray
     labels: np.ndarray
     columns: np.ndarray  # the file's index of each column of X
+    names: list[str] | None = None  # a table's, of indices 1, 2, 3 and so on
+    label: str | None = None
+    scaling: Scaling | None = None  # which X has been through
 
     @classmethod
     def read(cls, options: Namespace) -> Self:
         """Read the file that the options name."""
-        X, y = read_data(path := options.training_file)
-        labels = np.empty(0, np.int64)
-        try:
-            if options.type < 2:
-                labels, y = _number_classes(y)
-            if options.kernel == 4:
+        path, names, label = options.training_file, None, None
+        if table := tables.open_table(path, options.label):
+            X, y, names, label = _read_table(table, options)
+        else:
+            X, y = read_data(path)
+        with about(path):
+            if options.kernel == Precomputed.name:
                 columns = X[:, :1].toarray().ravel().astype(np.int64)
                 if columns.min() < 1 or columns.max() >= X.shape[1]:
                     raise ValueError("each row must start with 0:n, where n is a kernel column")
                 X = X[:, : columns.max() + 1][:, columns].toarray()
             else:
-                X = narrow(X, columns := used_columns(X))
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from error
-        return cls(options, X, y, labels, columns)
+                X = narrow(X, columns := np.arange(X.shape[1]) if table else used_columns(X))
+            data = cls(options, X, y, np.empty(0, np.int64), columns, names, label or None)
+            data = data._numbered() if options.type < 2 else data
+            if options.scale:
+                return data._scaled()
+        if data.kernel.translation_invariant:
+            data._warn_if_unequal()
+        return data
 
     @property
     def kernel(self) -> type[Kernel]:
         """The kernel that -t names."""
-        return list(KERNEL_TYPES.values())[self.options.kernel]
+        return KERNELS[self.options.kernel]
+
+    @property
+    def suits_libsvm(self) -> bool:
+        """Whether LIBSVM's model file can hold all that `predict` will need."""
+        return bool(self.kernel.libsvm_name) and not self.options.scale and self.names is None
+
+    def _numbered(self) -> Self:
+        """LIBSVM puts labels in order of first appearance, but +1 before -1. We sort them."""
+        labels, first, y = np.unique(self.y, return_index=True, return_inverse=True)
+        data = replace(self, y=y, labels=labels if self.names else check_labels(labels))
+        if not self.suits_libsvm:
+            return data
+        return data.with_classes([1, -1] if labels.tolist() == [-1, 1] else labels[first.argsort()])
+
+    def with_classes(self, labels: Sequence[object] | np.ndarray) -> Self:
+        """The same rows, with their classes numbered in this order."""
+        order = np.array([self.labels.tolist().index(label) for label in labels])
+        return replace(self, y=np.argsort(order)[self.y], labels=self.labels[order])
+
+    def _scaled(self) -> Self:
+        if self.kernel is Precomputed:
+            raise ValueError("--scale needs features, but -t 4 takes kernel values")
+        scaling = standardisation(self.X, self.columns, self.kernel, self.options.type == 2)
+        return replace(self, X=scaling.apply(self.X), scaling=scaling)
+
+    def _warn_if_unequal(self) -> None:
+        if found := unequal_columns(self.X):
+            wide, drowned = (
+                f"column {self.names[index - 1]!r}" if self.names else f"feature {index}"
+                for index in self.columns[list(found[:2])]
+            )
+            warnings.warn(
+                f"{wide} spans {found[2]:.0f} times the range of {drowned}, which the "
+                f"{self.kernel.name} kernel will hardly see. Add --scale, unless that is intended.",
+                stacklevel=1,
+            )
 
     def configure(self, estimator: BaseEstimator) -> BaseEstimator:
         """Give an estimator those flags that it takes."""
@@ -92,11 +160,10 @@ class TrainingFile:
     def _class_weight(self) -> dict[int, float]:
         weights = np.ones(len(self.labels))
         for label, weight in self.options.weights or ():
-            if label not in self.labels:
-                warnings.warn(
-                    f"class label {label:g} of a -w flag is not in the data", stacklevel=1
-                )
-            weights[self.labels == label] *= weight
+            named = self.labels == (label if self.labels.dtype == object else as_number(label))
+            if not named.any():
+                warnings.warn(f"class label {label} of a -w flag is not in the data", stacklevel=1)
+            weights[named] *= weight
         return dict(enumerate(weights))
 
     def estimator(self) -> BaseSVM:
@@ -105,7 +172,7 @@ class TrainingFile:
 
     def take(self, rows: np.ndarray, fitted_on: np.ndarray) -> HostMatrix:
         """Some rows of X, for a model that is fitted on others."""
-        return self.X[np.ix_(rows, fitted_on)] if self.options.kernel == 4 else self.X[rows]
+        return self.X[np.ix_(rows, fitted_on)] if self.kernel is Precomputed else self.X[rows]
 
     def fit(self, model: BaseSVM, rows: np.ndarray | None = None) -> BaseSVM:
         """A copy of the model, fitted on all rows or some. A lone class is always predicted."""
@@ -131,10 +198,37 @@ class TrainingFile:
     def write(self, estimator: BaseSVM, path: str) -> None:
         """Write a model that was fitted on these rows, in the file's own numbering."""
         model = model_of(estimator)
-        if self.options.kernel == 4:
+        if self.kernel is Precomputed:
             model = replace(model, support=self.columns[model.support] - 1)
         else:
             vectors = widen(as_csr(model.support_vectors), self.columns)
             model = replace(model, support_vectors=vectors)
         labels = self.labels if model.classes is None else self.labels[model.classes]
-        ModelFile(with_model(estimator, model), labels, first_index=0).write(path)
+        if self.suits_libsvm:
+            ModelFile(with_model(estimator, model), labels, first_index=0).write(path)
+            return
+        # The packers cannot seek, as an archive's writer does.
+        self._archive(estimator, model, labels).write(contents := BytesIO())
+        with writing_text(path) as file:
+            file.write(contents.getbuffer())
+
+    def _archive(self, estimator: BaseSVM, model: FittedModel, labels: np.ndarray) -> Archive:
+        """The model as Python would have fitted it: on labels, with feature 1 as column 0."""
+        centred = self.scaling is not None and self.scaling.mean[0] != 0
+        first = 0 if centred or as_csr(self.X[:, :1]).nnz or len(self.columns) == 1 else 1
+        vectors = shift(model.support_vectors, -first)
+        model = replace(
+            model,
+            support_vectors=vectors,
+            n_features_in=vectors.shape[1],
+            shape_fit=(model.shape_fit[0], vectors.shape[1]),
+            feature_names_in=np.array(self.names, object) if self.names else None,
+            classes=labels if len(labels) else None,
+        )
+        estimator, scaling = with_model(estimator, model), None
+        if weights := getattr(estimator, "class_weight", None):
+            estimator.class_weight = {self.labels[at]: weights[at] for at in weights}
+        if self.scaling:
+            columns, mean, scale = (part[first:] for part in self.scaling)
+            scaling = Scaling(columns - first, mean, scale)
+        return Archive(estimator, scaling, self.label, first)

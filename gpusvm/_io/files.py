@@ -6,7 +6,7 @@ import lzma
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from io import BytesIO
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +16,8 @@ from scipy import sparse
 from .output import PathLike, writing
 
 OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+ZIP = b"PK\x03\x04"
+"""How an .npz archive starts, and so a model in our own format."""
 
 
 @contextmanager
@@ -29,13 +31,31 @@ def writing_text(path: PathLike) -> Iterator[IO[bytes]]:
             yield file
 
 
+def read_bytes(path: PathLike) -> bytes:
+    """A file, unpacked if its name says so. `save` packs nothing, whatever the name."""
+    contents, opener = Path(path).read_bytes(), OPENERS.get(Path(path).suffix)
+    if opener is None or contents.startswith(ZIP):
+        return contents
+    try:
+        with opener(BytesIO(contents)) as file:
+            return bytes(file.read())
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        raise ValueError(f"{path} cannot be unpacked: {error}") from error
+
+
+def decode(contents: bytes, path: PathLike) -> str:
+    """The text of a file's bytes."""
+    try:
+        return TextIOWrapper(BytesIO(contents), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        line, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
+        cause = f"line {line} has the byte {byte:#x}. Save it as plain text in UTF-8."
+        raise ValueError(f"{path} cannot be read as text: {cause}") from error
+
+
 def read_text(path: PathLike) -> str:
     """A text file, which may be compressed."""
-    with OPENERS.get(Path(path).suffix, open)(path, "rt", encoding="utf-8-sig") as file:
-        try:
-            return str(file.read())
-        except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error) as error:
-            raise ValueError(f"{path} cannot be read as text: {error}") from error
+    return decode(read_bytes(path), path)
 
 
 def parse_rows(text: str) -> tuple[sparse.csr_matrix, np.ndarray]:

@@ -26,7 +26,6 @@ from .output import PathLike
 TYPE_NAMES = "c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr"
 TYPES = dict(zip(TYPE_NAMES, ESTIMATORS, strict=True))
 KERNEL_TYPES = {kind.libsvm_name: kind for kind in KERNELS.values() if kind.libsvm_name}
-"""In the order of `svm-train -t`."""
 
 
 def calibration_key(estimator: BaseSVM) -> str:
@@ -90,9 +89,10 @@ class ModelFile:
         )
 
     @classmethod
-    def read(cls, path: PathLike, width: int = 0, first_index: int | None = None) -> "ModelFile":
-        """Read a file, as a model of at least `width` features."""
-        text = read_text(path)
+    def from_text(
+        cls, text: str, path: PathLike, width: int = 0, first_index: int | None = None
+    ) -> "ModelFile":
+        """Read a file's text, as a model of at least `width` features."""
         try:
             head, *body = re.split(r"(?m)^[ \t]*SV\b.*", text, maxsplit=1)
             if not body:
@@ -209,7 +209,7 @@ def read_libsvm(path: PathLike, *, n_features: int | None = None) -> BaseSVM:
     The file does not say how many features there were (for a precomputed kernel, training
     rows). By default that is the highest that a support vector uses; `n_features` sets it.
     """
-    file = ModelFile.read(path, n_features or 0)
+    file = ModelFile.from_text(read_text(path), path, n_features or 0)
     estimator, model = file.estimator, model_of(file.estimator)
     if n_features not in (None, model.n_features_in):
         raise ValueError(f"{path} uses {model.n_features_in} features, not {n_features}.")

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterable
 from io import BytesIO
-from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.pipeline import Pipeline, make_pipeline
 
 from .._backends.types import Array
 from .._estimators.base import BaseSVM
@@ -15,7 +15,9 @@ from .._estimators.fitted import model_of
 from .._estimators.integrity import check_integrity
 from .._estimators.state import FORMAT, check_format, is_fitted_attribute
 from .estimators import ESTIMATORS, storable_model
+from .files import read_bytes
 from .output import PathLike, writing
+from .scaling import Scaling
 
 
 def _encode(value: object, arrays: dict[str, Array]) -> object:
@@ -72,43 +74,82 @@ def _belongs(name: str, estimator: BaseSVM) -> bool:
     return name in estimator.get_params() or (is_fitted_attribute(name) and name != "_held_out")
 
 
+class Archive(NamedTuple):
+    """An estimator, and how the command line made its columns from a data file."""
+
+    estimator: BaseSVM
+    scaling: Scaling | None = None
+    label: str | None = None  # the name of a table's column
+    first_index: int = 1  # a LIBSVM file's index of column 0
+
+    def write(self, file: IO[bytes]) -> None:
+        """Write the archive. Keys that hold their defaults are left out."""
+        model, arrays = self.estimator, dict[str, Array]()
+        state = {k: _encode(v, arrays) for k, v in vars(model).items() if _belongs(k, model)}
+        header = {"gpusvm_format": FORMAT, "estimator": type(model).__name__, "state": state}
+        for key, default in self._field_defaults.items():
+            if (value := getattr(self, key)) != default:
+                header[key] = _encode(value, arrays)
+        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+
+    @classmethod
+    def from_bytes(cls, contents: bytes, path: PathLike) -> "Archive":
+        """Check and read a file's contents."""
+        try:
+            with np.lib.npyio.NpzFile(BytesIO(contents)) as members:
+                return _unpack(members)
+        except MemoryError:
+            raise
+        except ValueError as error:
+            raise ValueError(f"{path} cannot be loaded: {error}") from error
+        except Exception as error:  # The bytes are in memory, so whatever fails is their fault.
+            raise ValueError(f"{path} is damaged or not a gpusvm model: {error}") from error
+
+
+def _unpack(members: np.lib.npyio.NpzFile) -> Archive:
+    # NumPy stops reading where an array's header says that it ends, which may skip the checksum.
+    if members.zip and (member := members.zip.testzip()):
+        raise ValueError(f"{member} is damaged")
+    header = json.loads(members["header"].tobytes())
+    check_format(header["gpusvm_format"])
+    model = ESTIMATORS[header["estimator"]]()
+    for name, value in header["state"].items():
+        if not _belongs(name, model):
+            raise ValueError(f"{name!r} is not an attribute of a model")
+        setattr(model, name, _decode(value, members))
+    check_integrity(model_of(model), type(model).__name__)
+
+    scaling, label, first_index = (
+        _decode(header.get(key, default), members)
+        for key, default in Archive._field_defaults.items()
+    )
+    if scaling is not None:
+        (scaling := Scaling(*scaling)).check(model.n_features_in_)
+    if first_index not in (0, 1):
+        raise ValueError(f"first_index is {first_index!r}")
+    return Archive(model, scaling, label, int(first_index))
+
+
 def save(model: BaseSVM, path: PathLike) -> None:
     """Write a fitted estimator to one file, which holds no pickle.
 
     A file that is already there stays as it is unless the new one is written whole.
     """
     storable_model(model, "gpusvm.save")
-    arrays: dict[str, Array] = {}
-    state = {name: _encode(v, arrays) for name, v in vars(model).items() if _belongs(name, model)}
-    header = {"gpusvm_format": FORMAT, "estimator": type(model).__name__, "state": state}
     with writing(path) as file:
-        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+        Archive(model).write(file)
 
 
-def _unpack(archive: np.lib.npyio.NpzFile) -> BaseSVM:
-    # NumPy stops reading where an array's header says that it ends, which may skip the checksum.
-    if archive.zip and (member := archive.zip.testzip()):
-        raise ValueError(f"{member} is damaged")
-    header = json.loads(archive["header"].tobytes())
-    check_format(header["gpusvm_format"])
-    model = ESTIMATORS[header["estimator"]]()
-    for name, value in header["state"].items():
-        if not _belongs(name, model):
-            raise ValueError(f"{name!r} is not an attribute of a model")
-        setattr(model, name, _decode(value, archive))
-    check_integrity(model_of(model), type(model).__name__)
-    return model
+def load(path: PathLike) -> BaseSVM | Pipeline:
+    """Read an estimator that `save` or the command line wrote. No code in the file can run.
 
-
-def load(path: PathLike) -> BaseSVM:
-    """Read an estimator that `save` wrote. No code in the file can run."""
-    contents = BytesIO(Path(path).read_bytes())
-    try:
-        with np.lib.npyio.NpzFile(contents) as archive:
-            return _unpack(archive)
-    except MemoryError:
-        raise
-    except ValueError as error:
-        raise ValueError(f"{path} cannot be loaded: {error}") from error
-    except Exception as error:  # The bytes are in memory, so whatever fails is their fault.
-        raise ValueError(f"{path} is damaged or not a gpusvm model: {error}") from error
+    A model that was trained with `--scale` is a pipeline of a StandardScaler and the estimator.
+    """
+    model, scaling, *_ = Archive.from_bytes(read_bytes(path), path)
+    if scaling is None:
+        return model
+    scaler = scaling.as_scaler(model.n_features_in_)
+    if hasattr(model, "feature_names_in_"):
+        scaler.feature_names_in_ = model.feature_names_in_
+        del model.feature_names_in_
+    return make_pipeline(scaler, model)

@@ -1,0 +1,1 @@
+"""What each command does and prints: a module of its name, with a function `run`."""

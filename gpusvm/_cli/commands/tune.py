@@ -1,0 +1,77 @@
+"""`gpusvm tune`."""
+
+from argparse import Namespace
+from difflib import get_close_matches
+
+import numpy as np
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from ..._estimators.inputs import Input
+from ..._search.base import BaseSearch
+from ..._search.models import SVCCV, SVRCV
+from ..reporting import about, speaker
+from ..training_file import TrainingFile, lone_class
+
+
+def _needs_probabilities(scoring: str, classifies: bool) -> bool:
+    """Check a scorer's name, and see what it asks of a model."""
+    if scoring not in get_scorer_names():
+        near = ", ".join(get_close_matches(scoring, get_scorer_names(), cutoff=0))
+        raise ValueError(f"--scoring {scoring} is not a scikit-learn scorer. The nearest: {near}.")
+    method = get_scorer(scoring)._response_method
+    if method != "predict" and not classifies:
+        raise ValueError(f"--scoring {scoring} is for classes, but -s 3 is regression.")
+    return bool(method == "predict_proba")
+
+
+def _search(
+    data: TrainingFile, search: BaseSearch, folds: int
+) -> tuple[list[dict[str, float]], np.ndarray]:
+    """The candidates and their mean scores. A fold left with one class scores alike for all."""
+    contested, settled = [], []
+    for rows, held_out in data.splits(folds):
+        if (winner := lone_class(search, data.y[rows])) is None:
+            contested.append((rows, held_out))
+        elif search.scoring in (None, "accuracy"):
+            settled.append(np.mean(data.y[held_out] == winner))
+        else:
+            raise ValueError(f"a fold is left with one class, so {search.scoring} cannot judge it")
+    if not contested:
+        candidates = search._candidates(Input.of(data.X), data.y)
+        return candidates, np.full(len(candidates), np.mean(settled))
+    results = search.set_params(cv=contested).fit(data.X, data.y).cv_results_
+    total = len(contested) * results["mean_test_score"] + sum(settled)
+    if np.isnan(total).all():
+        raise ValueError(f"{search.scoring} is undefined on a fold. Take fewer folds with -v.")
+    return results["params"], total / (len(contested) + len(settled))
+
+
+def run(options: Namespace) -> None:
+    """Print each cross-validated score and the best flags; write that model if asked."""
+    say, classifies, scoring = speaker(options), options.type == 0, options.scoring
+    options.probability = scoring is not None and _needs_probabilities(scoring, classifies)
+    judged = data = TrainingFile.read(options)
+    wider = {f"{scoring}_macro", f"{scoring}_ovr"}.intersection(get_scorer_names())
+    if wider and len(data.labels) > 2:
+        raise ValueError(f"--scoring {scoring} is for two classes. For more, take {wider.pop()}.")
+    if scoring and len(data.labels) == 2:
+        # Scorers take class number 1 as positive. Make that the label 1, or else the greater.
+        judged = data.with_classes(sorted(data.labels, key=lambda label: (label == 1, label)))
+    search = judged.configure(SVCCV() if classifies else SVRCV(scoring="neg_mean_squared_error"))
+    search.set_params(refit=False, verbose=not options.quiet)
+    with about(options.training_file):
+        candidates, scores = _search(judged, search, options.folds)
+
+    def describe(params: dict[str, float], score: float) -> str:
+        flags = f"-c {params['C']:g}" + (f" -g {params['gamma']:g}" if "gamma" in params else "")
+        result = f"accuracy {100 * score:g}%" if classifies else f"mean squared error {-score:g}"
+        return f"{flags}  {scoring} {score:g}" if scoring else f"{flags}  {result}"
+
+    for params, score in zip(candidates, scores, strict=True):
+        say(describe(params, score))
+    best = int(np.nanargmax(scores))
+    print(f"Best: {describe(candidates[best], scores[best])}")
+    if options.model_file is not None:
+        with about(options.training_file):
+            model = data.fit(data.estimator().set_params(**candidates[best]))
+        data.write(model, options.model_file)

@@ -1,0 +1,102 @@
+"""A model file of either format, and the rows that it is applied to."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_regressor
+
+from .._estimators.base import BaseSVM
+from .._estimators.fitted import model_of, with_model
+from .._estimators.model import HostMatrix, as_csr
+from .._io.files import ZIP, decode, read_bytes, read_data
+from .._io.libsvm import ModelFile
+from .._io.native import Archive
+from .._io.scaling import Scaling
+from .._io.table import Table, as_number
+from .._kernels.formulas import Precomputed
+from . import tables
+from .columns import narrow, shift, used_columns
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """An estimator whose classes are numbered, and whose column i is a data file's index i."""
+
+    estimator: BaseSVM
+    labels: np.ndarray
+    scaling: Scaling | None = None
+    names: list[str] | None = None  # of the features, if it was trained on a table
+    label: str | None = None
+
+    @classmethod
+    def read(cls, path: str) -> Self:
+        """Read a file once, since it may be a pipe."""
+        if not (contents := read_bytes(path)).startswith(ZIP):
+            file = ModelFile.from_text(decode(contents, path), path, first_index=0)
+            return cls(file.estimator, file.labels)
+        estimator, scaling, label, first = Archive.from_bytes(contents, path)
+        model = model_of(estimator)
+        if len(model.intercept) > 1 and not model.n_classes:
+            raise ValueError(f"{path} predicts several targets, which only Python can ask for")
+        labels = np.empty(0, int) if model.classes is None else model.classes
+        names = None if model.feature_names_in is None else list(model.feature_names_in)
+        model = replace(
+            model,
+            classes=np.arange(len(labels)) if len(labels) else None,
+            support_vectors=shift(as_csr(model.support_vectors), first),
+            feature_names_in=None,
+        )
+        labels = labels if labels.dtype.kind in "iuf" else labels.astype(str).astype(object)
+        scaling = scaling and scaling._replace(columns=scaling.columns + first)
+        return cls(with_model(estimator, model), labels, scaling, names, label)
+
+    def read_rows(
+        self, path: str, label: str | None
+    ) -> tuple[sparse.csr_matrix, np.ndarray | None]:
+        """A test file's rows, and their targets if it has any."""
+        if (table := tables.open_table(path, label)) is None:
+            if self.labels.dtype == object:
+                raise ValueError(f"the model's labels are text, so {path} must be a .csv or .tsv")
+            return read_data(path)
+        if (names := self.names) is None:
+            label, names = tables.split_names(table, label)
+            if len(names) < (needed := model_of(self.estimator).support_vectors.shape[1] - 1):
+                raise table.header_fault(
+                    f"It has {len(names)} features, but the model uses {needed}. "
+                    "If no column is the label, pass --label ''."
+                )
+        elif label is None and self.label in table.names:
+            label = self.label
+        X = tables.features(table, names)
+        return X, self._targets(table, label) if label and not table.is_empty(label) else None
+
+    def _targets(self, table: Table, label: str) -> np.ndarray | None:
+        if is_regressor(self.estimator):
+            return table.numbers([label])[:, 0]
+        y = texts = table.texts(label)
+        if self.labels.dtype != object:
+            y = np.array(list(map(as_number, texts)))
+        known = set(self.labels.tolist() or [1, -1])
+        if strange := [text for text, value in zip(texts, y, strict=True) if value not in known]:
+            cause = f"{len(strange)} of {len(y)} labels, such as {strange[0]!r}"
+            warnings.warn(f"{table.path}: the model never predicts {cause}", stacklevel=1)
+        return y
+
+    def align(self, X: sparse.csr_matrix) -> tuple[BaseSVM, HostMatrix]:
+        """The estimator and a file's rows with the same columns, scaled as in training."""
+        model = model_of(self.estimator)
+        if isinstance(model.kernel, Precomputed):
+            if X.shape[1] <= (needed := model.support.max(initial=-1) + 1):
+                raise ValueError(f"kernel column {needed} of the model is missing")
+            X.resize(X.shape[0], model.shape_fit[0] + 1)
+            return self.estimator, X[:, 1:].toarray()
+        columns = used_columns(X, vectors := as_csr(model.support_vectors))
+        if self.scaling:
+            columns = np.union1d(columns, self.scaling.columns)
+        X = narrow(X, columns)
+        model = replace(model, support_vectors=narrow(vectors, columns), n_features_in=len(columns))
+        X = self.scaling.over(columns).apply(X) if self.scaling else X
+        return with_model(self.estimator, model), X

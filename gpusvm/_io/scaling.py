@@ -1,0 +1,47 @@
+"""The standardisation of columns that a model file may hold."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import StandardScaler
+
+
+class Scaling(NamedTuple):
+    """(x - mean) / scale for some columns. Others, of which there may be billions, stay as is."""
+
+    columns: np.ndarray
+    mean: np.ndarray
+    scale: np.ndarray
+
+    def check(self, width: int) -> None:
+        """Raise a ValueError unless this suits a model of so many features."""
+        columns, mean, scale = self
+        if not (
+            columns.shape == mean.shape == scale.shape == (len(columns),)
+            and columns.dtype.kind == "i"
+            and np.all(np.diff(columns, prepend=-1, append=width) > 0)
+            and np.all(np.isfinite(mean) & np.isfinite(scale) & (scale > 0))
+        ):
+            raise ValueError("the scaling is not finite, or not that of the model's columns")
+
+    def over(self, columns: np.ndarray) -> "Scaling":
+        """The same scaling, spelled out for more columns."""
+        mean, scale = np.zeros(len(columns)), np.ones(len(columns))
+        places = np.searchsorted(columns, self.columns)
+        mean[places], scale[places] = self.mean, self.scale
+        return Scaling(columns, mean, scale)
+
+    def apply(self, X: sparse.csr_matrix) -> sparse.csr_matrix:
+        """Scale rows that have just these columns. Only those with a mean lose their zeros."""
+        X = X - sparse.csr_matrix(np.ones((X.shape[0], 1))) @ sparse.csr_matrix(self.mean)
+        X.data /= self.scale[X.indices]
+        X.sort_indices()
+        return X
+
+    def as_scaler(self, width: int) -> StandardScaler:
+        """A fitted scaler. It takes sparse rows unless it centres."""
+        _, mean, scale = self.over(np.arange(width))
+        scaler = StandardScaler(with_mean=bool(mean.any()))
+        vars(scaler).update(mean_=mean, scale_=scale, var_=scale**2, n_features_in_=width)
+        return scaler
