@@ -184,6 +184,9 @@ def test_tables_without_a_label(run):
     assert "It has 5 features, but the model uses 6" in run("predict a.csv model out", status=1)
     run("predict --label '' a.csv model out")
     assert_array_equal(np.loadtxt("out", skiprows=1), gpusvm.read_libsvm("model").predict(X))
+    table("a.csv", LABELS)
+    run("predict --label '' a.csv model out")
+    assert run.warnings == ["a.csv has 7 features, but the model uses only 6"]
 
 
 def test_numbers_may_be_names_and_one_class_may_be_all(run):

@@ -68,6 +68,9 @@ class TrainedModel:
                     f"It has {len(names)} features, but the model uses {needed}. "
                     "If no column is the label, pass --label ''."
                 )
+            if len(names) > needed > 0:
+                message = f"{path} has {len(names)} features, but the model uses only {needed}"
+                warnings.warn(message, stacklevel=1)
         elif label is None and self.label in table.names:
             label = self.label
         X = tables.features(table, names)
