@@ -152,7 +152,9 @@ def test_running_out_of_memory_is_no_verdict(untested):
 
 def test_each_gpu_is_tested_once_by_many_threads(untested, monkeypatch):
     tested, together = [], threading.Barrier(8)
-    monkeypatch.setattr(_backends, "first_fault", lambda b: tested.append(b.name) or first_fault(b))
+    monkeypatch.setattr(
+        _backends, "first_fault", lambda b, _: tested.append(b.name) or first_fault(b)
+    )
 
     def choose(device):
         together.wait()

@@ -28,7 +28,7 @@ def standardisation(
         raise ValueError("a column's values are too large to find their variance")
     # A linear model's intercept takes up any shift, but a one-class model is held off the origin.
     indifferent = kernel.translation_invariant or (kernel is Linear and not one_class)
-    if getattr(kernel, "needs_origin", False):
+    if kernel.needs_origin:
         mean[:] = 0
     elif indifferent and X.nnz < X.shape[0] * (X.shape[1] - 1) / 2:
         # A column that lies further out is nearly full already, and would cost the solver digits.
