@@ -1,5 +1,6 @@
 """SVCCV and SVRCV against GridSearchCV over the plain estimators."""
 
+import json
 import os
 import pickle
 import warnings
@@ -12,7 +13,8 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, cross_validate
 
 from gpusvm import SVC, SVCCV, SVR, SVRCV
@@ -27,7 +29,9 @@ GRID_SEARCH_WEIGHS_SCORES = hasattr(GridSearchCV, "_check_scorers_accept_sample_
 
 def assert_as_grid_search(search, X, y, atol=1e-5, **fit_params):
     params = search.get_params()
-    shared = {name: params.pop(name) for name in ("cv", "scoring", "refit", "n_jobs")}
+    shared = {
+        name: params.pop(name) for name in ("cv", "scoring", "refit", "n_jobs", "error_score")
+    }
     grid = {name[:-1]: params.pop(name) for name in ("Cs", "gammas", "epsilons") if name in params}
     if search.kernel not in ("rbf", "poly"):
         del grid["gamma"]
@@ -148,6 +152,7 @@ def test_no_validation_label_reaches_its_model():
     assert_array_equal(seen[:3], seen[3:])
 
 
+@pytest.mark.filterwarnings("ignore:The best")
 def test_default_grids_are_numbers():
     X, y = noisy_wave(40)
     search = pickle.loads(pickle.dumps(SVRCV(Cs=3, gammas=3, epsilons=2, cv=2).fit(X, y)))
@@ -183,6 +188,128 @@ def test_faults_are_named():
     }.items():
         with pytest.raises(ValueError, match=message):
             SVCCV(**params).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"error_score": 0},
+        {"error_score": np.nan, "n_jobs": 2, "gammas": [0.2]},
+        {"error_score": -1.0, "scoring": ["accuracy", "f1_macro"], "refit": "f1_macro"},
+    ],
+    ids=["number", "nan", "metrics"],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_a_fold_that_cannot_be_fitted_gets_the_error_score(params):
+    X, y = blobs(spread=1.5)
+    cv = [(np.flatnonzero(y == 0), np.flatnonzero(y)), *KFold(2).split(X)]
+    search = SVCCV(**{"Cs": CS, "gammas": GAMMAS, "tol": 1e-8, "cv": cv} | params)
+    assert_as_grid_search(search, X, y)
+    with pytest.warns(FitFailedWarning, match="(3 of 9|6 of 18) fits failed.*same class") as said:
+        search.fit(X, y)
+    assert any("is NaN" in str(w.message) for w in said) == np.isnan(search.error_score)
+
+
+def test_a_fold_that_fails_in_the_batch_leaves_the_others_their_scores(device):
+    X, y = blobs(30, classes=2, spread=0.3)
+    X[:10], y[:10] = X[10:20], 1 - y[10:20]  # No hard margin holds both the first and second ten.
+    params = {"kernel": "linear", "tol": 1e-7, "device": device}
+    cv = [(np.arange(10, 30), np.arange(15)), (np.arange(30), np.arange(15))]
+    search = SVCCV(Cs=[1, np.inf], cv=cv, error_score=-1, **params)
+    with pytest.warns(FitFailedWarning, match="1 of 4 fits failed.*fold 1.*No hard-margin"):
+        results = search.fit(X, y).cv_results_
+    hard = SVC(C=np.inf, **params).fit(X[10:], y[10:]).score(X[:15], y[:15])
+    assert results["split0_test_score"][1] == hard
+    assert results["split1_test_score"][1] == -1 < results["split1_test_score"][0]
+    with pytest.raises(ValueError, match=r"^No hard-margin"):
+        search.set_params(error_score="raise").fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning")
+def test_the_search_goes_on_after_a_failure():
+    params = {"Cs": [1, np.inf], "epsilons": [0.01, 5], "kernel": "linear", "tol": 1e-8}
+    search = SVRCV(**params, cv=2, error_score=-9)
+    assert_as_grid_search(search, *noisy_wave(40))
+    assert (search.cv_results_["mean_test_score"] == -9).tolist() == [False, False, True, False]
+
+
+def test_if_every_fit_fails_so_does_the_search():
+    def broken(left, right):
+        raise KeyError("no such row")
+
+    with pytest.raises(ValueError, match=r"All the 4 fits failed.*KeyError: 'no such row'"):
+        SVCCV(kernel=broken, Cs=2, cv=2, error_score=0).fit(*blobs())
+
+
+def picky(model, X, y):
+    if model.C == 1:
+        raise KeyError("not this C")
+    return model.score(X, y)
+
+
+@pytest.mark.parametrize("scoring", [picky, {"picky": picky, "plain": "accuracy"}])
+@pytest.mark.filterwarnings("ignore")
+def test_a_scorer_that_fails_gets_the_error_score(scoring):
+    X, y = blobs(spread=1.5)
+    search = SVCCV(Cs=CS, gammas=GAMMAS, scoring=scoring, refit=False, error_score=-1, tol=1e-8)
+    assert_as_grid_search(search, X, y)
+    with pytest.warns(UserWarning, match="(?s)10 of 30 fits could not be scored.*not this C"):
+        search.fit(X, y)
+    with pytest.raises(KeyError):
+        search.set_params(error_score="raise").fit(X, y)
+
+
+@pytest.mark.parametrize("name", ["SVCCV", "SVRCV"])
+@pytest.mark.filterwarnings("ignore:The best")
+def test_a_search_pickled_without_error_score_works_whole(name):
+    search = pickle.loads((Path(__file__).with_name("stored") / f"v1/{name}.pickle").read_bytes())
+    assert "error_score" not in vars(search) and "error_score" not in repr(search)
+    assert clone(search).error_score == "raise"
+    X, y = blobs(60)
+    assert_array_equal(search.fit(X, y).predict(X), clone(search).fit(X, y).predict(X))
+
+
+def edge_warnings(search, X, y):
+    with warnings.catch_warnings(record=True, action="always") as said:
+        search.fit(X, y)
+    return [str(warning.message) for warning in said]
+
+
+def test_a_default_grid_that_is_too_narrow_is_reported():
+    X = np.random.default_rng(0).uniform(-1, 1, (200, 1))
+    y = np.sin(18 * X[:, 0])
+    search = SVRCV(Cs=[10], gammas=3, cv=3)
+    (message,) = edge_warnings(search, X, y)
+    assert f"best gamma, {4 / X.var():.4g}, is the largest" in message
+    before, further = search.best_score_, json.loads(message.partition("gammas=")[2][:-1])
+    assert edge_warnings(search.set_params(gammas=further), X, y) == []
+    assert search.best_score_ > before + 0.2
+
+
+@pytest.mark.parametrize(
+    ("by_c", "expected"),
+    [
+        ([0.7, 0.8, 0.9], "largest.*Cs=[1000, 10000, 100000]"),
+        ([-1.0, -2.0, -3.0], "smallest.*Cs=[0.001, 0.01, 0.1]"),
+        ([0.7, np.nan, 0.9], "largest"),
+        ([0.7, 0.9, 0.8], None),
+        ([0.9, 0.9, 0.8], None),
+        ([0.7, 0.9, 0.90001], None),
+        ([0.7, 0.9, 1.0], None),
+        ([0.7, 0.8, (0.95, 0.7)], None),
+    ],
+    ids=["up", "down", "gap", "inside", "tie", "plateau", "perfect", "folds disagree"],
+)
+def test_an_edge_is_reported_only_if_going_further_could_matter(by_c, expected):
+    X, y = blobs(31)
+
+    def scoring(model, rows, _):
+        return np.resize(by_c[[0.1, 10, 1000].index(round(model.C, 3))], 2)[len(rows) % 2]
+
+    said = edge_warnings(SVCCV(Cs=3, gammas=1, cv=2, scoring=scoring), X, y)
+    assert len(said) == bool(expected)
+    assert not said or all(part in said[0] for part in expected.split(".*"))
+    assert edge_warnings(SVCCV(Cs=[0.1, 10, 1000], gammas=1, cv=2, scoring=scoring), X, y) == []
 
 
 def test_a_workers_warnings_and_one_bar_reach_the_user(capsys):

@@ -1,6 +1,7 @@
 """Cross-validating a classifier's problems, to fit the sigmoids of `predict_proba`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from .._solvers.problem.tasks import Tasks
 from .._solvers.problem.warm_start import WarmStart, near_margin
 from . import platt
 from .fitting import Targets
+from .multilabel import factor_at, is_multilabel, rarest_labels
 from .reporting import complaints
 
 
@@ -27,7 +29,11 @@ def calibrate(
     As many tasks are taken at a time as keep their folds' arrays small.
     """
     tasks, factors = targets.tasks, np.asarray(targets.class_weight)
-    folds, lines, factors = platt.assign_folds(tasks, random), [], np.where(factors > 0, factors, 1)
+    if is_multilabel(targets):
+        strata, factors = rarest_labels(tasks), factor_at(tasks, factors)
+    else:
+        strata, factors = tasks.labels, np.where(factors > 0, factors, 1)[tasks.labels[tasks.rows]]
+    folds, lines = platt.assign_folds(replace(tasks, labels=strata), random), []
     said: dict[type, Warning] = {}
     for run in platt.runs(tasks, engine.backend.tuning.wave_bytes):
         some = tasks.part(*run)
@@ -40,10 +46,10 @@ def calibrate(
         # so its label cannot reach that model, and its score is its decision value.
         order, decisions = np.argsort(held_out), np.empty(len(held_out))
         decisions[order] = engine.decisions(solved, held_out[order])
-        weights = some.weights / factors[some.labels[some.rows]]
+        weights = some.weights / factors[tasks.span(*run)]
         lines.append(platt.fit_sigmoids(engine.backend, some, decisions, weights))
     # With two classes LIBSVM's sigmoid is the first class's, of the negated decision.
-    return np.hstack(lines) * [[1], [-1 if len(factors) == 2 else 1]], list(said.values())
+    return np.hstack(lines) * [[1], [-1 if len(tasks) == 1 else 1]], list(said.values())
 
 
 def _start_of_folds(tasks: Tasks, solution: Solution) -> WarmStart:

@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
-from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import Tags, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils._param_validation import Hidden, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.extmath import row_norms
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import assert_all_finite, check_is_fitted
+from sklearn.utils.validation import assert_all_finite
 
 from .._backends.types import Array
 from .._kernels.formulas import Linear
@@ -23,9 +23,11 @@ from .._solvers.problem.tasks import one_vs_one, one_vs_rest
 from . import probability
 from .base import BaseSVM, Constraints
 from .calibration import calibrate
+from .fitted import model_of
 from .fitting import Result, Targets
 from .inputs import Data, to_host
 from .model import FittedModel
+from .multilabel import indicators, is_multilabel, label_factors, label_targets
 from .parameters import ClassifierParameters
 from .predictor import Predictor
 
@@ -50,6 +52,11 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
     probA_: np.ndarray
     probB_: np.ndarray
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = self.multi_class == "ovr"
+        return tags
+
     @property
     def _wants_probability(self) -> bool:
         return self.probability != "deprecated" and bool(self.probability)
@@ -70,6 +77,8 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
         if self.multi_class == "ovr":
             self._refuse_pair_output()
         if type(y) is not np.ndarray or y.shape != weights.shape or y.dtype.kind not in "biu":
+            if (on := indicators(y, self.multi_class)) is not None:
+                return label_targets(on, weights, label_factors(self.class_weight, on))
             y = column_or_1d(y, warn=True)
             assert_all_finite(y, input_name="y")
             check_consistent_length(weights, y)
@@ -99,7 +108,11 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
             squared_norm = row_norms(model.linear_weights(), squared=True)
         with np.errstate(divide="ignore"):
             margin = 1 / np.sqrt(squared_norm)
-        if len(tasks) > 1 and not model.pairs:
+        if is_multilabel(targets):
+            on, off = (tasks.total(tasks.weights * (tasks.targets == r)) > 0 for r in (1, -1))
+            intercept = np.where(on & off, intercept, np.where(on, 1.0, -1.0))
+            model = replace(model, multilabel=True)
+        elif len(tasks) > 1 and not model.pairs:
             intercept = np.where(tasks.total(tasks.weights * (tasks.targets > 0)), intercept, NEVER)
         if self._wants_probability:
             random = check_random_state(0 if self.random_state is None else self.random_state)
@@ -139,17 +152,18 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
         if lone:
             return xp.concat([wins, 1 - wins])
         if predictor.pairs is None:
-            return wins / xp.sum(wins, axis=0)
+            return wins if model_of(self).multilabel else wins / xp.sum(wins, axis=0)
         with predictor.backend.serial_blas(decisions.size * len(self.classes_)):
             return probability.couple(predictor.pairs, wins)
 
     def decision_function(self, X: Data) -> Data:
-        """Decision values: (n_samples,) for two classes, else a column per class or per pair."""
+        """Decision values: (n_samples,) for two classes, else a column per class, pair or label."""
         return self._evaluate(X, self._rank)
 
     def predict(self, X: Data) -> Data:
-        """The class of each row."""
-        check_is_fitted(self)
+        """The class of each row or, after a fit to several labels, a 0 or 1 for each label."""
+        if model_of(self).multilabel:
+            return self._evaluate(X, lambda on, d: on.backend.xp.astype(d > 0, on.backend.xp.int64))
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         if self.classes_.dtype.kind not in "biuf":
@@ -177,10 +191,10 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
         return self._evaluate(X, lambda on, d: on.backend.xp.log(self._probabilities(on, d)))
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
-        """The accuracy of `predict`. Each argument may be on any device."""
+        """The share of rows that `predict` gets wholly right. Arguments may be on any device."""
         y, predicted, sample_weight = map(to_host, (y, self.predict(X), sample_weight))
         plain = sample_weight is None and type(y) is np.ndarray and y.shape == predicted.shape
         # Known labels need none of scikit-learn's checks, which would be a tenth of a search.
-        if plain and np.isin(y, self.classes_).all():
+        if plain and y.ndim == 1 and np.isin(y, self.classes_).all():
             return float(np.mean(y == predicted))
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))

@@ -27,6 +27,8 @@ def _faults(model: FittedModel) -> dict[str, bool | np.bool_]:
         or counts.sum() != support.size,
         "dual_coef_ has the wrong shape": model.dual_coef.shape != (weight_rows, support.size),
         "intercept_ has the wrong shape": model.intercept.shape != (problems,),
+        "classes_ does not list the labels": model.multilabel
+        and np.shape(np.asarray(model.classes)) != (problems,),
         "support_vectors_ has the wrong shape or type": isinstance(model.kernel, Formula)
         and (vectors.shape != (support.size, model.n_features_in) or vectors.dtype != float),
         "support_vectors_ has unsorted indices": not isinstance(vectors, np.ndarray)

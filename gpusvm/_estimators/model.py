@@ -58,6 +58,7 @@ class FittedModel:
 
     dtype: str = "float64"  # of kernel values in prediction
     pairs: bool = False  # whether `dual_coef` is laid out by class pairs, as in LIBSVM
+    multilabel: bool = False  # whether each problem is a label that a row has or lacks
     calibration: tuple[float, ...] | None = None  # LIBSVM's, for models that are not classifiers
     training_items: Data = None  # the caller's container, which a kernel function needs
     held_out: HeldOut | None = None
@@ -96,8 +97,8 @@ class FittedModel:
 
     @property
     def n_classes(self) -> int:
-        """Zero unless this is a classifier."""
-        return 0 if self.classes is None else len(self.classes)
+        """Zero unless this is a classifier that gives each row one class."""
+        return 0 if self.classes is None or self.multilabel else len(self.classes)
 
     def coefficient_rows(self) -> HostMatrix:
         """(problems, support vectors)."""
@@ -116,7 +117,7 @@ class FittedModel:
         return type(self.support_vectors)(weights) if is_sparse(weights) else weights
 
 
-FORM = ("dtype", "pairs", "calibration")
+FORM = ("dtype", "pairs", "multilabel", "calibration")
 ATTRIBUTES = {
     field.name: f"{field.name}_"
     for field in fields(FittedModel)

@@ -68,7 +68,8 @@ DESCRIPTIONS = {
     "decision_function_shape": "'ovr' for a column per class, 'ovo' for a column per pair.",
     "break_ties": "Settle tied votes by the decision values, instead of by class order.",
     "random_state": "Seeds the folds of `probability`. None is a fixed seed.",
-    "multi_class": "'ovo' trains each pair of classes, and 'ovr' each class against the rest.",
+    "multi_class": "'ovo' trains each pair of classes, and 'ovr' each class against the rest. "
+    "'ovr' also takes a y of 0 and 1 with a column for each label.",
     "device": "'cpu', 'cuda', 'cuda:N', or 'auto', which leaves device input where it is and sends "
     "large host input to a GPU if there is one.",
     "solver": "'smo', 'pg' (projected gradient), or 'auto' for the fastest.",
@@ -83,6 +84,7 @@ DESCRIPTIONS = {
     "scoring": "A name, a scorer, or a list or dict of them, as in GridSearchCV.",
     "refit": "Fit the best parameters on all rows. It may name a scorer or be a function of "
     "cv_results_, as in GridSearchCV.",
+    "error_score": "The score of a fit or scorer that fails, or 'raise' to let its error through.",
     "n_jobs": "How many pieces of the search joblib runs at once.",
 }
 

@@ -1,17 +1,24 @@
 """Converting fitted models to and from scikit-learn's own estimators."""
 
-from copy import deepcopy
+import warnings
+from collections.abc import Callable
+from copy import copy, deepcopy
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from .._estimators.base import BaseSVM
+from .._estimators.fitted import model_of
 from .._estimators.model import FittedModel, as_csr, dense
+from .._estimators.state import Versioned
 from .._kernels.formulas import Precomputed, kind_of
 from .._kernels.layout import is_sparse
+from .._search.base import BaseSearch
 from .estimators import ESTIMATORS, imported, libsvm_shaped_model
 
 SHARED = (
@@ -35,8 +42,45 @@ def _every_entry(matrix: np.ndarray) -> sparse.csr_matrix:
     return as_csr(sparse.csr_array((matrix.ravel(), indices, indptr), matrix.shape))
 
 
-def to_sklearn(model: BaseSVM) -> BaseEstimator:
-    """The fitted `sklearn.svm` estimator that predicts as this one does."""
+def _converted(
+    model: BaseEstimator, convert: Callable[[BaseEstimator], BaseEstimator]
+) -> BaseEstimator:
+    """Convert the model that ends a pipeline or won a search, however those are nested."""
+    if isinstance(model, Pipeline):
+        twin, (name, last) = copy(model), model.steps[-1]
+        twin.steps = [*deepcopy(model.steps[:-1]), (name, _converted(last, convert))]
+        return twin
+    if isinstance(model, (BaseSearch, BaseSearchCV)):
+        check_is_fitted(model, "cv_results_")
+        if not hasattr(model, "best_estimator_"):
+            raise ValueError("A search with refit=False holds no model to convert. Set refit=True.")
+        return _converted(model.best_estimator_, convert)
+    return convert(model)
+
+
+def to_sklearn(model: BaseEstimator) -> BaseEstimator:
+    """The fitted `sklearn.svm` estimator that predicts as this one does.
+
+    A search gives its best estimator, and a pipeline gives a copy whose last step is converted.
+    """
+    said: list[str] = []
+    twin = _converted(model, lambda svm: _with_probabilities(_export(svm), svm, said))
+    if left := [name for name, part in twin.get_params().items() if isinstance(part, Versioned)]:
+        raise ValueError(
+            f"to_sklearn converts only a pipeline's last step, but {left[0]!r} is gpusvm's too."
+        )
+    for message in said:
+        warnings.warn(message, stacklevel=2)
+    return twin
+
+
+def from_sklearn(model: BaseEstimator) -> BaseEstimator:
+    """The inverse of `to_sklearn`: the fitted gpusvm estimator that predicts as this one does."""
+    return _converted(model, _import)
+
+
+def _export(model: BaseSVM) -> BaseEstimator:
+    """Without probabilities."""
     from sklearn import svm
 
     ours, cls = libsvm_shaped_model(model, "scikit-learn's SVM"), getattr(svm, type(model).__name__)
@@ -57,19 +101,64 @@ def to_sklearn(model: BaseSVM) -> BaseEstimator:
     twin._dual_coef_, twin._intercept_ = sign * twin.dual_coef_, sign * twin.intercept_
     twin._n_support = np.resize(ours.n_support, ours.n_classes or 2).astype(np.int32)
     twin._num_iter = np.atleast_1d(ours.n_iter).astype(np.int32)
-    twin._probA, twin._probB = (np.array(() if a is None else a) for a in (ours.probA, ours.probB))
-    twin._effective_probability = bool(twin._probA.size)
-    if twin._effective_probability:
-        twin.probability = True
+    twin._probA, twin._probB, twin._effective_probability = np.empty(0), np.empty(0), False
     if isinstance(twin, svm.OneClassSVM):
         twin.offset_ = -ours.intercept
     return twin
 
 
-def from_sklearn(model: BaseEstimator) -> BaseSVM:
-    """The fitted gpusvm estimator that predicts as this `sklearn.svm` one does."""
+def _with_probabilities(twin: BaseEstimator, model: BaseSVM, said: list[str]) -> BaseEstimator:
+    """Add the model's sigmoids in a form that this scikit-learn has, and note what is lost."""
+    from sklearn.calibration import (
+        CalibratedClassifierCV,
+        _CalibratedClassifier,
+        _SigmoidCalibration,
+    )
+
+    ours = model_of(model)
+    if ours.probA is None or ours.probB is None or not ours.probA.size:
+        return twin
+    if "probability" in twin.get_params():
+        twin._probA, twin._probB = np.array(ours.probA), np.array(ours.probB)
+        twin.probability = twin._effective_probability = True
+        return twin
+    if not hasattr(model, "predict_proba"):
+        return twin
+
+    gone = f"This scikit-learn's {type(twin).__name__} has no probabilities"
+    if ours.n_classes != 2:  # Its calibration is by class, and cannot couple pairs.
+        said.append(f"{gone}, so they are left out. Calibrate the result, or use gpusvm.save.")
+        return twin
+    said.append(
+        f"{gone}, so the result is a CalibratedClassifierCV, which predicts the likelier class. "
+        "For the SVM's own predictions, set probability=False before converting."
+    )
+    sigmoid, outer = _SigmoidCalibration(), CalibratedClassifierCV(twin, ensemble=False)
+    sigmoid.a_, sigmoid.b_ = ours.probA[0], -ours.probB[0]  # LIBSVM's is the first class's.
+    outer.calibrated_classifiers_ = [_CalibratedClassifier(twin, [sigmoid], classes=twin.classes_)]
+    seen = {"classes_", "n_features_in_", "feature_names_in_"} & vars(twin).keys()
+    vars(outer).update({name: getattr(twin, name) for name in seen})
+    return outer
+
+
+def _without_probabilities(model: BaseEstimator) -> tuple[BaseEstimator, np.ndarray, np.ndarray]:
+    """The SVM itself, and its sigmoids' A and B as LIBSVM has them."""
+    if not hasattr(model, "calibrated_classifiers_"):
+        return model, np.array(getattr(model, "_probA", ())), np.array(getattr(model, "_probB", ()))
+    only, *others = model.calibrated_classifiers_
+    if others or only.method != "sigmoid" or len(model.classes_) != 2:
+        raise ValueError(
+            "from_sklearn takes a CalibratedClassifierCV only with two classes, method='sigmoid' "
+            "and ensemble=False."
+        )
+    (sigmoid,) = only.calibrators
+    return only.estimator, np.array([sigmoid.a_], float), np.array([-sigmoid.b_], float)
+
+
+def _import(given: BaseEstimator) -> BaseSVM:
     from sklearn import svm
 
+    model, probA, probB = _without_probabilities(given)
     name = next((name for name in ESTIMATORS if isinstance(model, getattr(svm, name))), None)
     if name is None:
         kinds = ", ".join(ESTIMATORS)
@@ -85,9 +174,8 @@ def from_sklearn(model: BaseEstimator) -> BaseSVM:
     if parts["classes"] is None:
         parts |= {"n_support": np.array([len(model.support_)], np.int32), "class_weight": None}
     else:
-        parts |= {"n_support": model.n_support_.copy()}
-        parts |= {"probA": model._probA.copy(), "probB": model._probB.copy()}
-        params["probability"] = bool(model._probA.size)
+        parts |= {"n_support": model.n_support_.copy(), "probA": probA, "probB": probB}
+        params["probability"] = bool(probA.size)
     if not len(model.support_):
         parts["dual_coef"] = np.empty((1, 0))
         if not isinstance(parts["kernel"], Precomputed):

@@ -5,18 +5,17 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from numbers import Integral
+from numbers import Integral, Real
 from typing import ClassVar, Self
 
 import numpy as np
 from joblib import effective_n_jobs
 from sklearn import get_config
 from sklearn.base import is_classifier
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import BaseCrossValidator, ParameterGrid, check_cv
 from sklearn.utils import Bunch, Tags, check_consistent_length
-from sklearn.utils._param_validation import Interval
+from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
@@ -27,18 +26,19 @@ from .._estimators.base import BaseSVM, Constraints
 from .._estimators.fitting import Fit
 from .._estimators.inputs import Data, Input, to_host
 from .._estimators.kernels import resolve_gamma
+from .._estimators.model import dense
+from .._estimators.multilabel import is_multilabel
 from .._estimators.parameters import SharedParameters
 from .._estimators.state import Versioned, unfitted
 from .._estimators.validation import check_weights
 from .._kernels.formulas import kind_of
-from .._kernels.layout import to_device
-from .._solvers.checks.audit import AuditWarning
+from .._kernels.layout import is_sparse, to_device
 from .path import Fold, Outcome, Piece, Scorer, run_piece
+from .reporting import doubts, summaries
 from .results import Refit, best_index, metric_of, tabulate
 
 GRID: list[object] = [Interval(Integral, 1, None, closed="left"), "array-like"]
 DEFAULT_GAMMAS = 5
-COMPLAINTS = {AuditWarning: "were repaired", ConvergenceWarning: "did not converge"}
 
 
 def spread_around(centre: float, count: int, factor: float) -> list[float]:
@@ -78,6 +78,7 @@ class BaseSearch(Versioned, SharedParameters):
         "cv": ["cv_object"],
         "scoring": [str, callable, list, tuple, set, dict, None],
         "refit": ["boolean", str, callable],
+        "error_score": [StrOptions({"raise"}), Real],
         "n_jobs": [Integral, None],
     }
 
@@ -86,6 +87,7 @@ class BaseSearch(Versioned, SharedParameters):
     cv: int | BaseCrossValidator | Iterable[tuple[np.ndarray, np.ndarray]] | None = 5
     scoring: str | Scorer | Collection[str] | None = None
     refit: Refit = True
+    error_score: float | str = "raise"
     n_jobs: int | None = None
 
     def _template(self, **params: Data) -> BaseSVM:
@@ -126,8 +128,12 @@ class BaseSearch(Versioned, SharedParameters):
         for value in values:
             self._template(**{name: value})._validate_params()
 
-    def _scorer(self) -> Scorer:
-        return check_scoring(self._template(), self.scoring)
+    def _default_axes(self, candidate: dict[str, float]) -> list[str]:
+        """The axes that were given as a count."""
+        return [name for name in candidate if not isinstance(getattr(self, f"{name}s"), Collection)]
+
+    def _scorer(self, raises: bool = True) -> Scorer:
+        return check_scoring(self._template(), self.scoring, raise_exc=raises)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Weights go to the fits, and other metadata to the splitter and scorer that ask for it."""
@@ -176,11 +182,11 @@ class BaseSearch(Versioned, SharedParameters):
             return params.get("gamma", 0.0), params.get("epsilon", 0.0)
 
         ordered = sorted(candidates, key=lambda params: (but_c(params), params["C"]))
-        paths = [list(path) for _, path in groupby(ordered, but_c)]
-        kernels = [(g, list(own)) for g, own in groupby(paths, lambda path: but_c(path[0])[0])]
+        kernels = [(g, list(own)) for g, own in groupby(ordered, lambda params: but_c(params)[0])]
         shares = min(-(-effective_n_jobs(self.n_jobs) // len(kernels)), len(folds))
+        judging = scorer, None if self.error_score == "raise" else float(self.error_score)
         return [
-            Piece(self._template(gamma=gamma, verbose=False), scorer, folds[at::shares], own)
+            Piece(self._template(gamma=gamma, verbose=False), *judging, folds[at::shares], own)
             for gamma, own in kernels
             for at in range(shares)
         ]
@@ -195,11 +201,8 @@ class BaseSearch(Versioned, SharedParameters):
             for done in Parallel(self.n_jobs, return_as="generator", batch_size=1)(calls):
                 outcomes += done
                 bar.update(len(outcomes) - bar.n)
-        for kind, what in COMPLAINTS.items():
-            if said := [(o, w) for o in outcomes for w in o.complaints if isinstance(w, kind)]:
-                (first, warning), count = said[0], len({id(outcome) for outcome, _ in said})
-                summary = f"{count} of {total} fits {what}, among them {first.params}"
-                warnings.warn(f"{summary} on fold {first.fold}. {warning}", kind, stacklevel=3)
+        for warning in summaries(outcomes):
+            warnings.warn(warning, stacklevel=3)
         return outcomes
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, **params: Data) -> Self:
@@ -209,9 +212,11 @@ class BaseSearch(Versioned, SharedParameters):
         the splitter and, with metadata routing, whatever the splitter and scorer request.
         """
         self._validate_params()
-        whole, scorer = Fit.checked(self._template(), X, y, sample_weight), self._scorer()
-        rows = whole.rows
-        targets, weights = np.asarray(to_host(y)), check_weights(sample_weight, rows.count)
+        whole = Fit.checked(self._template(), X, y, sample_weight)
+        rows, scorer = whole.rows, self._scorer(raises=self.error_score == "raise")
+        targets = dense(to_host(y)) if is_sparse(y) else np.asarray(to_host(y))
+        targets = targets.astype(np.int64) if is_multilabel(whole.targets) else targets
+        weights = check_weights(sample_weight, rows.count)
         check_consistent_length(weights, targets)
         if isinstance(self.scoring, list | tuple | set | dict) and not callable(self.refit):
             best_index({f"rank_test_{name}": np.zeros(1) for name in self.scoring}, self.refit)
@@ -232,7 +237,10 @@ class BaseSearch(Versioned, SharedParameters):
         if (best := best_index(results, self.refit)) is not None:
             fitted |= {"best_index_": best, "best_params_": candidates[best]}
             if not callable(self.refit):
-                fitted["best_score_"] = results[f"mean_test_{metric_of(results, self.refit)}"][best]
+                metric = metric_of(results, self.refit)
+                fitted["best_score_"] = results[f"mean_test_{metric}"][best]
+                for warning in doubts(results, metric, best, self._default_axes(candidates[best])):
+                    warnings.warn(warning, stacklevel=2)
             if self.refit:
                 model = self._template(**candidates[best], verbose=False).fit(X, y, sample_weight)
                 fitted |= {"best_estimator_": model, "n_iter_": model.n_iter_}

@@ -1,11 +1,13 @@
 """One piece of a search: some folds at one gamma, as one batch, walked upward in C."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from sklearn.exceptions import FitFailedWarning
 from sklearn.utils.class_weight import compute_class_weight
 
 from .._estimators.base import BaseSVM
@@ -13,6 +15,7 @@ from .._estimators.fitted import with_model
 from .._estimators.fitting import Fit
 from .._estimators.inputs import Data, Input
 from .._estimators.model import FittedModel, HeldOut
+from .._estimators.multilabel import is_multilabel, label_factors, label_targets
 from .._estimators.preparation import make_predictor
 from .._solvers.engine import Engine
 from .._solvers.problem.solution import Solution
@@ -20,6 +23,10 @@ from .._solvers.problem.tasks import Tasks, join
 from .._solvers.problem.warm_start import widen
 
 Scorer: TypeAlias = Callable[..., float | dict[str, float]]
+
+
+class ScoringFailedWarning(UserWarning):
+    """A scorer raised an error, and `error_score` stands in for its answer."""
 
 
 class Fold(NamedTuple):
@@ -42,42 +49,71 @@ class Outcome(NamedTuple):
     complaints: list[Warning]  # Issued there, they would be lost in a worker.
 
 
+Report: TypeAlias = Callable[[list[Outcome]], None]
+
+
 @dataclass(frozen=True)
 class Piece:
     """Work that shares kernel values. Pieces are independent, and can run anywhere."""
 
     template: BaseSVM
     scorer: Scorer
+    error_score: float | None  # None lets errors through
     folds: list[Fold]
-    paths: list[list[dict[str, float]]]  # candidates that differ only in C, in rising order
+    candidates: list[dict[str, float]]  # for each epsilon, in rising order of C
 
     def __len__(self) -> int:
-        return len(self.folds) * sum(map(len, self.paths))
+        return len(self.folds) * len(self.candidates)
+
+    def excuse(self, error: Exception | str) -> tuple[float, str]:
+        """The score of a failure, and what to say of it. If there is no such score, raise."""
+        if self.error_score is None:
+            raise error if isinstance(error, Exception) else ValueError(error)
+        cause = error if isinstance(error, str) else f"{type(error).__name__}: {error}"
+        remedy = f"The score is set to {self.error_score}; error_score='raise' shows the traceback."
+        return self.error_score, f"{cause.strip()}\n{remedy}"
+
+    def failures(
+        self, error: Exception, fold: Fold, candidates: list[dict[str, float]]
+    ) -> list[Outcome]:
+        """The outcomes of fits that this error prevented."""
+        score, text = self.excuse(error)
+        return [Outcome(c, fold.number, score, 0, 0, [FitFailedWarning(text)]) for c in candidates]
 
 
-def _fit_of(fold: Fold, whole: Fit, y: np.ndarray, weights: np.ndarray) -> Fit:
-    """A fit over all rows, in which only the fold's training rows weigh."""
-    params = {}
-    if getattr(whole.estimator, "class_weight", None) == "balanced":
+def _weighted(fold: Fold, whole: Fit, y: np.ndarray, weights: np.ndarray) -> Fit:
+    """A fit in which only the fold's training rows weigh, or count towards balancing classes."""
+    params, class_weight = {}, getattr(whole.estimator, "class_weight", None)
+    weights = weights * np.bincount(fold.train, minlength=len(y))
+    if is_multilabel(whole.targets):
+        factors = label_factors(class_weight, y[fold.train])
+        return replace(whole, targets=label_targets(y, weights, factors))
+    if class_weight == "balanced":
         present = np.unique(seen := np.ravel(y[fold.train]))
         factors = compute_class_weight("balanced", classes=present, y=seen)
         balance = zip(present, factors, strict=True)
         params["class_weight"] = dict.fromkeys(np.unique(y), 1.0) | dict(balance)
+    return whole.with_targets(y, weights, **params)
+
+
+def _fit_of(fold: Fold, whole: Fit, y: np.ndarray, weights: np.ndarray) -> Fit:
+    """The fold's fit, over all rows."""
     try:
-        own = whole.with_targets(y, weights * np.bincount(fold.train, minlength=len(y)), **params)
+        own = _weighted(fold, whole, y, weights)
     except ValueError as error:
         raise ValueError(f"Fold {fold.number} cannot be fitted. {error}") from error
     if (tasks := own.targets.tasks).are_pairs:
         return own
     # Given the same rows, folds can share products, and held-out rows get their scores with them.
-    everyone, by_row = whole.with_targets(y, np.ones(len(y)), class_weight=None), np.zeros(len(y))
-    by_row[tasks.rows] = tasks.weights
-    tasks = replace(everyone.targets.tasks, weights=by_row[everyone.targets.tasks.rows])
+    everyone = whole.with_targets(y, np.ones(len(y)), class_weight=None).targets.tasks
+    by_row = np.zeros((len(tasks), len(y)))
+    by_row[tasks.spread(np.arange(len(tasks))), tasks.rows] = tasks.weights
+    tasks = replace(everyone, weights=by_row[:, everyone.rows[: len(y)]].ravel())
     return replace(own, targets=own.targets._replace(tasks=tasks))
 
 
 def _walk(
-    engine: Engine, fit: Fit, tasks: Tasks, path: list[dict[str, float]]
+    engine: Engine, fit: Fit, tasks: Tasks, path: Iterable[dict[str, float]]
 ) -> Iterator[tuple[dict[str, float], Solution, float]]:
     """Solve at each C, from the solution at the last, and time it."""
     last: Solution | None = None
@@ -100,7 +136,7 @@ class _Judge:
     fit: Fit
     X_test: Data
     y_test: np.ndarray
-    scorer: Scorer
+    piece: Piece
 
     def outcome(
         self, engine: Engine, params: dict[str, float], solution: Solution, solve_time: float
@@ -109,10 +145,24 @@ class _Judge:
         model, complaints = fit.result(engine, solution)
         fitted = time.perf_counter()
         model = replace(model, held_out=self._held_out(model, engine, solution))
-        estimator = with_model(fit.estimator, model)
-        score = self.scorer(estimator, self.X_test, self.y_test, **self.fold.score_arguments)
+        score, excuses = self._score(with_model(fit.estimator, model))
+        complaints += map(ScoringFailedWarning, excuses)
         times = solve_time + fitted - began, time.perf_counter() - fitted
         return Outcome(params, self.fold.number, score, *times, complaints)
+
+    def _score(self, estimator: BaseSVM) -> tuple[float | dict[str, float], list[str]]:
+        """The score, and what to say of each scorer that failed."""
+        arguments, excuses = self.fold.score_arguments, []
+        try:
+            score = self.piece.scorer(estimator, self.X_test, self.y_test, **arguments)
+        except Exception as error:
+            score, excuse = self.piece.excuse(error)
+            return score, [excuse]
+        if isinstance(score, dict):  # Of several scorers, one that fails gives its traceback.
+            for name in [name for name, value in score.items() if isinstance(value, str)]:
+                score[name], excuse = self.piece.excuse(f"{name}: {score[name]}")
+                excuses.append(excuse)
+        return score, excuses
 
     def _held_out(self, model: FittedModel, engine: Engine, solution: Solution) -> HeldOut:
         """The test rows' decisions: from the solver's scores, if it has them and they are right."""
@@ -126,23 +176,56 @@ class _Judge:
         return HeldOut(self.X_test, predictor, send(scores + model.intercept[:, None]))
 
 
+def _run_batch(
+    whole: Fit, judges: list[_Judge], left: list[dict[str, float]], report: Report
+) -> None:
+    """Solve the folds together. Each candidate is taken off `left` once it is reported."""
+    tasks, count = join([judge.fit.targets.tasks for judge in judges]), len(judges)
+    runs = list(pairwise(range(0, len(tasks) + 1, len(tasks) // count)))
+    with whole.engine(tasks, solves=len(left)) as engine:
+        for _, path in groupby(list(left), lambda params: params.get("epsilon")):
+            for params, solution, seconds in _walk(engine, whole, tasks, path):
+                parts = zip(judges, (solution.part(*run) for run in runs), strict=True)
+                report([j.outcome(engine, params, part, seconds / count) for j, part in parts])
+                del left[0]
+
+
+def _run_around_failures(
+    piece: Piece, whole: Fit, judges: list[_Judge], left: list[dict[str, float]], report: Report
+) -> None:
+    """`_run_batch`, which gives a candidate that fails to each fold alone, and then goes on."""
+    while judges and left:
+        try:
+            return _run_batch(whole, judges, left, report)
+        except Exception as error:
+            if not left:  # It came from closing the engine.
+                raise
+            failed = [left.pop(0)]
+            outcomes = piece.failures(error, judges[0].fold, failed)
+        # Outside the handler, the failed engine and its cache are gone.
+        if len(judges) == 1:
+            report(outcomes)
+        else:
+            for judge in judges:
+                _run_around_failures(piece, whole, [judge], failed.copy(), report)
+
+
 def run_piece(
     piece: Piece, X: Data, y: np.ndarray, weights: np.ndarray, tick: Callable[[int], object] | None
 ) -> list[Outcome]:
     """Each candidate's outcome on each fold."""
     whole, given, judges, outcomes = Fit.checked(piece.template, X, y, weights), Input.of(X), [], []
+
+    def report(some: list[Outcome]) -> None:
+        outcomes.extend(some)
+        if tick is not None:
+            tick(len(some))
+
     for fold in piece.folds:
         test = given.take(fold.test).on_host(), y[fold.test]
-        judges.append(_Judge(fold, _fit_of(fold, whole, y, weights), *test, piece.scorer))
-    tasks = join([judge.fit.targets.tasks for judge in judges])
-    width = len(tasks) // len(judges)
-
-    with whole.engine(tasks, solves=sum(map(len, piece.paths))) as engine:
-        for path in piece.paths:
-            for params, solution, seconds in _walk(engine, whole, tasks, path):
-                for at, judge in enumerate(judges):
-                    own = solution.part(at * width, (at + 1) * width)
-                    outcomes.append(judge.outcome(engine, params, own, seconds / len(judges)))
-                if tick is not None:
-                    tick(len(judges))
+        try:
+            judges.append(_Judge(fold, _fit_of(fold, whole, y, weights), *test, piece))
+        except ValueError as error:
+            report(piece.failures(error, fold, piece.candidates))
+    _run_around_failures(piece, whole, judges, piece.candidates.copy(), report)
     return outcomes

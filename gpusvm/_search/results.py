@@ -14,10 +14,12 @@ Results: TypeAlias = dict[str, Any]
 Refit: TypeAlias = bool | str | Callable[[Results], int]
 
 
-def _by_metric(outcome: Outcome) -> dict[str, float]:
-    return outcome.score if isinstance(outcome.score, dict) else {"score": outcome.score}
+def _score(outcome: Outcome, metric: str) -> float:
+    """A lone number stands for every metric, as the score of a failure does."""
+    return outcome.score[metric] if isinstance(outcome.score, dict) else outcome.score
 
 
+@np.errstate(invalid="ignore")  # Infinite scores have no deviation.
 def tabulate(candidates: list[dict[str, float]], outcomes: list[Outcome]) -> Results:
     """`cv_results_`, from every candidate's outcome on every fold."""
     found = {(frozenset(o.params.items()), o.fold): o for o in outcomes}
@@ -32,9 +34,8 @@ def tabulate(candidates: list[dict[str, float]], outcomes: list[Outcome]) -> Res
         results[f"param_{name}"] = np.ma.array([params[name] for params in candidates], mask=False)
     results["params"] = candidates
 
-    found_scores = [[_by_metric(outcome) for outcome in row] for row in grid]
-    for metric in found_scores[0][0]:
-        scores = np.array([[own[metric] for own in row] for row in found_scores], float)
+    for metric in next((list(o.score) for o in outcomes if isinstance(o.score, dict)), ["score"]):
+        scores = np.array([[_score(outcome, metric) for outcome in row] for row in grid], float)
         means = scores.mean(axis=1)
         results |= {f"split{fold}_test_{metric}": scores[:, fold] for fold in folds}
         results |= {f"mean_test_{metric}": means, f"std_test_{metric}": scores.std(axis=1)}

@@ -35,6 +35,8 @@ def training_rows(
     model = model_of(plain)
     if isinstance(model.kernel, Precomputed):
         raise ValueError("A model with kernel='precomputed' has no features to draw over.")
+    if model.multilabel:
+        raise ValueError("A multilabel model has no regions. Fit and draw one label at a time.")
     rows = dense(check_rows(Input.of(X), plain).on_host()).astype(float)
     if rows.shape[1] != features:
         raise ValueError(f"This display draws {features} feature(s), but X has {rows.shape[1]}.")
