@@ -187,6 +187,7 @@ def test_search_with_several_metrics():
         SearchDisplay.from_estimator(search)
 
 
+@pytest.mark.filterwarnings("ignore:The best")
 def test_search_with_several_epsilons():
     search = SVRCV(Cs=3, gammas=2, epsilons=[0.1, 0.9]).fit(LINE, WAVE)
     assert_cells(SearchDisplay.from_estimator(search), search, epsilon=0.1)
@@ -224,6 +225,7 @@ def test_errors_name_the_cause():
         (ValueError, "2 feature.*X has 1", lambda: regions(SVC(), LINE)),
         (ValueError, "precomputed", lambda: regions(SVC(kernel="precomputed"), X @ X.T)),
         (ValueError, "one target", lambda: tube(SVR().fit(LINE, both), LINE, both)),
+        (ValueError, "multilabel", lambda: regions(SVC(multi_class="ovr"), X, X > 0)),
         (TypeError, "not sklearn", lambda: regions(svm.SVC())),
         (TypeError, "SVR or NuSVR", lambda: tube(model, X, Y)),
         (TypeError, "not .*SVCCV", lambda: ConvergenceDisplay.from_estimator(SVCCV(), X, Y)),

@@ -309,7 +309,8 @@ def test_an_edge_is_reported_only_if_going_further_could_matter(by_c, expected):
     said = edge_warnings(SVCCV(Cs=3, gammas=1, cv=2, scoring=scoring), X, y)
     assert len(said) == bool(expected)
     assert not said or all(part in said[0] for part in expected.split(".*"))
-    assert edge_warnings(SVCCV(Cs=[0.1, 10, 1000], gammas=1, cv=2, scoring=scoring), X, y) == []
+    for Cs in ([0.1, 10, 1000], 2):  # The user's own values, and a grid that is all edge
+        assert edge_warnings(SVCCV(Cs=Cs, gammas=1, cv=2, scoring=scoring), X, y) == []
 
 
 def test_a_workers_warnings_and_one_bar_reach_the_user(capsys):

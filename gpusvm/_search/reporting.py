@@ -47,7 +47,7 @@ def doubts(results: Results, metric: str, best: int, axes: Iterable[str]) -> Ite
         values = np.asarray(results[f"param_{name}"])
         grid, edge = np.unique(values), values[best]
         rivals = np.flatnonzero((values != edge) & np.isfinite(means))
-        if grid[0] < edge < grid[-1] or not len(rivals):
+        if len(grid) < 3 or grid[0] < edge < grid[-1] or not len(rivals):
             continue
         gains = scores[best] - scores[rivals[means[rivals].argmax()]]
         standard_error = gains.std() / np.sqrt(max(len(gains) - 1, 1))
