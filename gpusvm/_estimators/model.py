@@ -59,6 +59,7 @@ class FittedModel:
 
     dtype: str = "float64"  # of kernel values in prediction
     pairs: bool = False  # whether `dual_coef` is laid out by class pairs, as in LIBSVM
+    multilabel: bool = False  # whether each problem is a label that a row has or lacks
     calibration: tuple[float, ...] | None = None  # LIBSVM's, for models that are not classifiers
     training_items: Data = None  # for a kernel function: all rows, or in their order the support
     checkpoint: tuple[str, np.ndarray, np.ndarray, float] | None = None  # see resuming.py
@@ -98,8 +99,8 @@ class FittedModel:
 
     @property
     def n_classes(self) -> int:
-        """Zero unless this is a classifier."""
-        return 0 if self.classes is None else len(self.classes)
+        """Zero unless this is a classifier that gives each row one class."""
+        return 0 if self.classes is None or self.multilabel else len(self.classes)
 
     def coefficient_rows(self) -> HostMatrix:
         """(problems, support vectors)."""
@@ -118,7 +119,7 @@ class FittedModel:
         return type(self.support_vectors)(weights) if is_sparse(weights) else weights
 
 
-FORM = ("dtype", "pairs", "calibration")
+FORM = ("dtype", "pairs", "multilabel", "calibration")
 ATTRIBUTES = {
     field.name: f"{field.name}_"
     for field in fields(FittedModel)
