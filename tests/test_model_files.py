@@ -87,22 +87,19 @@ def test_exact_round_trip(case, tmp_path):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
-@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"])
-def test_stored_models_of_every_format_open(version, name):
-    path = STORED / f"v{version}" / f"{name}.npz"
-    record = json.loads((path.parent / "answers.json").read_text())
-    for model in (gpusvm.load(path), pickle.loads(path.with_suffix(".pickle").read_bytes())):
-        assert type(model).__name__ == path.stem
-        assert model.get_params().keys() == type(model)().get_params().keys()
+def test_stored_models_of_every_format_open(version):
+    """A file's name is its class, and then what is special about it."""
+    record = json.loads((STORED / f"v{version}" / "answers.json").read_text())
+    paths = [path for path in (STORED / f"v{version}").iterdir() if path.suffix != ".json"]
+    assert {path.stem for path in paths} == record.keys() - {"rows"}
+    assert record.keys() >= {"SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SVCCV", "SVRCV"}
+    for path in paths:
+        model = gpusvm.load(path) if path.suffix == ".npz" else pickle.loads(path.read_bytes())
+        own = model[-1] if "scaled" in path.stem else model
+        assert type(own).__name__ == path.stem.split("-")[0]
+        assert own.get_params().keys() == type(own)().get_params().keys()
         for method, expected in record[path.stem].items():
             assert_allclose(getattr(model, method)(record["rows"]), expected, atol=1e-12)
-
-
-@pytest.mark.parametrize("name", ["SVCCV", "SVRCV"])
-def test_stored_searches_open(name):
-    record = json.loads((STORED / "v1" / "answers.json").read_text())
-    search = pickle.loads((STORED / "v1" / f"{name}.pickle").read_bytes())
-    assert_allclose(search.predict(record["rows"]), record[name]["predict"], atol=1e-12)
 
 
 def test_what_cannot_be_saved_is_named(tmp_path):

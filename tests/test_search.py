@@ -262,8 +262,9 @@ def test_a_scorer_that_fails_gets_the_error_score(scoring):
 @pytest.mark.parametrize("name", ["SVCCV", "SVRCV"])
 @pytest.mark.filterwarnings("ignore:The best")
 def test_a_search_pickled_without_error_score_works_whole(name):
-    search = pickle.loads((Path(__file__).with_name("stored") / f"v1/{name}.pickle").read_bytes())
-    assert "error_score" not in vars(search) and "error_score" not in repr(search)
+    stored = (Path(__file__).with_name("stored") / f"v1/{name}.pickle").read_bytes()
+    search = pickle.loads(stored)
+    assert b"error_score" not in stored and "error_score" not in repr(search)
     assert clone(search).error_score == "raise"
     X, y = blobs(60)
     assert_array_equal(search.fit(X, y).predict(X), clone(search).fit(X, y).predict(X))
