@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
 
 import gpusvm
@@ -115,10 +116,22 @@ def run(scenario, **settings):
         try:
             unconverged = USES[scenario.use](scenario.model, params, X, y, weights, judge)
         except Exception as error:
+            if "leaves no margin" in str(error) and has_no_margin(params, X, y, weights):
+                return []
             error.add_note(repr(scenario))
             raise
     assert not unconverged or any(w.category is ConvergenceWarning for w in caught)
     return found
+
+
+def has_no_margin(params, X, y, weights):
+    """Whether LIBSVM finds a margin under `tol` too. It divides its coefficients by the margin."""
+    K = kernel_values(X, X, params["kernel"], params["gamma"], 3, params.get("coef0", 0.0))
+    model = svm.NuSVC(kernel="precomputed", nu=params["nu"], tol=params["tol"])
+    try:
+        return np.abs(model.fit(K, y, weights).dual_coef_).max() > 1 / params["tol"]
+    except ValueError as error:
+        return "not finite" in str(error)
 
 
 @contextmanager

@@ -135,7 +135,7 @@ def test_a_passing_fault_is_repaired_and_a_lasting_one_raises(breakable, monkeyp
 
 @pytest.mark.parametrize("solver", ["smo", "pg"])
 def test_a_miscompiled_kernel_is_caught(emulated, solver):
-    emulated.state.edit = lambda code: code.replace("scale * dot +", "scale * dot * T(0.99) +")
+    emulated.state.edit = lambda code: code.replace("scale * total +", "scale * total * T(0.99) +")
     with pytest.raises(AuditError):
         SVC(device="cuda", solver=solver).fit(*noisy_sign(40))
 

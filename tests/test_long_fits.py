@@ -148,7 +148,15 @@ def pressing(times):
     return lambda _: next(left, None) is not None and signal.raise_signal(signal.SIGINT)
 
 
-def test_ctrl_c_keeps_a_warm_fits_progress():
+@pytest.fixture
+def ctrl_c():
+    """Python's own handler, which a process that was started in the background lacks."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_keeps_a_warm_fits_progress(ctrl_c):
     (X, y), model = noisy_sign(5000), SVC(warm_start=True)
     with pytest.warns(ConvergenceWarning, match="was stopped"), pytest.raises(KeyboardInterrupt):
         model._fit(X, y, None, pressing(1))
@@ -157,7 +165,7 @@ def test_ctrl_c_keeps_a_warm_fits_progress():
     assert_truthful(model.fit(X, y), X, y)
 
 
-def test_a_second_ctrl_c_abandons_the_fit():
+def test_a_second_ctrl_c_abandons_the_fit(ctrl_c):
     model = SVC(warm_start=True)
     with pytest.raises(KeyboardInterrupt):
         model._fit(*noisy_sign(5000), None, pressing(2))

@@ -66,3 +66,27 @@ def test_so_is_every_fit_that_float32_gets_wrong(hardware, random):
 @given(RANDOM)
 def test_every_emulated_fit_is_what_it_says(emulated, random):
     check(random, "cuda:1", rows=[48, 72], max_iter=400, coarse=random.random() < 0.3)
+
+
+HARD_TO_ROUND = {
+    "a large coefficient": (
+        ("SVC", "search", 3000, 500, 50, 2, 0.1, "dense", True, 75),
+        {"tol": 1e-5, "gamma": 0.006, "C": 100.0, "multi_class": "ovr", "shrinking": False},
+    ),
+    "equal rows of one sign": (
+        ("OneClassSVM", "cold", 10_000, 8, 5, 1, 0.1, "sparse", False, 110),
+        {"gamma": 0.0125, "nu": 0.5},
+    ),
+    "a long support vector": (
+        ("NuSVC", "cold", 5138, 74, 50, 3, 0.5, "long rows", True, 245),
+        {"tol": 1e-4, "gamma": 3 / 74, "nu": 0.1},
+    ),
+}
+
+
+@pytest.mark.parametrize("cache_size", [None, 5])
+@pytest.mark.parametrize("case", HARD_TO_ROUND)
+def test_errors_that_are_no_random_walk(hardware, case, cache_size):
+    (model, use, *data), params = HARD_TO_ROUND[case]
+    scenario = scenarios.Scenario(model, use, params | {"kernel": "rbf"}, *data)
+    assert max(scenarios.run(scenario, device=hardware, cache_size=cache_size)) <= 2

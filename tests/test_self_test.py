@@ -85,7 +85,7 @@ def test_every_primitive_and_kernel_is_asked(emulated, monkeypatch):
     monkeypatch.setattr(launch, "_compiled", lambda *a: launched.add(a[-1]) or compiled(*a))
     held = emulated.state.used
     first_fault(cuda_backend(1))
-    assert emulated.state.counts["launches"] < 100 and emulated.state.counts["syncs"] < 70
+    assert emulated.state.counts["launches"] < 100 and emulated.state.counts["syncs"] < 80
     assert emulated.state.peak - held < 1 << 20 and emulated.state.used <= held
     assert not any(name.endswith((", 1>", ", 2>")) for name in launched)
     for term in (Term.MANHATTAN, Term.CHI2):

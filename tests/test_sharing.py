@@ -11,6 +11,7 @@ from gpusvm._kernels.formulas import Rbf
 from gpusvm._kernels.jobs import offsets_of
 from gpusvm._kernels.layout import to_device
 from gpusvm._kernels.training import FeatureSet
+from gpusvm._solvers.clock import Clock
 from gpusvm._solvers.engine import Engine
 from gpusvm._solvers.plan.planner import Settings
 from gpusvm._solvers.problem import formulations
@@ -143,7 +144,7 @@ def test_folds_shrink_to_the_union_of_their_rows(backend):
 
     state = DeviceState(batch, engine_for(backend, X).data.gram(np.float64), np.inf)
     with state.shrunk(pooled) as smaller:
-        Smo(np.full(5, 1e-8), Progress(5, -1, 0, None)).solve(smaller)
+        Smo(np.full(5, 1e-8), Progress(np.zeros(5, int), -1, 0, None, Clock())).solve(smaller)
     (b,), scores = batch.download()
     assert b.reshape(5, -1).any(axis=1).all()
     assert not b[~(union & trained)].any()

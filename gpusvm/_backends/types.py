@@ -52,7 +52,7 @@ class Term(IntEnum):
     CHI2 = 2  # (x - z)² / (x + z), or 0 if both are; neither may be negative
 
 
-TERM_COST = {Term.PRODUCT: 1, Term.MANHATTAN: 3, Term.CHI2: 20}
+TERM_COST = {Term.PRODUCT: 1, Term.MANHATTAN: 3, Term.CHI2: 4}
 """The work of one term, in multiply-adds."""
 
 

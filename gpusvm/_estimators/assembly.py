@@ -73,6 +73,9 @@ def predicts_in_float32(model: FittedModel, engine: Engine, solution: Solution) 
     allowed = model.kernel.decays or engine.settings.precision == "float32"
     if not (allowed and point.rounded.any()):
         return False
+    # Prediction centres rows anew, so a long row that rounded well against itself may not again.
+    if engine.data.own_rounding(model.support, model.dual_coef) > engine.settings.tol / 2:
+        return False
     predictor = make_predictor(model, backend, engine.data.gram(np.float32))
     rows, column = np.unique(point.problems.rows[found.positions], return_inverse=True)
     (sums,) = backend.download(predictor.sums(backend.asarray(rows)))

@@ -14,7 +14,7 @@ from .._backends.types import Array, Computed, Csr, DType, Features, Link, Matri
 from .cache import CachedGram, Partition
 from .formulas import Formula
 from .gram import Gram, PiecewiseGram, stored
-from .layout import spans, take_rows
+from .layout import is_sparse, spans, take_rows
 from .reference import Reference, dense_reference, sparse_reference, stored_reference
 from .row_format import RowFormat
 
@@ -98,6 +98,10 @@ class TrainingSet(ABC):
         """The rows whose kernel values round worst, with the very worst last."""
         return np.empty(0, np.int64)
 
+    def own_rounding(self, support: np.ndarray, dual_coef: Array) -> float:
+        """The most that float32 is likely to spoil a `longest` row's own term in its score."""
+        return 0.0
+
 
 class FeatureSet(TrainingSet):
     """Dense or sparse rows under a built-in kernel."""
@@ -125,6 +129,17 @@ class FeatureSet(TrainingSet):
     @cached_property
     def longest(self) -> np.ndarray:
         return self.backend.download(self.backend.xp.argsort(self.norms)[-32:])[0]
+
+    def own_rounding(self, support: np.ndarray, dual_coef: Array) -> float:
+        (columns,) = np.isin(support, self.longest).nonzero()
+        if not len(columns):
+            return 0.0
+        rows = take_rows(self.backend, self.matrix, support[columns].astype(np.int64))
+        (norms,) = self.backend.download(self._source(rows, self.backend.xp.float32)[1])
+        units = [self.kernel.sensitivity(norm, self.matrix.shape[1]) for norm in norms]
+        weights = dual_coef[:, columns]
+        weights = weights.toarray() if is_sparse(weights) else weights
+        return float(np.finfo(np.float32).eps * np.abs(weights * units).max())
 
     @cached_property
     def twins(self) -> np.ndarray:

@@ -269,7 +269,7 @@ class RawModule:
 class csr_matrix:
     """What gpusvm reads of a `cupyx.scipy.sparse.csr_matrix`."""
 
-    has_canonical_format = True
+    has_canonical_format, ndim = True, 2
 
     def __init__(self, host):
         self.hidden = sparse.csr_matrix(host)

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from ..._kernels.layout import spans
-from ..._kernels.training import TrainingSet
+from ..._kernels.training import FeatureSet, TrainingSet
 from ..problem.iterate import Iterate
 from ..problem.solution import Findings
 
@@ -61,11 +61,18 @@ def audit(
         # Rounding errors add like a random walk, over the terms of a score and over the steps.
         terms = np.maximum(p.reduce(np.add, point.coefficients != 0), 1)
         walk = (point.length * np.sqrt(1 + steps / terms))[owners]
+        # Those of equal values and coefficients of one sign, as in a one-class model, add up.
+        walk = SLACK * walk + 2 * p.reduce(np.add, np.abs(point.coefficients))[owners]
         coarse, fine = data.resolution(np.float32), data.resolution(np.float64)
         unit = np.where(point.rounded[positions], coarse, fine)
-        if (wrong := ~(errors <= np.maximum(HARMLESS * tol, SLACK * unit * walk))).any():
+        if (wrong := ~(errors <= np.maximum(HARMLESS * tol, unit * walk))).any():
             fault = f"a score is off by {errors[wrong].max():.3g}"
-    return Findings(positions, scores, largest_error(errors, owners, point.length), fault)
+    error = largest_error(errors, owners, point.length)
+    if isinstance(data, FeatureSet) and point.rounded.any() and data.rounding:
+        # A row's value against itself rounds worst, and in a few rows far worse than in most.
+        heaviest = p.reduce(np.maximum, np.abs(point.dual_coef * point.rounded)[None])
+        error = np.maximum(error, data.rounding.worst * heaviest)
+    return Findings(positions, scores, error, fault)
 
 
 def largest_error(errors: np.ndarray, owners: np.ndarray, length: np.ndarray) -> np.ndarray:

@@ -51,7 +51,8 @@ class Solution:
         """The solution at a point that has passed its audit."""
         # After the finish, float32's error is far from the margin. Float64's is everywhere.
         clock = progress.clock
-        noise = findings.error * (~point.partly_rounded | clock.stopped)
+        # So is float32's in a stopped fit, where nothing bears out its estimate: allow double.
+        noise = findings.error * np.where(point.partly_rounded, 2 * clock.stopped, 1)
         violation = point.violation + 2 * noise * (noise > tol / 2)
         drowned = point.problems.rescaled & (noise > tol / 4 * np.abs(point.scale))
         status = np.where(drowned, Status.NO_MARGIN, Status.CONVERGED)
