@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 SOURCES = b"".join(path.read_bytes() for path in sorted(ROOT.glob("gpusvm/_backends/**/*.py")))
 CACHE = ROOT / "build" / "numba" / hashlib.sha256(SOURCES).hexdigest()[:16]
 os.environ["NUMBA_CACHE_DIR"] = str(CACHE)
+os.environ["CUPY_CACHE_DIR"] = str(ROOT / "build" / "cupy")
 os.environ["MPLBACKEND"] = "Agg"
 
 from gpusvm._backends import DeviceUnavailableError, cpu_backend, cuda, fault_of  # noqa: E402
@@ -45,7 +46,7 @@ def emulation():
         patch.setattr(cuda, "_runtime", lambda: (fake_cupy, fake_cupy.xp))
         fake_cupy.state.reset()
         for index in range(fake_cupy.DEVICES):  # Once in a process, and outside any test's counts.
-            fault_of(cuda.open_device(index))
+            fault_of(cuda.open_device(index), sparse=True)
         fake_cupy.state.reset()
         yield fake_cupy
 

@@ -91,7 +91,7 @@ def test_mirrored_blocks(backend, layout):
     source, K = make_source(backend, "rbf", layout, np.float64)
     rows, size = np.random.default_rng(0).integers(150, size=(3, 160)), 160
     out, sent = backend.asarray(np.zeros(3 * size * size)), backend.asarray(rows.ravel())
-    backend.tiles(source, sent, sent, block_jobs(np.array([0, 2]), size, halved=True), out)
+    backend.tiles(source, sent, sent, block_jobs(np.array([0, 2]), size, band=64), out)
     expected = [K[np.ix_(own, own)] * (at != 1) for at, own in enumerate(rows)]
     assert_allclose(backend.download(out)[0].reshape(3, size, size), expected, atol=1e-14)
 
@@ -101,7 +101,7 @@ def test_partly_used_blocks(backend, halved):
     source, K = make_source(backend, "rbf", "dense", np.float64)
     rows, used = np.random.default_rng(0).integers(150, size=(3, 96)), np.array([5, 96, 70])
     out, sent = backend.asarray(np.zeros(3 * 96 * 96)), backend.asarray(rows.ravel())
-    backend.tiles(source, sent, sent, block_jobs(np.arange(3), 96, used, halved=halved), out)
+    backend.tiles(source, sent, sent, block_jobs(np.arange(3), 96, used, band=64 * halved), out)
     expected = [
         np.pad(K[np.ix_(r[:n], r[:n])], (0, 96 - n)) for r, n in zip(rows, used, strict=True)
     ]
@@ -192,7 +192,8 @@ def check_subproblems(backend, form="svc", dtype=np.float32):
     now, batch, subproblems, K = midway(backend, form, dtype)
     p, requests = now.problems, batch.requests(np.arange(len(now.problems)), steps=60, tol=1e-3)
     subproblems.with_blocks(subproblems.select(requests["problem"]), requests["problem"])
-    report = backend.solve_subproblems(batch.variables, subproblems.sets, requests, p.groups, 0.01)
+    report = backend.xp.zeros((len(p), int(Report.WIDTH)))
+    backend.solve_subproblems(batch.variables, subproblems.sets, requests, p.groups, 0.01, report)
     report, moved_rows, moved_by = backend.download(report, *subproblems.sets[3:])
     after = batch.download()[0]
 

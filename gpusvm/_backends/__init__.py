@@ -4,6 +4,7 @@ import re
 import threading
 import warnings
 from functools import cache
+from itertools import product
 
 from .protocol import Backend
 from .self_test import Fault, first_fault
@@ -18,6 +19,9 @@ WORTH_A_GPU = 1e10
 This is about a tenth of a second of CPU work. It is an estimate that no GPU has confirmed.
 """
 
+STARTING, COMPILING = 20, 100
+"""What starting CUDA in a process, and compiling our kernels, add to that, in multiples of it."""
+
 
 class DeviceUnavailableError(RuntimeError):
     """The requested GPU cannot be used. The message says what is missing."""
@@ -27,7 +31,7 @@ class SelfTestError(DeviceUnavailableError):
     """The requested GPU failed its self-test. The message names the primitive."""
 
 
-_VERDICTS: dict[tuple[object, str, Term], Fault | None] = {}  # by namespace, device and term
+_VERDICTS: dict[tuple[object, str, Term, bool], Fault | None] = {}  # see `fault_of`
 _TESTING = threading.Lock()
 _REPORTED: dict[str, object] = {}
 
@@ -65,20 +69,26 @@ def gpu_of(array: Array) -> int | None:
     return int(index) if kind in DLPACK_CUDA else None
 
 
-def fault_of(backend: Backend, term: Term = Term.PRODUCT) -> Fault | None:
-    """What the self-test finds on a device. It runs once in a process."""
-    if (key := (backend.xp, backend.name, term)) not in _VERDICTS:
-        with _TESTING:
-            if key not in _VERDICTS:
-                _VERDICTS[key] = first_fault(backend, term)
-    return _VERDICTS[key]
+def fault_of(backend: Backend, term: Term = Term.PRODUCT, sparse: bool = False) -> Fault | None:
+    """What the self-test finds on a device, in the code that such rows need. It runs once."""
+    for part in product(sorted({Term.PRODUCT, term}), sorted({False, sparse})):
+        if (key := (backend.xp, backend.name, *part)) not in _VERDICTS:
+            with _TESTING:
+                if key not in _VERDICTS:
+                    _VERDICTS[key] = first_fault(backend, *part)
+        if _VERDICTS[key] is not None:
+            return _VERDICTS[key]
+    return None
 
 
-def _tested(backend: Backend, term: Term) -> Backend:
-    if (fault := fault_of(backend) or fault_of(backend, term)) is not None:
+def _tested(backend: Backend, term: Term, sparse: bool) -> Backend:
+    from .cuda.launch import leave_stamp
+
+    if (fault := fault_of(backend, term, sparse)) is not None:
         raise SelfTestError(
             f"{backend.name} failed its self-test in {fault.primitive} ({fault.symptom})."
         )
+    leave_stamp()
     return backend
 
 
@@ -89,21 +99,30 @@ def cpu_instead(error: SelfTestError) -> Backend:
     return cpu_backend()
 
 
+def _repays_a_gpu(work: float) -> bool:
+    """Whether this work would take the CPU longer than it takes to get a GPU going."""
+    if work < WORTH_A_GPU or any(fault is None for fault in _VERDICTS.values()):
+        return work >= WORTH_A_GPU
+    from .cuda.launch import stamp
+
+    return work >= WORTH_A_GPU * (1 + STARTING + COMPILING * (not stamp().exists()))
+
+
 def choose_backend(
-    device: str, home: int | None, work: float, term: Term = Term.PRODUCT
+    device: str, home: int | None, work: float, term: Term = Term.PRODUCT, sparse: bool = False
 ) -> Backend:
     """The backend to compute on, given a `device` setting, the GPU of the data, and the work."""
     if device == "cpu":
         return cpu_backend()
     if device.startswith("cuda:"):
-        return _tested(cuda_backend(int(device.removeprefix("cuda:"))), term)
+        return _tested(cuda_backend(int(device.removeprefix("cuda:"))), term, sparse)
     if device == "cuda":
-        return _tested(cuda_backend(home), term)
-    if home is None and work < WORTH_A_GPU:
+        return _tested(cuda_backend(home), term, sparse)
+    if home is None and not _repays_a_gpu(work):
         return cpu_backend()
     try:
         gpu = cuda_backend(home)
-        return _tested(gpu, term)
+        return _tested(gpu, term, sparse)
     except SelfTestError as error:
         if home is not None and (fault := fault_of(gpu)) and fault.primitive == "transfers":
             raise  # The CPU could not be given the data intact.

@@ -1,5 +1,6 @@
 """What the solvers ask of a device. types.py states the problem and defines the terms."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -31,6 +32,12 @@ class Backend(Protocol):
     def download(self, *arrays: Array) -> list[np.ndarray]:
         """Bring arrays to the host, waiting only once. They may share memory with the inputs."""
 
+    def repeat(self, step: Callable[[], None], times: int) -> None:
+        """Have the effect of so many calls of `step`, without waiting for the device.
+
+        A device may replay the first call's primitives, so nothing else in it may write an array.
+        """
+
     def scatter(self, into: Array, index: Array, values: Array) -> None:
         """into[..., index] = values, for distinct indices."""
 
@@ -45,7 +52,7 @@ class Backend(Protocol):
     ) -> None:
         """For each job, write K(its targets, its sources) into the flat array `out`.
 
-        `out` has the rows' type if the source is `Computed`, and is float64 if it is `Stored`.
+        `out` has the source's type. For a `Stored` source it may also be float64.
         """
 
     def products(
@@ -60,7 +67,7 @@ class Backend(Protocol):
         """For each job, add K(its targets, its sources) @ weights.T into the flat array `out`.
 
         `weights` is (columns, len(sources)); it and `out` are float64. No two jobs may write
-        the same element.
+        the same element. Runs of zeros in a lone column of weights may be skipped.
         """
 
     def select(
@@ -81,8 +88,9 @@ class Backend(Protocol):
         requests: np.ndarray,
         groups: int,
         reduction: float,
-    ) -> Array:
-        """Run SMO inside each requested working set, and return a row of `Report` for each.
+        report: Array,
+    ) -> None:
+        """Run SMO inside each requested working set, and update its row of the `Report`.
 
         A problem whose violation is within its tolerance is left alone. Any other runs until the
         violation in its set falls to `reduction` times what it was or to half the tolerance, or
@@ -91,10 +99,11 @@ class Backend(Protocol):
         """
 
     def screen(
-        self, variables: Variables, requests: np.ndarray, extremes: np.ndarray, active: Array
+        self, variables: Variables, requests: np.ndarray, extremes: Array, active: Array
     ) -> Array:
         """Flag in `active` the positions that shrinking must keep, and count them per request.
 
-        `extremes` is (requests, groups, 2): low, then high. A position is kept if one of its
-        variables can rise and has a gradient <= high, or can fall and has one >= low.
+        `extremes` is (requests, groups, 2), on the host or the device: low, then high. A position
+        is kept if one of its variables can rise and has a gradient <= high, or can fall and has
+        one >= low.
         """

@@ -97,14 +97,14 @@ def _convert(backend: Backend, random: Generator) -> Answers:
         yield f"the lengths of {asked}", norms, np.square(rows, dtype=float).sum(axis=1)
 
 
-def _sources(backend: Backend, random: Generator, term: Term) -> Iterator[Known]:
+def _sources(backend: Backend, random: Generator, term: Term, sparse: bool) -> Iterator[Known]:
     """Each kind of source, and its matrix. The right rows are the left ones in reverse."""
     X, send, numbers = _quarters(random, ROWS, WIDTH), backend.asarray, np.arange(ROWS)
     X[0] = 0
     X = abs(X) if term is Term.CHI2 else X
     shift, total = -SCALE * (X * X).sum(axis=1), TERMS[term](X[:, None], X[::-1]).sum(axis=2)
     argument = SCALE * total + shift[:, None] + shift[::-1]
-    for dtype, layout in product(FLOATS, ("dense", "CSR")):
+    for dtype, layout in product(FLOATS, ["CSR" if sparse else "dense"]):
         left, right = (
             Features(_matrix(backend, X[at].astype(dtype), layout), send(shift[at].astype(dtype)))
             for at in (numbers, numbers[::-1])
@@ -113,13 +113,20 @@ def _sources(backend: Backend, random: Generator, term: Term) -> Iterator[Known]
             source = Computed(left, right, link, SCALE, DEGREE, term)
             asked = f"{link.name if term is Term.PRODUCT else term.name} of {layout} {dtype} rows"
             yield asked, source, LINKS[link](argument, total).astype(dtype)
-    for dtype in FLOATS if term is Term.PRODUCT else ():
+    for dtype in FLOATS if term is Term.PRODUCT and not sparse else ():
         starts, places = ROWS * numbers[:, None] + [0, 50], np.divmod(numbers, 50)
         parts = argument.T.astype(dtype).ravel(), starts, *places
-        yield f"stored {dtype} values", Stored(*map(send, parts)), argument
+        for read_as in sorted({dtype, "float64"}):
+            yield (
+                f"stored {dtype} values as {read_as}",
+                Stored(*map(send, parts)),
+                argument.astype(read_as),
+            )
 
 
-def _evaluate(columns: int, term: Term, backend: Backend, random: Generator) -> Answers:
+def _evaluate(
+    columns: int, term: Term, sparse: bool, backend: Backend, random: Generator
+) -> Answers:
     """`products` with columns of weights, and `tiles` with none. A job goes each way."""
     weights = _quarters(random, columns, ROWS) if columns else None
     targets = random.permutation(ROWS)
@@ -135,7 +142,7 @@ def _evaluate(columns: int, term: Term, backend: Backend, random: Generator) -> 
         row_stride=[68, 1],
         column_stride=[1, 66],
     )
-    for asked, source, K in _sources(backend, random, term):
+    for asked, source, K in _sources(backend, random, term, sparse):
         jobs["mirrored"][1] = weights is None and isinstance(source, Computed)
         expected, listed = np.ones(10_000, K.dtype), K[np.ix_(targets, ROWS - 1 - targets)]
         out = backend.asarray(np.ones(10_000, K.dtype if weights is None else float))
@@ -183,7 +190,7 @@ def _renewed(host: Variables, members: np.ndarray, requests: np.ndarray, groups:
 
 
 def _sets(backend: Backend, members: np.ndarray, rows: np.ndarray, K: np.ndarray) -> WorkingSets:
-    parts = members.copy(), rows, K, np.zeros_like(members), np.zeros(members.shape)
+    parts = members.copy(), rows, K, np.zeros_like(members), np.ones(members.shape)
     return WorkingSets(*map(backend.asarray, parts))
 
 
@@ -248,7 +255,8 @@ def _solve_subproblems(backend: Backend, random: Generator) -> Answers:
 
         variables = Variables(*map(backend.asarray, host))
         sets = _sets(backend, members, member_rows, K.astype(dtype))
-        report = backend.solve_subproblems(variables, sets, requests, groups, 1 / 4)
+        report = backend.asarray(np.ones((3, int(Report.WIDTH))))
+        backend.solve_subproblems(variables, sets, requests, groups, 1 / 4, report)
         report, coefficients, *moved = backend.download(report, variables.coefficients, *sets[3:])
 
         asked = f"{dtype} blocks, with groups={groups}"
@@ -256,8 +264,13 @@ def _solve_subproblems(backend: Backend, random: Generator) -> Answers:
         extremes = np.tile((3 + np.outer(a[:groups], [-1, 1])).ravel(), (3, 1))
         yield f"the extremes of {asked}", report[:, : 2 * groups], extremes
         support = np.count_nonzero(b + moves, axis=1) - np.count_nonzero(b)
-        counts = np.stack([steps, 2 * steps, support], axis=1)
+        counts = np.stack([1 + steps, 2 * steps, 1 + support], axis=1)
         yield f"the counts of {asked}", report[:, Report.STEPS :], counts[requested]
+        yield (
+            f"the zeros after the moves of {asked}",
+            np.count_nonzero(moved[1][requested], axis=1),
+            2 * steps[requested],
+        )
         for at in np.flatnonzero(steps):
             listed = np.column_stack([part[at, : 2 * steps[at]] for part in moved])
             expected = np.column_stack([member_rows[at], moves[at]])[moves[at] != 0]
@@ -267,15 +280,16 @@ def _solve_subproblems(backend: Backend, random: Generator) -> Answers:
 Questions: TypeAlias = dict[str, Callable[[Backend, Generator], Answers]]
 
 
-def _kernel_values(term: Term) -> Questions:
-    return {"tiles": partial(_evaluate, 0, term), "products": partial(_evaluate, 5, term)}
+def _kernel_values(term: Term, sparse: bool) -> Questions:
+    columns = {"tiles": 0, "products": 5}
+    return {name: partial(_evaluate, count, term, sparse) for name, count in columns.items()}
 
 
 QUESTIONS: Questions = {
     "transfers": _transfers,  # First, because all others rely on them.
     "scatter": _scatter,
     "convert": _convert,
-    **_kernel_values(Term.PRODUCT),
+    **_kernel_values(Term.PRODUCT, False),
     "select": _select,
     "screen": _screen,
     "solve_subproblems": _solve_subproblems,
@@ -296,12 +310,13 @@ def _agree(got: np.ndarray, expected: np.ndarray) -> bool:
     return np.allclose(got, expected, rtol=0, atol=slack)  # A link may have a pole.
 
 
-def first_fault(backend: Backend, term: Term = Term.PRODUCT) -> Fault | None:
-    """Ask every question or, for another term, only those whose kernels are compiled for it.
+def first_fault(backend: Backend, term: Term = Term.PRODUCT, sparse: bool = False) -> Fault | None:
+    """Ask every question or, for another term or sparse rows, only those that need other code.
 
     Running out of memory is no answer, and raises `MemoryError`.
     """
-    for primitive, ask in (QUESTIONS if term is Term.PRODUCT else _kernel_values(term)).items():
+    plain = term is Term.PRODUCT and not sparse
+    for primitive, ask in (QUESTIONS if plain else _kernel_values(term, sparse)).items():
         try:
             with backend.active(), np.errstate(all="ignore"):
                 for asked, got, expected in ask(backend, np.random.default_rng(0)):

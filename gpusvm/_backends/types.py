@@ -182,16 +182,16 @@ class WorkingSets(NamedTuple):
     rows: Array  # (problems, size) their data rows; any valid row in a vacant slot
     blocks: Array  # (problems / copies, size, size) K of those rows; adjacent copies share one
     moved_rows: Array  # (problems, size) starts with the rows of the variables that last moved
-    moved_by: Array  # (problems, size) how far each moved
+    moved_by: Array  # (problems, size) how far each moved; then zeros, beside valid rows
 
 
 class Report(IntEnum):
-    """The columns of the array that `Backend.solve_subproblems` returns."""
+    """The columns of the report of `Backend.solve_subproblems`."""
 
     EXTREMES = 0  # before the first step: low and high, for each of up to two groups
-    STEPS = 4  # pair updates
+    STEPS = 4  # pair updates, added to what is there
     MOVED = 5  # variables that changed
-    NEW_SUPPORT = 6  # change in the number of non-zero coefficients
+    NEW_SUPPORT = 6  # change in the number of non-zero coefficients, added too
     WIDTH = 7  # the number of columns
 
 
@@ -204,4 +204,11 @@ class Tuning(NamedTuple):
     cache_above: float  # cost of a value over which reading it back beats computing it
     step_cost: float  # fixed cost of an outer step (one working set), in multiply-adds
     largest_set: int  # the most slots in a subproblem
-    cheap_waits: bool  # whether an outer step can afford to read the device more than once
+    steps_per_wait: int  # outer steps that run before the host reads their report
+    shrink_above: float  # cost of a row of a batch's values over which shrinking pays
+    band: int  # rows in a band of a symmetric block, of which one triangle is computed
+
+    @property
+    def cheap_waits(self) -> bool:
+        """Whether the host can afford to read the device within an outer step."""
+        return self.steps_per_wait == 1

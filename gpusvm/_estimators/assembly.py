@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from .._kernels.formulas import Formula, Function, Kernel
+from .._kernels.formulas import Function, Kernel
+from .._kernels.jobs import grouped
 from .._kernels.layout import is_sparse
-from .._kernels.training import OVERFLOW
+from .._kernels.training import OVERFLOW, FeatureSet, TrainingSet
 from .._solvers.checks.audit import largest_error
 from .._solvers.engine import Engine
 from .._solvers.problem.solution import Solution
@@ -14,7 +15,9 @@ from .model import FittedModel, HostMatrix, as_csr, dense
 from .preparation import make_predictor
 
 
-def assemble(kernel: Kernel, rows: Input, tasks: Tasks, solution: Solution) -> FittedModel:
+def assemble(
+    kernel: Kernel, rows: Input, data: TrainingSet, tasks: Tasks, solution: Solution
+) -> FittedModel:
     """The model that a solution describes, in LIBSVM's layout."""
     point = solution.point
     if not point.scale.all():
@@ -22,20 +25,25 @@ def assemble(kernel: Kernel, rows: Input, tasks: Tasks, solution: Solution) -> F
             "The dual coefficients or intercepts are not finite, because the classes overlap so "
             "much that this nu leaves no margin. Raise nu or change the kernel."
         )
-    b, intercept = point.dual_coef / tasks.spread(point.scale), point.intercept / point.scale
+    used = point.support
+    b = point.dual_coef[used] / point.scale[tasks.owners(used)]
+    intercept = point.intercept / point.scale
     if not (np.isfinite(b).all() and np.isfinite(intercept).all()):
         raise ValueError(OVERFLOW)
 
-    labels, (lines, height) = tasks.labels, tasks.layout()
-    used, is_support = np.flatnonzero(b != 0), np.zeros(len(labels), bool)
+    labels, (lines, height) = tasks.labels, tasks.layout(used)
+    is_support = np.zeros(len(labels), bool)
     is_support[tasks.rows[used]] = True
-    support = np.flatnonzero(is_support)[np.argsort(labels[is_support], kind="stable")]
+    support = np.flatnonzero(is_support)[grouped(labels[is_support])]
     column = np.empty(len(labels), np.int64)
     column[support] = np.arange(len(support))
     dual_coef: HostMatrix = np.zeros((height, len(support)))
-    dual_coef[lines[used], column[tasks.rows[used]]] = b[used]
+    dual_coef[lines, column[tasks.rows[used]]] = b
 
-    vectors = rows.take(support).on_host() if isinstance(kernel, Formula) else np.empty((0, 0))
+    vectors: HostMatrix = np.empty((0, 0))
+    if isinstance(data, FeatureSet):  # A GPU gathers dense rows far sooner than the host.
+        on_gpu = not (is_sparse(rows.data) or data.backend.shares_host_memory)
+        vectors = data.rows(support) if on_gpu else rows.take(support).on_host()
     if is_sparse(vectors):
         vectors, dual_coef = as_csr(vectors), as_csr(dual_coef)
     return FittedModel(
@@ -58,7 +66,7 @@ def assemble(kernel: Kernel, rows: Input, tasks: Tasks, solution: Solution) -> F
 
 def coefficients_at(model: FittedModel, tasks: Tasks) -> np.ndarray | None:
     """A model's coefficient at each position of some tasks, if they have its layout."""
-    lines, height = tasks.layout()
+    lines, height = tasks.layout(np.arange(len(tasks.rows)))
     if model.dual_coef.shape[0] != height:
         return None
     column = np.full(max(model.shape_fit[0], len(tasks.labels)), -1)

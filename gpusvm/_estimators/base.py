@@ -105,7 +105,7 @@ class BaseSVM(CallbackSupportMixin, Fitted, ModelParameters, metaclass=ABCMeta):
 
     @with_callbacks
     def _fit(self, X: Data, y: Data, sample_weight: Data, observer: Observer | None = None) -> Self:
-        began, fit = perf_counter(), Fit.checked(self, X, y, sample_weight)
+        began, fit = perf_counter(), Fit.checked(self, X, y, sample_weight, lazily=True)
         clock = Clock(self.max_time, began)
         last = model_of(self) if self.warm_start and self.__sklearn_is_fitted__() else None
         ctrl_c = deferring_ctrl_c(clock) if self.warm_start else nullcontext()

@@ -17,6 +17,7 @@ from .._backends import (
 )
 from .._backends.types import Array
 from .._kernels.formulas import Function, Linear
+from .._kernels.layout import is_sparse
 from .inputs import Data, Input
 from .kernels import KernelFunction, call_kernel
 from .model import FittedModel, HostMatrix
@@ -56,7 +57,8 @@ class Fitted(Versioned):
             return cpu_backend()
         try:
             work = rows.count * len(model.support) * model.support_vectors.shape[1]
-            return choose_backend(device, rows.gpu_index, work, model.kernel.term)
+            sparse = is_sparse(model.support_vectors)
+            return choose_backend(device, rows.gpu_index, work, model.kernel.term, sparse)
         except SelfTestError as error:
             if self.device != "auto" or rows.gpu is not None:
                 raise

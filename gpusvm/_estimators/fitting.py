@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
+from sklearn import config_context
 
 from .._backends import Backend, choose_backend
 from .._backends.types import Array
 from .._kernels.formulas import Formula, Function, Kernel, Precomputed, kind_of
-from .._kernels.layout import to_device
+from .._kernels.layout import is_sparse, to_device
 from .._kernels.training import FeatureSet, PrecomputedSet, TrainingSet, from_function
 from .._solvers.clock import Clock
 from .._solvers.engine import Engine, Goal
@@ -32,7 +34,7 @@ from .pruning import without_other_rows
 from .reporting import complaints, print_plan, progress_bar
 from .resuming import start_from, with_checkpoint
 from .state import unfitted
-from .validation import check_input, check_weights
+from .validation import check_input, check_rows, check_weights, is_large_array
 
 if TYPE_CHECKING:
     from .base import BaseSVM
@@ -60,12 +62,15 @@ class Fit:
     estimator: BaseSVM  # an unfitted copy
     rows: Input
     targets: Targets
+    may_hold_nan: bool  # The device that is to have the rows can look through them soonest.
     n_features: int | None
     feature_names: np.ndarray | None
 
     @classmethod
-    def checked(cls, estimator: BaseSVM, X: Data, y: Data, sample_weight: Data) -> Self:
-        """Validate everything, before any work."""
+    def checked(
+        cls, estimator: BaseSVM, X: Data, y: Data, sample_weight: Data, *, lazily: bool = False
+    ) -> Self:
+        """Validate everything before any work or, `lazily`, all but a large array's values."""
         estimator._validate_params()
         if y is None and estimator.__sklearn_tags__().target_tags.required:
             raise ValueError(
@@ -73,7 +78,9 @@ class Fit:
                 "but the target y is None."
             )
         kind, seen = kind_of(estimator.kernel), unfitted(estimator)
-        rows = check_input(Input.of(X), kind, seen, reset=True)
+        lazily = lazily and issubclass(kind, Formula) and is_large_array(X)
+        with config_context(assume_finite=True) if lazily else nullcontext():
+            rows = check_input(Input.of(X), kind, seen, reset=True)
         rows, count = rows if kind is Function else rows.as_floats(), rows.count
         if kind is Precomputed and rows.data.shape != (count, count):
             raise ValueError(
@@ -82,7 +89,7 @@ class Fit:
             )
         targets = estimator._targets(to_host(y), check_weights(sample_weight, count))
         columns = [seen.__dict__.pop(key, None) for key in ("n_features_in_", "feature_names_in_")]
-        return cls(seen, rows, targets, *columns)
+        return cls(seen, rows, targets, lazily, *columns)
 
     def with_params(self, **params: object) -> Self:
         """The same fit, with parameters changed that do not bear on the targets."""
@@ -137,7 +144,7 @@ class Fit:
     def result(self, engine: Engine, solution: Solution) -> Result:
         """The model of a solution of this fit's tasks."""
         model = replace(
-            assemble(self._kernel_of(engine), self.rows, self.targets.tasks, solution),
+            assemble(self._kernel_of(engine), self.rows, engine.data, self.targets.tasks, solution),
             device=engine.backend.name,
             n_features_in=self.n_features,
             feature_names_in=self.feature_names,
@@ -160,7 +167,9 @@ class Fit:
         kind, tol = kind_of(given.kernel), given._tolerance(tasks)
         width = rows.data.size / rows.count + 12 if issubclass(kind, Formula) else 0
         work = len(tasks.rows) * int(tasks.counts.max()) * width
-        backend = choose_backend(given.device, rows.gpu_index, work, kind.term)
+        backend = choose_backend(
+            given.device, rows.gpu_index, work, kind.term, is_sparse(rows.data)
+        )
         with ExitStack() as stack:
             stack.enter_context(backend.active(release=True))
             stack.enter_context(np.errstate(over="ignore", invalid="ignore"))
@@ -189,6 +198,8 @@ class Fit:
         if kind_of(given.kernel) is Precomputed:
             return PrecomputedSet(backend, rows.for_backend(backend), given.cache_size)
         matrix = to_device(backend, rows.for_backend(backend))
+        if self.may_hold_nan and not math.isfinite(float(backend.xp.sum(matrix))):
+            check_rows(rows, unfitted(given), reset=True)
         gamma = resolve_gamma(given.gamma, backend.xp, matrix, backend.tuning.tile_bytes)
         kernel = self._kernel(gamma)
         assert isinstance(kernel, Formula)

@@ -97,7 +97,7 @@ def _checked(given: Input) -> Input:
 
 def _by_tiles(left: Input, right: Input, term: Term, formula: FormulaOf, budget: int) -> Array:
     """The array API has no sparse arrays and no fused distances, so those use the backend."""
-    backend = choose_backend("auto", left.gpu_index, 0, term)
+    backend = choose_backend("auto", left.gpu_index, 0, term, is_sparse(right.data))
     (height, width), count = left.data.shape, right.count
     xp, single = backend.xp, left.data.dtype == right.data.dtype == np.float32
     matrix = to_device(backend, right.as_floats().for_backend(backend))

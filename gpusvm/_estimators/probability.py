@@ -9,10 +9,28 @@ from .predictor import Pairs
 SUREST = 1e-7
 """How near a pairwise probability may come to 0 or 1."""
 
+LARGEST_BATCHED = 256
+"""CuPy solves larger systems one at a time, from Python."""
+
 
 def sigmoid(xp: Namespace, z: Array) -> Array:
     """1 / (1 + exp(z)), kept off 0 and 1."""
     return xp.minimum(xp.maximum((1 - xp.tanh(z / 2)) / 2, SUREST), 1 - SUREST)
+
+
+def solve_definite(xp: Namespace, matrices: Array, sides: Array) -> Array:
+    """Solve a stack of positive definite systems, large ones by eliminating half at a time."""
+    if (size := matrices.shape[1]) <= LARGEST_BATCHED:
+        return xp.linalg.solve(matrices, sides)
+    half = size // 2
+    (first, above), (below, rest) = (
+        (part[..., :half], part[..., half:])
+        for part in (matrices[:, :half, :], matrices[:, half:, :])
+    )
+    solved = solve_definite(xp, first, xp.concat([above, sides[:, :half, :]], axis=2))
+    coupling, alone = solved[..., : size - half], solved[..., size - half :]
+    last = solve_definite(xp, rest - below @ coupling, sides[:, half:, :] - below @ alone)
+    return xp.concat([alone - coupling @ last, last], axis=1)
 
 
 def couple(pairs: Pairs, first_wins: Array) -> Array:
@@ -29,6 +47,6 @@ def couple(pairs: Pairs, first_wins: Array) -> Array:
     diagonal = xp.eye(classes, dtype=r.dtype) * xp.sum(r * r, axis=1)[:, None, :]
     # Adding a constant leaves the minimiser on Σp = 1 as it is, and makes the form definite.
     form = diagonal - r * xp.matrix_transpose(r) + 1
-    p = xp.linalg.solve(form, xp.ones((r.shape[0], classes, 1), dtype=r.dtype))[..., 0]
+    p = solve_definite(xp, form, xp.ones((r.shape[0], classes, 1), dtype=r.dtype))[..., 0]
     p = xp.maximum(p, SUREST**2)
     return (p / xp.sum(p, axis=1, keepdims=True)).T

@@ -21,6 +21,11 @@ def _check_on_device(xp: Namespace, X: Array, estimator: BaseEstimator | None) -
     check_array(likeness, estimator=estimator, input_name="X")
 
 
+def is_large_array(X: Data) -> bool:
+    """Whether X is a dense array of floats on the host, with a million or more."""
+    return isinstance(X, np.ndarray) and X.dtype.kind == "f" and X.size >= 1 << 20
+
+
 def _is_plainly_valid(X: Data, estimator: BaseEstimator) -> bool:
     """A short cut for small arrays, on which scikit-learn's checks cost as much as the work."""
     if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.kind != "f" or not 0 < X.size < 1 << 17:

@@ -7,7 +7,7 @@ import numpy as np
 from .._backends import Backend
 from .._backends.types import JOB, Array, Source, Stored, table
 from .gram import Gram, Hint
-from .jobs import ranges
+from .jobs import grouped, ranges
 
 
 class Partition(NamedTuple):
@@ -31,7 +31,7 @@ class CachedGram(Gram):
     recency rule. A full cache keeps what it has, and the other rows are computed each time.
     """
 
-    wants_hints = True
+    wants_hints = uses_host = True
 
     def __init__(
         self, backend: Backend, source: Source, partition: Partition, capacity: int
@@ -40,7 +40,7 @@ class CachedGram(Gram):
         xp, rows = backend.xp, len(partition.of_row)
         self.widths = np.bincount(partition.of_row)
         self.firsts = np.cumsum(self.widths) - self.widths
-        members = np.argsort(partition.of_row, kind="stable")
+        members = grouped(partition.of_row)
         column = np.empty(rows, np.int64)
         column[members] = np.arange(rows) - np.repeat(self.firsts, self.widths)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import Array, Source, Stored
+from .._backends.types import Array, DType, Source, Stored
 from .jobs import block_jobs, product_jobs, whole_job
 from .layout import spans
 
@@ -24,14 +24,18 @@ class Gram:
     wants_hints = False
     """Whether `add_products` gains by a `Hint`."""
 
+    uses_host = False
+    """Whether blocks or products need the host to know their rows."""
+
     workspace_holds: object = None
     """A mark that whoever last filled the workspace has left, so that no other relies on it."""
 
     _workspace: Array | None = None
 
-    def __init__(self, backend: Backend, source: Source) -> None:
+    def __init__(self, backend: Backend, source: Source, dtype: DType = np.float64) -> None:
+        """`dtype` is that in which a stored source's blocks are wanted."""
         self.backend, self.source = backend, source
-        self.dtype = np.dtype(float) if isinstance(source, Stored) else source.left.shift.dtype
+        self.dtype = np.dtype(dtype) if isinstance(source, Stored) else source.left.shift.dtype
         self.cost = source.cost
         self.halves = not isinstance(source, Stored) and self.cost > backend.tuning.cache_above
 
@@ -58,7 +62,8 @@ class Gram:
 
         Given `used`, only so many of each run's rows are computed.
         """
-        self.write_tiles(rows, rows, block_jobs(runs, size, used, halved=self.halves), out)
+        band = self.backend.tuning.band if self.halves else 0
+        self.write_tiles(rows, rows, block_jobs(runs, size, used, band=band), out)
 
     def add_products(
         self,
@@ -122,6 +127,8 @@ def stored(backend: Backend, matrix: Array) -> Stored:
 
 class PiecewiseGram(Gram):
     """A kernel matrix too large to hold, whose pieces a Python function computes on demand."""
+
+    uses_host = True
 
     def __init__(
         self, backend: Backend, piece: Callable[[np.ndarray, np.ndarray], Array], budget: int

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from .._backends.types import JOB, table
 
-BAND = 64
+MOST_BANDS = 32
+"""More bands of a symmetric block would save under a sixtieth of its values."""
 
 
 class Runs:
@@ -44,6 +45,11 @@ def offsets_of(counts: Sequence[int] | np.ndarray) -> np.ndarray:
     return offsets
 
 
+def grouped(labels: np.ndarray) -> np.ndarray:
+    """The stable order of some small whole numbers. NumPy sorts narrow types by counting."""
+    return labels.astype(np.min_scalar_type(labels.max(initial=0))).argsort(kind="stable")
+
+
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """start, start + 1, ... for each run, end to end."""
     offsets = offsets_of(counts)
@@ -70,14 +76,16 @@ def product_jobs(
 
 
 def block_jobs(
-    numbers: np.ndarray, size: int, used: np.ndarray | None = None, *, halved: bool = False
+    numbers: np.ndarray, size: int, used: np.ndarray | None = None, *, band: int = 0
 ) -> np.ndarray:
     """Square blocks, each of one run of `size` rows, or its first `used`, against itself.
 
-    `halved` computes bands on one side of the diagonal and mirrors them. Only a computed source
-    can do that, and it pays only where a value costs more than a transposed write.
+    Given a `band`, multiples of so many rows on one side of the diagonal are computed and mirrored.
+    Only a computed source can do that, and it pays only where a value costs more than a transposed
+    write.
     """
-    band, used = BAND if halved else size, np.full(len(numbers), size) if used is None else used
+    halved, used = band > 0, np.full(len(numbers), size) if used is None else used
+    band = band * -(-size // (band * MOST_BANDS)) if halved else size
     block, number = np.nonzero(np.arange(0, size, band) < used[:, None])
     skip = number * band
     first, rest = numbers[block] * size + skip, used[block] - skip

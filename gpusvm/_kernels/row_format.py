@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._backends import Backend
+from .._backends import Backend, fault_of
 from .._backends.types import Array, Computed, Csr, DType, Features, Matrix
 from .formulas import Formula
 from .layout import densify, density, sparsify, take_rows
@@ -38,6 +38,8 @@ class RowFormat:
             self.far = not kernel.gamma * float(xp.sum(self.centre * self.centre)) < FAR
         thin = not isinstance(matrix, Csr) and width > 16 and stride > 1
         self.sparse = thin and not self.far and density(xp, survey) < backend.tuning.sparse_below
+        if self.sparse and not backend.shares_host_memory:  # Dense input has not tested that code.
+            self.sparse = fault_of(backend, kernel.term, sparse=True) is None
 
     def _is_far(self, matrix: Csr) -> bool:
         if not self.kernel.translation_invariant or matrix.shape[0] == 0:

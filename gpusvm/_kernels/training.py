@@ -10,10 +10,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import Array, Computed, Csr, DType, Features, Link, Matrix
+from .._backends.types import Array, Computed, Csr, DType, Features, Link, Matrix, Stored
 from .cache import CachedGram, Partition
 from .formulas import Formula
 from .gram import Gram, PiecewiseGram, stored
+from .jobs import grouped
 from .layout import is_sparse, spans, take_rows
 from .reference import Reference, dense_reference, sparse_reference, stored_reference
 from .row_format import RowFormat
@@ -79,8 +80,13 @@ class TrainingSet(ABC):
         """The kernel matrix, with this storage."""
         backend, gram = self.backend, self.gram(dtype)
         if storage is Storage.MATRIX:
-            rows = backend.xp.arange(self.size)
-            return Gram(backend, stored(backend, gram.matrix(rows, rows).T))
+            # In the order of the parts, a problem's values lie in a few runs of each row.
+            order, places = grouped(partition.of_row), np.empty(self.size, np.int64)
+            places[order] = np.arange(self.size)
+            rows, place = backend.asarray(order), backend.asarray(places)
+            values = backend.xp.reshape(gram.matrix(rows, rows), (-1,))
+            source = Stored(values, place[:, None] * self.size, 0 * place, place)
+            return Gram(backend, source, dtype)
         if storage is Storage.CACHE:
             return CachedGram(backend, gram.source, partition, capacity)
         return gram
@@ -131,7 +137,7 @@ class FeatureSet(TrainingSet):
         return self.backend.download(self.backend.xp.argsort(self.norms)[-32:])[0]
 
     def own_rounding(self, support: np.ndarray, dual_coef: Array) -> float:
-        (columns,) = np.isin(support, self.longest).nonzero()
+        (columns,) = np.isin(support, self.longest, kind="sort").nonzero()
         if not len(columns):
             return 0.0
         rows = take_rows(self.backend, self.matrix, support[columns].astype(np.int64))
@@ -142,17 +148,25 @@ class FeatureSet(TrainingSet):
         return float(np.finfo(np.float32).eps * np.abs(weights * units).max())
 
     @cached_property
-    def twins(self) -> np.ndarray:
-        """A number for each row, which equal rows share.
-
-        Rows count as equal if two random projections of them agree to the last bit.
-        """
+    def _projections(self) -> Array:
+        """(rows, 2). Rows count as equal if these random projections agree to the last bit."""
         backend, width = self.backend, self.matrix.shape[1]
         xp, rows = backend.xp, self.exact.right._replace(shift=backend.xp.zeros(self.size))
         directions = backend.asarray(np.random.default_rng(0).standard_normal((2, width)))
         probes = Features(self.format.lay_out(directions), xp.zeros(2))
         projections = Gram(backend, Computed(probes, rows, Link.IDENTITY, 1.0, 0))
-        (both,) = backend.download(projections.matrix(xp.arange(2), xp.arange(self.size)))
+        return projections.matrix(xp.arange(2), xp.arange(self.size))
+
+    @cached_property
+    def repeats(self) -> int:
+        """About how many rows are equal to an earlier one."""
+        ordered = self.backend.xp.sort(self._projections[:, 0], stable=False)
+        return int(self.backend.xp.count_nonzero(ordered[1:] == ordered[:-1]))
+
+    @cached_property
+    def twins(self) -> np.ndarray:
+        """A number for each row, which equal rows share."""
+        (both,) = self.backend.download(self._projections)
         order = np.argsort(both[:, 0])
         numbers = np.r_[0, np.diff(both[order], axis=0).any(axis=1).cumsum()]
         return np.asarray(numbers[np.argsort(order)])
@@ -171,6 +185,11 @@ class FeatureSet(TrainingSet):
         )
         errors = xp.abs(exact - rounded)
         return Rounding(float(xp.mean(errors * errors)) ** 0.5, float(xp.max(errors)))
+
+    def rows(self, numbers: np.ndarray) -> np.ndarray:
+        """Some of the dense rows that were given, on the host, in float64."""
+        xp, taken = self.backend.xp, take_rows(self.backend, self.given, numbers)
+        return self.backend.download(xp.astype(taken, xp.float64, copy=False))[0]
 
     def gram(self, dtype: DType) -> Gram:
         return Gram(self.backend, self.exact if dtype == np.float64 else self.rounded)

@@ -6,6 +6,7 @@
 #include <setjmp.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <functional>
@@ -15,13 +16,16 @@
 
 #define __global__
 #define __device__
+#define __noinline__
 #define __shared__ static
+#define __CUDA_ARCH__ 900
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 using std::exp2;
 using std::fabs;
-using std::fabs;
+using std::fma;
+using std::fmax;
 using std::tanh;
 
 static struct { unsigned x; } threadIdx, blockIdx, blockDim;
@@ -47,6 +51,8 @@ struct Fiber {
 static Fiber fibers[MOST_THREADS];
 static Barrier block_barrier, warp_barriers[MOST_THREADS / 32];
 static unsigned long long exchange[2][MOST_THREADS];
+static unsigned votes_cast[MOST_THREADS];
+static bool votes[3];
 static jmp_buf scheduler;
 static std::function<void()> body;
 
@@ -91,6 +97,7 @@ static bool __attribute__((noinline)) advance(unsigned thread) {
 static Status run_block(int schedule) {
     const unsigned threads = blockDim.x, warps = threads / 32;
     for (unsigned t = 0; t < threads; ++t) fibers[t].running = true, fibers[t].waits_at = nullptr;
+    std::fill_n(votes_cast, threads, 0), votes[0] = false;
     for (bool moved = true; moved;) {
         moved = false;
         for (unsigned turn = 0; turn < warps; ++turn) {
@@ -162,6 +169,21 @@ Status launch(void (*kernel)(Parameters...), unsigned blocks, unsigned threads, 
 
 inline void __syncthreads() { emulator::wait(emulator::block_barrier, blockDim.x); }
 
+// Three flags take turns, so that the next can be cleared while the last is still being read.
+inline int __syncthreads_or(int condition) {
+    const unsigned turn = emulator::votes_cast[threadIdx.x]++;
+    emulator::votes[(turn + 1) % 3] = false;
+    emulator::votes[turn % 3] |= condition != 0;
+    __syncthreads();
+    return emulator::votes[turn % 3];
+}
+
+template <typename T> T __reduce_min_sync(unsigned, T value) {
+    const unsigned long long* lanes = emulator::share(value);
+    for (int lane = 0; lane < 32; ++lane) value = std::min(value, emulator::unpack<T>(lanes + lane));
+    return value;
+}
+
 template <typename T> T __shfl_xor_sync(unsigned, T value, int gap) {
     const unsigned long long* lanes = emulator::share(value);
     return emulator::unpack<T>(lanes + ((threadIdx.x % 32) ^ gap));
@@ -175,6 +197,10 @@ inline unsigned __ballot_sync(unsigned, bool condition) {
 }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
-inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline double __longlong_as_double(long long bits) { return emulator::unpack<double>(&bits); }
+inline long long __double_as_longlong(double x) { return emulator::unpack<long long>(&x); }
+inline float __int_as_float(int bits) { return emulator::unpack<float>(&bits); }
+inline int __float_as_int(float x) { return emulator::unpack<int>(&x); }
+inline float __fdividef(float a, float b) { return a * (1 / b); }
+inline int atomicExch(int* place, int value) { return std::exchange(*place, value); }
 inline void atomicAdd(unsigned long long* total, unsigned long long amount) { *total += amount; }

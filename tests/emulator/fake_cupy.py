@@ -20,7 +20,10 @@ from .. import poison
 from . import kernels
 
 DEVICES = 2
-FREE = {"reshape", "matrix_transpose", "permute_dims", "broadcast_to", "empty", "empty_like"}
+PROPERTIES = {"name": b"emulated GPU", "major": 9, "minor": 0}
+PROPERTIES |= {"multiProcessorCount": 132, "totalGlobalMem": 80 << 30}
+VIEWS = {"reshape", "astype", "matrix_transpose", "permute_dims", "broadcast_to"}
+LAUNCHES = {"empty": 0, "empty_like": 0, "nonzero": 4, "cumulative_sum": 4}  # A scan takes three.
 # Sorting is Thrust's, which waits. array_api_compat clips through boolean masks.
 SYNCHRONISING = {"nonzero", "unique_values", "repeat", "svd", "eigh", "sort", "argsort", "clip"}
 
@@ -38,6 +41,7 @@ class State:
 
     def __init__(self):
         self.used, self.owners = 0, {}  # the device of each address that was exported
+        self.tracer = None
         self.reset()
 
     def reset(self):
@@ -95,16 +99,40 @@ def wrap(result, inputs=()):
     return ndarray(result, machine.current)
 
 
+def traced(name):
+    """Mark a function as CuPy's own, so that a `tracer` can tell its time from the host's."""
+
+    def mark(function):
+        def call(*args, **kwargs):
+            if state.tracer is None:
+                return function(*args, **kwargs)
+            return state.tracer(name, function, args, kwargs)
+
+        return call
+
+    return mark
+
+
+def launches(name, inputs, result):
+    """The kernels that CuPy 14 launches for a call."""
+    if name == "concat":  # More than eight small arrays of one type get a kernel of their own.
+        return len(inputs[0]) if len(inputs[0]) <= 8 else 1
+    if name in VIEWS and np.may_share_memory(result, inputs[0]):
+        return 0
+    return LAUNCHES.get(name, 1)
+
+
 def operation(name, function):
+    @traced(name)
     def call(*args, **kwargs):
         state.calls[name, len(args), tuple(kwargs)] = True
-        state.counts["launches"] += name not in FREE
         state.counts["syncs"] += name in SYNCHRONISING
         inputs, options = unwrap(args), {key: unwrap(value) for key, value in kwargs.items()}
         if "device" in options:
             assert options.pop("device").id == machine.current
         with np.errstate(all="ignore"):
             result = function(*inputs, **options)
+        state.counts["launches"] += launches(name, inputs, result)
         if name.startswith("empty"):
             poison.fill(result)
         return wrap(result, inputs)
@@ -119,8 +147,6 @@ class ndarray:
         self.hidden, self.device = hidden, SimpleNamespace(id=device)
 
     def __getattr__(self, name):
-        if name in ("shape", "dtype", "ndim", "size", "nbytes", "flags"):
-            return getattr(self.hidden, name)
         if name in ("reshape", "view", "astype", "copy", "min", "max"):
             label = "reshape" if name == "view" else name
             return lambda *args: operation(label, getattr(np.ndarray, name))(self, *args)
@@ -159,6 +185,7 @@ class ndarray:
         state.counts["syncs"] += any(getattr(part, "dtype", None) == np.bool_ for part in parts)
         return operation("getitem", operator.getitem)(self, key)
 
+    @traced("setitem")
     def __setitem__(self, key, value):
         state.counts["launches"] += 1
         last = key[-1] if isinstance(key, tuple) else key
@@ -166,6 +193,7 @@ class ndarray:
             raise OverflowError("CuPy 13 cannot assign through indices into so long an axis")
         unwrap(self)[unwrap(key)] = unwrap(value)
 
+    @traced("set")
     def set(self, arr):
         assert isinstance(arr, np.ndarray) and (arr.dtype, arr.shape) == (self.dtype, self.shape)
         state.transfer("uploads", arr.nbytes)
@@ -178,6 +206,8 @@ def _define_operators():
     for name in [*names, "lt", "le", "gt", "ge", "eq", "ne", "neg", "invert"]:
         method = f"__{name}__"
         setattr(ndarray, method, operation(method, getattr(np.ndarray, method)))
+    for name in ("shape", "dtype", "ndim", "size", "nbytes", "flags"):
+        setattr(ndarray, name, property(operator.attrgetter(f"hidden.{name}")))
     for kind in (bool, int, float):
         setattr(ndarray, f"__{kind.__name__}__", lambda self, kind=kind: kind(asnumpy(self)))
 
@@ -209,6 +239,7 @@ def from_interface(a):
     return wrap(view.copy())
 
 
+@traced("asarray")
 def asarray(a, dtype=None, order=None, device=None):
     if not isinstance(a, ndarray) and hasattr(a, "__cuda_array_interface__"):
         a = from_interface(a)
@@ -223,6 +254,7 @@ def asarray(a, dtype=None, order=None, device=None):
     return wrap(host)
 
 
+@traced("asnumpy")
 def asnumpy(a):
     state.transfer("downloads", a.nbytes)
     return a.hidden.copy()
@@ -239,13 +271,13 @@ class Namespace:
         member = getattr(self._numpy, name)
         constant = isinstance(member, type | float | str)
         constant |= name in ("finfo", "isdtype", "result_type")
-        return member if constant else operation(name, member)
+        return vars(self).setdefault(name, member if constant else operation(name, member))
 
 
 xp = Namespace(array_api_strict, np)
 xp.linalg = Namespace(array_api_strict.linalg, np.linalg)
 xp.asarray, xp.from_dlpack = asarray, lambda x: getattr(x, "exported", x)
-concatenate = operation("concat", np.concatenate)
+concatenate, empty = xp.concat, xp.empty
 
 
 class RawModule:
@@ -294,12 +326,13 @@ pool = SimpleNamespace(
 cuda = SimpleNamespace(
     Device=Device,
     UnownedMemory=UnownedMemory,
+    get_current_stream=lambda: SimpleNamespace(ptr=0),
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     nvrtc=SimpleNamespace(getVersion=lambda: (12, 0)),
     runtime=SimpleNamespace(
         getDeviceCount=lambda: DEVICES,
         getDevice=lambda: machine.current,
-        getDeviceProperties=lambda index: {"name": b"emulated GPU"},
+        getDeviceProperties=lambda index: PROPERTIES,
         memGetInfo=lambda: (state.limit - state.used, state.limit),
     ),
 )

@@ -15,6 +15,7 @@ import numpy as np
 HEADER = Path(__file__).with_name("cuda_on_cpu.hpp")
 BUILDS = Path(__file__).parents[2] / "build" / "emulator"
 FLAGS = ["-std=c++17", "-O2", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-gnu-unique"]
+FLAGS += ["-fno-strict-aliasing"]
 FAULTS = [None, "a barrier was not reached by all", "wrong argument count", "wrong argument type"]
 SCALAR_CODES = {np.int32: "i", np.int64: "q", np.float32: "f", np.float64: "d", np.uint64: "P"}
 ONE_LAUNCH_AT_A_TIME = threading.Lock()

@@ -1,5 +1,6 @@
 """The CPU backend: NumPy arrays and vectorised Numba loops on a pool of threads."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
@@ -11,7 +12,6 @@ from ..types import (
     Features,
     Matrix,
     Namespace,
-    Report,
     Source,
     Stored,
     Tuning,
@@ -67,7 +67,9 @@ class CpuBackend:
         cache_above=120,
         step_cost=3e7,
         largest_set=1984,
-        cheap_waits=True,
+        steps_per_wait=1,
+        shrink_above=0,
+        band=64,
     )
 
     def active(self, *, release: bool = False) -> AbstractContextManager[None]:
@@ -86,6 +88,10 @@ class CpuBackend:
 
     def download(self, *arrays: Array) -> list[np.ndarray]:
         return list(arrays)
+
+    def repeat(self, step: Callable[[], None], times: int) -> None:
+        for _ in range(times):
+            step()
 
     def scatter(self, into: Array, index: Array, values: Array) -> None:
         # NumPy's fast path takes only a flat array and a bare index.
@@ -179,8 +185,9 @@ class CpuBackend:
         requests: np.ndarray,
         groups: int,
         reduction: float,
-    ) -> Array:
-        report, size = np.zeros((len(requests), Report.WIDTH)), sets.members.shape[1]
+        report: Array,
+    ) -> None:
+        size = sets.members.shape[1]
 
         def arguments() -> tuple[object, ...]:
             vectors = _aligned(4 * size, sets.blocks.dtype).reshape(4, size)
@@ -188,10 +195,9 @@ class CpuBackend:
             return variables, sets, requests, groups, reduction, report, local
 
         threads.run(subproblem.solve, arguments, len(requests), 20 * size * size * len(requests))
-        return report
 
     def screen(
-        self, variables: Variables, requests: np.ndarray, extremes: np.ndarray, active: Array
+        self, variables: Variables, requests: np.ndarray, extremes: Array, active: Array
     ) -> Array:
         counts = np.empty(len(requests), np.int64)
         arguments = variables, requests, np.ascontiguousarray(extremes), active, counts

@@ -171,12 +171,19 @@ def solve(
             low, high = gather(variables, sets, problem, group * share, (group + 1) * share, local)
             report[number, 2 * group], report[number, 2 * group + 1] = low, high
             violation = max(violation, high - low)
+        report[number, MOVED] = 0
+        for slot in range(size):
+            sets.moved_rows[problem, slot], sets.moved_by[problem, slot] = (
+                sets.rows[problem, slot],
+                0,
+            )
         if not violation > request.tol or request.steps == 0:
             continue
 
         block = problem // (len(sets.members) // len(sets.blocks))
         target = max(reduction * violation, request.tol / 2)
-        report[number, STEPS] = take_steps(local, sets.blocks, block, groups, target, request.steps)
+        steps = take_steps(local, sets.blocks, block, groups, target, request.steps)
+        report[number, STEPS] += steps
 
         moved = 0
         for slot in range(size):

@@ -1,6 +1,6 @@
 """The CUDA backend: CuPy arrays, and one launch of our own kernels for each primitive."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ModuleType
 
@@ -10,22 +10,20 @@ from ..types import (
     Array,
     Csr,
     DType,
-    Features,
     Matrix,
     Namespace,
-    Report,
     Source,
-    Stored,
-    Tuning,
     Variables,
     WorkingSets,
-    number_items,
 )
 from .launch import C_NAMES, Launcher
+from .tiles import Tiles, Work
+from .tuning import H100, describe, scaled
 
 THREADS, WARP = 256, 32
-TILE = 64  # targets and sources in a tile of tiles.cu
+SLOTS_PER_WARP = 128  # of solve_subproblems
 SLOTS_PER_BLOCK = 32  # that a block of select_sets fills
+LONG_BUCKET = 128  # positions over which that block takes four times the threads
 
 MOST_STAGED = 16 << 20
 """The bytes over which an upload avoids `cupy.asarray`.
@@ -37,29 +35,18 @@ LONGEST_SCATTER = 2**31 - 1
 """CuPy 13 holds the length of an axis in 32 bits when it assigns through an index array."""
 
 
-def _rows(features: Features) -> tuple[Array, ...]:
-    matrix, shift = features
-    return (*matrix[:3], shift) if isinstance(matrix, Csr) else (matrix, None, None, shift)
-
-
 class CudaBackend:
     """One GPU. See `Backend` for the contract of each method."""
 
     shares_host_memory = False
-    # Estimated from data sheets. No GPU has tuned these.
-    tuning = Tuning(
-        tile_bytes=64 << 20,
-        wave_bytes=2 << 30,
-        sparse_below=0.02,
-        cache_above=200,
-        step_cost=1e9,
-        largest_set=1024,  # A slot is a thread of one block.
-        cheap_waits=False,
-    )
+    tuning = H100
 
     def __init__(self, cupy: ModuleType, xp: Namespace, index: int) -> None:
         self.cupy, self.xp, self.index = cupy, xp, index
         self.name, self.launch = f"cuda:{index}", Launcher(cupy, index)
+        card = describe(cupy, index)
+        self.tuning = scaled(type(self).tuning, card)
+        self._tiles = Tiles(self.launch, card.processors)
 
     @contextmanager
     def active(self, *, release: bool = False) -> Iterator[None]:
@@ -72,6 +59,7 @@ class CudaBackend:
                     'Use fewer rows or device="cpu".'
                 ) from None
             finally:
+                self.launch.forget_tables()
                 if release:
                     self.cupy.get_default_memory_pool().free_all_blocks()
 
@@ -98,6 +86,12 @@ class CudaBackend:
         parts = np.split(joined, np.cumsum([array.nbytes for array in arrays])[:-1])
         return [p.copy().view(a.dtype).reshape(a.shape) for p, a in zip(parts, arrays, strict=True)]
 
+    def repeat(self, step: Callable[[], None], times: int) -> None:
+        if times == 1:
+            step()
+        else:
+            self.launch.repeat(step, times)
+
     def scatter(self, into: Array, index: Array, values: Array) -> None:
         if into.shape[-1] <= LONGEST_SCATTER:
             into[..., index] = values
@@ -122,7 +116,7 @@ class CudaBackend:
     def tiles(
         self, source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array
     ) -> None:
-        self._evaluate(source, [targets, sources], jobs, TILE, None, 0, 0, None, out)
+        self._tiles.evaluate(source, Work(targets, sources, None, out), jobs)
 
     def products(
         self,
@@ -133,24 +127,7 @@ class CudaBackend:
         jobs: np.ndarray,
         out: Array,
     ) -> None:
-        outputs = (self.asarray(weights), *weights.shape, out, None)
-        self._evaluate(source, [targets, sources], jobs, 1 << 62, *outputs)
-
-    def _evaluate(
-        self, source: Source, lists: list[Array], jobs: np.ndarray, span: int, *outputs: object
-    ) -> None:
-        operands: tuple[object, ...]
-        if isinstance(source, Stored):
-            kernel = f"stored_tiles<{C_NAMES[source.values.dtype]}>"
-            operands = (*source, source.starts.shape[1])
-        else:
-            left, right, link, scale, degree, term = source
-            sparse = str(isinstance(left.matrix, Csr)).lower()
-            kernel = f"computed_tiles<{C_NAMES[left.shift.dtype]}, {sparse}, {term:d}>"
-            operands = (*_rows(left), *_rows(right), left.matrix.shape[1], link, scale, degree)
-        items = number_items(jobs, TILE, span)
-        arguments = (*operands, *lists, jobs, len(jobs), span, *outputs)
-        self.launch("tiles.cu", kernel, items, THREADS, *arguments)
+        self._tiles.evaluate(source, Work(targets, sources, self.asarray(weights), out), jobs)
 
     def select(
         self, variables: Variables, sets: WorkingSets, requests: np.ndarray, groups: int
@@ -158,7 +135,8 @@ class CudaBackend:
         (sides, positions), size = variables.linear.shape, sets.members.shape[1]
         blocks = len(requests) * size // SLOTS_PER_BLOCK
         arguments = (*variables, positions, sides, requests, groups, size, sets.members, sets.rows)
-        self.launch("selection.cu", "select_sets", blocks, THREADS, *arguments)
+        long = requests["count"].max() > LONG_BUCKET * size // (4 * groups)
+        self.launch("selection.cu", "select_sets", blocks, THREADS * (4 if long else 1), *arguments)
 
     def solve_subproblems(
         self,
@@ -167,16 +145,16 @@ class CudaBackend:
         requests: np.ndarray,
         groups: int,
         reduction: float,
-    ) -> Array:
-        report = self.xp.empty((len(requests), int(Report.WIDTH)), dtype=np.float64)
+        report: Array,
+    ) -> None:
         copies = len(sets.members) // len(sets.blocks)
         kernel, size = f"solve_subproblems<{C_NAMES[sets.blocks.dtype]}>", sets.members.shape[1]
-        inputs = (*variables[1:], variables.rows.size, requests, groups, reduction, copies)
-        self.launch("subproblem.cu", kernel, len(requests), size, *inputs, *sets, report)
-        return report
+        inputs = (*variables[1:], variables.rows.size, requests, groups, reduction, copies, size)
+        threads = groups * -(-size // (groups * SLOTS_PER_WARP)) * WARP
+        self.launch("subproblem.cu", kernel, len(requests), threads, *inputs, *sets, report)
 
     def screen(
-        self, variables: Variables, requests: np.ndarray, extremes: np.ndarray, active: Array
+        self, variables: Variables, requests: np.ndarray, extremes: Array, active: Array
     ) -> Array:
         (sides, positions), groups = variables.linear.shape, extremes.shape[1]
         blocks = -(-int(requests["count"].max()) // THREADS)

@@ -18,6 +18,11 @@ enum Report { EXTREMES = 0, STEPS = 4, MOVED = 5, NEW_SUPPORT = 6, WIDTH = 7 };
 [[maybe_unused]] constexpr int WARP = 32;
 [[maybe_unused]] constexpr unsigned ALL_LANES = 0xffffffffu;
 
+// Four values that are loaded and stored at once.
+template <typename T> struct __align__(16) Four {
+    T at[4];
+};
+
 template <typename T> __device__ inline T infinity() {
     return T(__longlong_as_double(0x7ff0000000000000LL));
 }
@@ -32,14 +37,17 @@ template <typename T> __device__ inline T warp_min(T value) {
     return value;
 }
 
-template <typename T> __device__ inline T warp_max(T value) { return -warp_min(-value); }
+#if __CUDA_ARCH__ >= 800  // One instruction reduces 32 bits.
+template <> __device__ inline int warp_min(int value) { return __reduce_min_sync(ALL_LANES, value); }
+
+template <> __device__ inline i64 warp_min(i64 value) {
+    const int high = warp_min(int(value >> 32));
+    const unsigned low = int(value >> 32) == high ? unsigned(value) : ~0u;
+    return high * (1LL << 32) + __reduce_min_sync(ALL_LANES, low);
+}
+#endif
 
 template <typename T> __device__ inline T warp_sum(T value) {
     for (int gap = WARP / 2; gap > 0; gap /= 2) value += __shfl_xor_sync(ALL_LANES, value, gap);
     return value;
-}
-
-// The lowest lane in which the condition holds. It must hold in one.
-__device__ inline int first_lane(bool condition) {
-    return __ffs(__ballot_sync(ALL_LANES, condition)) - 1;
 }

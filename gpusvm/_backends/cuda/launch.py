@@ -4,19 +4,25 @@ CuPy checks nothing at a launch. It passes Python numbers as 64 bits whatever th
 declares, and ignores strides. So every launch is checked against the signature in the source.
 """
 
+import os
 import re
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache, partial
+from hashlib import sha256
 from importlib import resources
-from numbers import Integral, Real
+from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
-from ..types import JOB, REQUEST
+from ..types import JOB, REQUEST, Array
 
 OPTIONS = ("--std=c++17",)
+KEPT_TABLES = 16
+INTEGERS = (int, np.integer)
+FLOATS = (*INTEGERS, float, np.floating)
 C_TYPES: dict[str, np.dtype] = {
     "float": np.dtype("f4"),
     "double": np.dtype("f8"),
@@ -48,6 +54,21 @@ def source(file: str) -> str:
     return re.sub(r'#include "(.+)"', lambda header: source(header[1]), text)
 
 
+def stamp() -> Path:
+    """A file among CuPy's compiled kernels, which says that this version of ours is there too."""
+    files = sorted(file.name for file in resources.files(__package__).iterdir())
+    digest = sha256("".join(source(name) for name in files if name.endswith(".cu")).encode())
+    folder = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))
+    return Path(folder, f"gpusvm-{digest.hexdigest()[:16]}")
+
+
+@cache
+def leave_stamp() -> None:
+    """Where that cannot be written, CuPy keeps no kernels either."""
+    with suppress(OSError):
+        stamp().touch()
+
+
 @cache
 def signature(file: str, expression: str) -> tuple[Parameter, ...]:
     """The parameters of an instantiation such as `stored_tiles<float>`."""
@@ -66,11 +87,32 @@ def _compiled(cupy: ModuleType, device: int, file: str, expression: str) -> Call
     return module.get_function(expression)
 
 
+def _upload(cupy: ModuleType, table: bytes, stream: int) -> Array:
+    """A copy on the device, which only work in the stream that made it may rely on."""
+    return cupy.asarray(np.frombuffer(table, np.uint8))
+
+
 class Launcher:
     """Launches kernels on one device, in its current stream."""
 
     def __init__(self, cupy: ModuleType, device: int) -> None:
         self.cupy, self.device = cupy, device
+        self.recorded: list[Callable[[], None]] | None = None
+        self._sent = lru_cache(KEPT_TABLES)(partial(_upload, cupy))
+
+    def forget_tables(self) -> None:
+        """Free the tables that were kept in case a later launch has the same."""
+        self._sent.cache_clear()
+
+    def repeat(self, step: Callable[[], None], times: int) -> None:
+        """Call `step`, and then make its launches again. They keep their arguments alive."""
+        self.recorded = launches = list[Callable[[], None]]()
+        try:
+            step()
+        finally:
+            self.recorded = None
+        for launch in launches * (times - 1):
+            launch()
 
     def __call__(
         self, file: str, expression: str, blocks: int, threads: int, *values: object
@@ -81,15 +123,16 @@ class Launcher:
             raise TypeError(f"{expression} takes {len(parameters)} arguments, not {len(values)}.")
         if blocks:
             arguments = tuple(map(self._argument, parameters, values))
-            _compiled(self.cupy, self.device, file, expression)((blocks,), (threads,), arguments)
+            kernel = _compiled(self.cupy, self.device, file, expression)
+            (launch := partial(kernel, (blocks,), (threads,), arguments))()
+            if self.recorded is not None:
+                self.recorded.append(launch)
 
     def _argument(self, parameter: Parameter, value: object) -> object:
         name, dtype, is_pointer = parameter
         if not is_pointer:
-            if dtype.kind == "f" and isinstance(value, Real):
-                return dtype.type(float(value))
-            if isinstance(value, Integral):
-                return dtype.type(int(value))
+            if isinstance(value, FLOATS if dtype.kind == "f" else INTEGERS):
+                return dtype.type(value)
             raise TypeError(f"{name} must be a {dtype} scalar, not {type(value).__name__}.")
         if value is None:
             return np.uintp(0)
@@ -97,7 +140,7 @@ class Launcher:
             found = getattr(value, "dtype", value)
             raise TypeError(f"{name} must be a {dtype} array, not {found}.")
         if dtype.names:
-            return self.cupy.asarray(np.ascontiguousarray(value).view(np.uint8))
+            return self._sent(np.asarray(value).tobytes(), self.cupy.cuda.get_current_stream().ptr)
         if not isinstance(value, self.cupy.ndarray) or value.device.id != self.device:
             raise TypeError(f"{name} must be on cuda:{self.device}.")
         if not value.flags.c_contiguous:

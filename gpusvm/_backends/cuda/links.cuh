@@ -9,9 +9,12 @@ template <int TERM, typename T> __device__ inline T term_of(T x, T z) {
     else return x + z > 0 ? (x - z) * ((x - z) / (x + z)) : T(0);
 }
 
-template <typename T> __device__ inline T apply_link(T x, T total, int link, i64 degree) {
-    // NaN is infinity minus infinity, from a row so far out that its kernel values are zero.
-    if (link == EXP2) return x == x ? exp2(lesser(x, T(0))) : T(0);
+// NaN is infinity minus infinity, from a row so far out that its kernel values are zero.
+template <typename T> __device__ inline T decay(T x) { return x == x ? exp2(lesser(x, T(0))) : T(0); }
+
+// A copy for each of a thread's values would take seconds to compile.
+template <typename T> __device__ __noinline__ T apply_link(T x, T total, int link, i64 degree) {
+    if (link == EXP2) return decay(x);
     if (link == TANH) return tanh(x);
     if (link == RATIO) return x == 0 ? T(1) : total / x;
     if (link == IDENTITY) return x;

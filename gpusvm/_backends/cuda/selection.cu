@@ -1,9 +1,8 @@
 // Choosing working sets, and finding the rows that still matter. protocol.py states the rules.
 #include "common.cuh"
 
-constexpr int SELECT_THREADS = 256;
-constexpr int BUCKETS = 8;                          // in a block: adjacent, so reads coalesce
-constexpr int SCANNERS = SELECT_THREADS / BUCKETS;  // threads that share a bucket
+constexpr int MOST_THREADS = 1024, SCREEN_THREADS = 256;
+constexpr int BUCKETS = 8;  // in a block: adjacent, so reads coalesce
 
 struct Candidate {
     double key;
@@ -15,13 +14,19 @@ struct Candidate {
     }
 };
 
-// A block serves eight buckets of one group of one problem.
-__global__ void __launch_bounds__(SELECT_THREADS, 2) select_sets(
+// The best of those that a warp's threads hold for the same bucket.
+__device__ inline Candidate best_in_warp(Candidate own) {
+    for (int gap = BUCKETS; gap < WARP; gap *= 2)
+        own.offer(__shfl_xor_sync(ALL_LANES, own.key, gap), __shfl_xor_sync(ALL_LANES, own.variable, gap));
+    return own;
+}
+
+// A block serves eight buckets of one group of one problem. Its threads take turns through each.
+__global__ void __launch_bounds__(MOST_THREADS) select_sets(
     const i64* rows, const double* scores, const double* coefficients, const double* linear,
     const double* lower, const double* upper, i64 positions, int sides,
     const Request* requests, int groups, int size, i64* members, i64* member_rows) {
-    __shared__ Candidate risers[SCANNERS][BUCKETS];
-    __shared__ Candidate fallers[SCANNERS][BUCKETS];
+    __shared__ Candidate risers[MOST_THREADS / WARP][BUCKETS], fallers[MOST_THREADS / WARP][BUCKETS];
 
     const int buckets = size / (4 * groups), blocks = buckets / BUCKETS;
     const int own = threadIdx.x % BUCKETS, scanner = threadIdx.x / BUCKETS;
@@ -39,20 +44,24 @@ __global__ void __launch_bounds__(SELECT_THREADS, 2) select_sets(
     }
 
     Candidate riser{infinity<double>(), -1}, faller = riser;
+    const int stride = blockDim.x / BUCKETS * buckets;
     for (int side = 0; side < sides; ++side)
-        for (i64 at = bucket + scanner * buckets; at < request.count; at += SCANNERS * buckets) {
+#pragma unroll 2
+        for (i64 at = bucket + scanner * buckets; at < request.count; at += stride) {
             const i64 position = request.start + at, v = side * positions + position;
-            const double b = coefficients[v], gradient = scores[position] + linear[v];
-            if (v == best || v == second || (groups == 2 && int(lower[v] < 0) != group)) continue;
-            if (b < upper[v]) riser.offer(gradient, v);
-            if (b > lower[v]) faller.offer(-gradient, v);
+            const double b = coefficients[v], least = lower[v], most = upper[v];
+            const double gradient = scores[position] + linear[v];
+            const bool open = (v != best) & (v != second) & ((groups == 1) | (int(least < 0) == group));
+            riser.offer(open & (b < most) ? gradient : infinity<double>(), v);
+            faller.offer(open & (b > least) ? -gradient : infinity<double>(), v);
         }
-    risers[scanner][own] = riser;
-    fallers[scanner][own] = faller;
+    riser = best_in_warp(riser), faller = best_in_warp(faller);
+    if (threadIdx.x % WARP < BUCKETS)
+        risers[threadIdx.x / WARP][own] = riser, fallers[threadIdx.x / WARP][own] = faller;
     __syncthreads();  // All candidates are in, and the old members have been read.
 
     if (scanner > 0) return;
-    for (int other = 1; other < SCANNERS; ++other) {
+    for (int other = 1; other < blockDim.x / WARP; ++other) {
         riser.offer(risers[other][own].key, risers[other][own].variable);
         faller.offer(fallers[other][own].key, fallers[other][own].variable);
     }
@@ -67,12 +76,12 @@ __global__ void __launch_bounds__(SELECT_THREADS, 2) select_sets(
 }
 
 // A thread for each position, and `blocks` blocks for each request. The counts start at zero.
-__global__ void __launch_bounds__(SELECT_THREADS) screen_rows(
+__global__ void __launch_bounds__(SCREEN_THREADS) screen_rows(
     const double* scores, const double* coefficients, const double* linear,
     const double* lower, const double* upper, i64 positions, int sides,
     const Request* requests, int groups, i64 blocks, const double* extremes,
     bool* active, i64* counts) {
-    const i64 number = blockIdx.x / blocks, at = blockIdx.x % blocks * SELECT_THREADS + threadIdx.x;
+    const i64 number = blockIdx.x / blocks, at = blockIdx.x % blocks * SCREEN_THREADS + threadIdx.x;
     const Request request = requests[number];
     bool matters = false;
     if (at < request.count) {

@@ -47,7 +47,7 @@ def audit(
     data: TrainingSet, point: Iterate, steps: np.ndarray, tol: float, earlier: Findings | None
 ) -> Findings:
     """Check a point. An `earlier` audit's rows are checked again, within a larger sample."""
-    p, support = point.problems, (point.dual_coef != 0).nonzero()[0]
+    p, support = point.problems, point.support
     rows = _choose_rows(data, point, support, earlier)
     (positions,) = rows[p.rows].nonzero()
     owners, sample = p.owners(positions), rows.nonzero()[0]
@@ -70,8 +70,8 @@ def audit(
     error = largest_error(errors, owners, point.length)
     if isinstance(data, FeatureSet) and point.rounded.any() and data.rounding:
         # A row's value against itself rounds worst, and in a few rows far worse than in most.
-        heaviest = p.reduce(np.maximum, np.abs(point.dual_coef * point.rounded)[None])
-        error = np.maximum(error, data.rounding.worst * heaviest)
+        own = np.abs(point.dual_coef[support]) * point.rounded[support] * data.rounding.worst
+        np.maximum.at(error, p.owners(support), own)
     return Findings(positions, scores, error, fault)
 
 

@@ -55,17 +55,22 @@ def with_exact_norms(data: TrainingSet, point: Iterate, found: Findings, clock: 
     """Compute bᵀKb again in the problems where float32 would show, if there is time."""
     if not point.rounded.any():
         return found
-    p, b = point.problems, point.dual_coef[None]
+    support, count = point.support, len(point.problems)
+    owners, b = point.problems.owners(support), point.dual_coef[support]
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return np.bincount(owners, values, count)
+
     # Independent errors add like a random walk. A common one cancels unless b has a sum.
-    weight = np.sqrt(p.reduce(np.add, b * b * point.rounded)) + np.abs(p.reduce(np.add, b))
+    weight = np.sqrt(total(b * b * point.rounded[support])) + np.abs(total(b))
     expected = weight * point.partly_rounded * found.error / (2 * DEVIATIONS)
     doubtful = expected > SIX_DIGITS * np.abs(point.squared_norm / 2 + point.linear_term)
-    values = np.square(p.reduce(np.add, b != 0), dtype=float) @ doubtful / 2
+    values = total(b != 0) ** 2 @ doubtful / 2
     if not doubtful.any() or not clock.affords(values * data.gram(np.float64).cost):
         return found
-    norms = _squared_norms(data, point, np.flatnonzero((b[0] != 0) & p.spread(doubtful)))
+    norms = _squared_norms(data, point, support[doubtful[owners]])
     norms = np.where(doubtful, norms, point.squared_norm)
-    possible = DEVIATIONS * found.error * p.reduce(np.add, np.abs(b))
+    possible = DEVIATIONS * found.error * total(np.abs(b))
     if not (np.abs(norms - point.squared_norm) <= possible).all():
         return found._replace(fault="the objective does not agree with the scores")
     return found._replace(squared_norm=norms)

@@ -42,6 +42,10 @@ REDUCTION = 0.2
 FEWEST_OUTER_STEPS = 8
 """What a problem that does not fit in its working set takes, at the least."""
 
+CACHE_PLANNING = 4000
+"""What a cache costs a device that is slow to wait for, in fixed costs of an outer step. The host
+must plan each of a fit's hundreds of steps, and takes some twenty of those over each."""
+
 BYTES_PER_VARIABLE = 400
 """Solver state, with its shrunk copies and temporaries."""
 

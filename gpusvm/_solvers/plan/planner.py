@@ -78,7 +78,7 @@ def rows_to_merge(data: TrainingSet) -> np.ndarray | None:
         return None
     if data.matrix.shape[1] > costs.WIDEST_REPEATS:
         return None
-    return data.twins if data.twins.max() < (1 - costs.MANY_REPEATS) * data.size else None
+    return data.twins if data.repeats >= costs.MANY_REPEATS * data.size else None
 
 
 def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | None) -> Plan:
@@ -150,15 +150,19 @@ def _storage(
     """Values are stored if they cost more to compute than to read, and are needed again."""
     if not isinstance(data, FeatureSet):
         return Storage.NONE, 0, "they are the caller's"
-    if (cost := data.gram(dtype).cost) < (reading := data.backend.tuning.cache_above):
+    tuning = data.backend.tuning
+    if (cost := data.gram(dtype).cost) < (reading := tuning.cache_above):
         return Storage.NONE, 0, f"each is {cost:.0f} multiply-adds; storing pays from {reading:g}"
 
     itemsize, many_steps = np.dtype(dtype).itemsize, size < costs.whole_set(p)
     blocks = settings.solves * len(p) * (costs.FEWEST_OUTER_STEPS if many_steps else 1 / p.copies)
     matrix_bytes = data.size**2 * itemsize
-    worthwhile = blocks * size**2 > data.size**2 / 2 and settings.clock.affords(data.size**2 * cost)
-    if worthwhile and data.budget(matrix_bytes) == matrix_bytes:
-        return Storage.MATRIX, data.size**2, "the working sets' blocks alone would cost more"
+    planning = costs.CACHE_PLANNING * tuning.step_cost * (many_steps and not tuning.cheap_waits)
+    worthwhile = blocks * size**2 + planning / cost > data.size**2 / 2
+    affordable = worthwhile and settings.clock.affords(data.size**2 * cost)
+    if affordable and data.budget(matrix_bytes) == matrix_bytes:
+        rival = "planning a cache" if planning else "the working sets' blocks alone"
+        return Storage.MATRIX, data.size**2, f"{rival} would cost more"
     if not many_steps and settings.solves == 1:
         return Storage.NONE, 0, "each is needed once"
     capacity = CachedGram.capacity_within(data.budget(2 * matrix_bytes), p.partition, itemsize)

@@ -1,7 +1,7 @@
 """A feasible point of a batch with its scores, and everything that follows from the two."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -42,10 +42,12 @@ class Iterate:
     def part(self, first: int, end: int) -> Self:
         """The point of a run of the problems."""
         span, problems = self.problems.span(first, end), self.problems.part(first, end)
+        if problems is self.problems:
+            return self
         arrays = self.coefficients[:, span], self.scores[span], self.rounded[span]
         return type(self)(problems, *arrays)
 
-    @property
+    @cached_property
     def partly_rounded(self) -> np.ndarray:
         """The problems in which any score is `rounded`."""
         return self.problems.reduce(np.logical_or, self.rounded[None])
@@ -57,7 +59,12 @@ class Iterate:
     @cached_property
     def dual_coef(self) -> np.ndarray:
         """Each position's coefficient in the model."""
-        return np.asarray(self.coefficients.sum(axis=0))
+        return np.asarray(reduce(np.add, self.coefficients))
+
+    @cached_property
+    def support(self) -> np.ndarray:
+        """The positions of the support vectors."""
+        return np.flatnonzero(self.dual_coef != 0)
 
     @cached_property
     def free(self) -> np.ndarray:
@@ -66,16 +73,28 @@ class Iterate:
         return np.asarray((p.lower < b) & (b < p.upper))
 
     @cached_property
+    def _candidates(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each group's gradients that can rise, and those that can fall. The rest are infinite."""
+        p, b, gradient = self.problems, self.coefficients, self.gradient
+        rise, fall = b < p.upper, b > p.lower
+        # `np.where` would branch on each element, and take several times as long.
+        return [
+            (
+                np.maximum(gradient, (0.5 - (rise & own)) * np.inf),
+                np.minimum(gradient, ((fall & own) - 0.5) * np.inf),
+            )
+            for own in map(p.in_group, range(p.groups))
+        ]
+
+    @cached_property
     def extremes(self) -> np.ndarray:
         """(problems, groups, 2): the lowest gradient that can rise and highest that can fall.
 
         Up to sign, these are m(α) and M(α) of LIBSVM's paper.
         """
-        p, b = self.problems, self.coefficients
+        p = self.problems
         extremes = np.empty((len(p), p.groups, 2))
-        for group in range(p.groups):
-            rising = np.where((b < p.upper) & p.in_group(group), self.gradient, np.inf)
-            falling = np.where((b > p.lower) & p.in_group(group), self.gradient, -np.inf)
+        for group, (rising, falling) in enumerate(self._candidates):
             extremes[:, group, 0] = p.reduce(np.minimum, rising)
             extremes[:, group, 1] = p.reduce(np.maximum, falling)
         return extremes
@@ -96,7 +115,7 @@ class Iterate:
         rho = np.where(np.isfinite(ends), ends, 0.0).sum(axis=2) / 2
         for group in range(p.groups):
             free = self.free & p.in_group(group)
-            count = p.reduce(np.add, free.astype(float))
+            count = p.reduce(np.add, free)
             total = p.reduce(np.add, self.gradient * free)
             np.divide(total, count, out=rho[:, group], where=count > 0)
         return np.asarray(rho)
@@ -115,16 +134,14 @@ class Iterate:
         """|b|, with which the rounding errors of the scores grow."""
         return np.asarray(np.sqrt(self.problems.reduce(np.add, self.coefficients**2)))
 
-    @property
+    @cached_property
     def clearance(self) -> np.ndarray:
         """How far each position's score would have to move for it to violate anything."""
-        p, b, clearance = self.problems, self.coefficients, np.full(len(self.scores), np.inf)
-        for group in range(p.groups):
+        p, margins = self.problems, []
+        for group, (rising, falling) in enumerate(self._candidates):
             low, high = (p.spread(end) for end in self.extremes[:, group].T)
-            rising = np.where((b < p.upper) & p.in_group(group), self.gradient - high, np.inf)
-            falling = np.where((b > p.lower) & p.in_group(group), low - self.gradient, np.inf)
-            clearance = np.minimum(clearance, np.minimum(rising, falling).min(axis=0))
-        return clearance
+            margins += [*(rising - high), *(low - falling)]
+        return np.asarray(reduce(np.minimum, margins))
 
     @property
     def intercept(self) -> np.ndarray:
@@ -143,7 +160,7 @@ class Iterate:
         """|w|² = bᵀKb."""
         return self.problems.reduce(np.add, self.coefficients * self.scores)
 
-    @property
+    @cached_property
     def linear_term(self) -> np.ndarray:
         """The objective, less half of `squared_norm`."""
         return self.problems.reduce(np.add, self.coefficients * self.problems.linear)
@@ -156,6 +173,8 @@ class Iterate:
         """
         p, b = self.problems, self.coefficients
         reduced = self.reduced_gradient
+        if np.isfinite(p.largest_bound):
+            return p.reduce(np.add, np.maximum(reduced * (b - p.lower), reduced * (b - p.upper)))
         room = b - np.where(reduced > 0, p.lower, p.upper)
         return p.reduce(np.add, reduced * np.where(np.isfinite(room), room, 0.0))
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ..._kernels.cache import Partition
-from ..._kernels.jobs import Runs, offsets_of, ranges
+from ..._kernels.jobs import Runs, grouped, offsets_of, ranges
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,15 @@ class Tasks(Runs):
         """Sum a value of each position over each task."""
         return np.add.reduceat(values, self.offsets[:-1])
 
-    def layout(self) -> tuple[np.ndarray, int]:
-        """Each position's row in LIBSVM's table of coefficients, and the table's height.
+    def layout(self, positions: np.ndarray) -> tuple[np.ndarray, int]:
+        """These positions' rows in LIBSVM's table of coefficients, and the table's height.
 
         A task has its own row, except that among class pairs a row stands for each rival class.
         """
         if not self.are_pairs:
-            return self.spread(np.arange(len(self))), len(self)
-        own = self.labels[self.rows]
-        rival = self.spread(self.partition.of_problem.sum(axis=1)) - own
+            return self.owners(positions), len(self)
+        own = self.labels[self.rows[positions]]
+        rival = self.partition.of_problem.sum(axis=1)[self.owners(positions)] - own
         return rival - (rival > own), int(self.partition.of_problem.max())
 
     def part(self, first: int, end: int) -> Self:
@@ -101,7 +101,7 @@ def one_vs_one(labels: np.ndarray, classes: int, weights: np.ndarray) -> Tasks:
     used = weights > 0
     for absent in np.flatnonzero(np.bincount(labels, used, classes) == 0):
         used[np.argmax(labels == absent)] = True  # A weightless row keeps its pairs non-empty.
-    members = np.flatnonzero(used)[np.argsort(labels[used], kind="stable")]
+    members = np.flatnonzero(used)[grouped(labels[used])]
     sizes, pairs = np.bincount(labels[members]), class_pairs(classes)
     halves = sizes[pairs.ravel()]
     rows = members[ranges(offsets_of(sizes)[pairs.ravel()], halves)]

@@ -57,7 +57,7 @@ class Batch(Runs):
         start, count = self.offsets[problems], self.counts[problems]
         return table(REQUEST, len(problems), problem=problems, start=start, count=count, **columns)
 
-    def screen(self, problems: np.ndarray, extremes: np.ndarray) -> tuple[Array, Array]:
+    def screen(self, problems: np.ndarray, extremes: Array) -> tuple[Array, Array]:
         """A mask of these problems' active sets, and their sizes, on the device."""
         xp = self.backend.xp
         active = xp.zeros(self.variables.rows.shape, dtype=xp.bool)
@@ -75,6 +75,8 @@ class Batch(Runs):
         """The positions at which a mask is set."""
         xp = self.backend.xp
         (positions,) = xp.nonzero(mask)
+        if len(self) == 1:
+            return Subset(positions, np.array([0, positions.shape[0]]))
         offsets = xp.searchsorted(positions, self.backend.asarray(self.offsets))
         return Subset(positions, *self.backend.download(offsets))
 
@@ -124,8 +126,9 @@ class Batch(Runs):
     def add_products(self, gram: Gram, weights: Array, wanted: Array) -> None:
         """Add `products` to the scores of a mask's positions, in the problems that have any."""
         backend, scores, sources = self.backend, self.variables.scores, self.where(weights != 0)
-        changing = self.spread(sources.counts > 0)
-        targets = self.where(wanted & backend.asarray(changing))
+        if not sources.counts.all():
+            wanted = wanted & backend.asarray(self.spread(sources.counts > 0))
+        targets = self.where(wanted)
         change = self._products(gram, weights, targets, sources)
         self.set_scores(targets, backend.xp.take(scores, targets.positions) + change)
 

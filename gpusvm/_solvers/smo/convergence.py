@@ -6,7 +6,8 @@ from ..._backends.types import Report
 from ..plan import costs
 from ..problem.iterate import violation_of
 from ..progress import Progress, StallWatch
-from .protocol import DualState, Goals, Step
+from .burst import Goals, Outcome
+from .protocol import DualState
 
 PATIENCE, PATIENCE_PER_ROW = 10_000_000, 200
 """Pair updates in which a violation must halve. An outer step counts for at least OUTER_STEP."""
@@ -23,9 +24,10 @@ class Convergence:
         self.unsolved = np.arange(len(state.numbers))
         self.extremes = np.empty((len(state.numbers), state.groups, 2))
         self.should_shrink = False
-        self._may_shrink = shrinking and not state.fits_working_sets
+        self._may_shrink = shrinking and state.can_gain_by_shrinking
         self._stalls = StallWatch(PATIENCE + PATIENCE_PER_ROW * state.counts)
-        self._outer_steps, self._moves_since_screening = 0, 0.0
+        self._outer_steps = 0
+        self._moves_since_screening = 0.0 if state.waits_each_step else np.inf
 
     @property
     def unsolved_extremes(self) -> np.ndarray:
@@ -39,34 +41,34 @@ class Convergence:
         return self.progress.allowance(self.state.numbers[self.unsolved])
 
     def goals(self) -> Goals:
-        """What the next outer step is to do."""
-        screen_by = self.unsolved_extremes if self._screening_is_due else None
-        return Goals(self.unsolved, self.tol[self.unsolved], self._allowance(), screen_by)
+        """What the next outer steps are to do."""
+        problems = self.unsolved
+        return Goals(problems, self.tol[problems], self._allowance(), self._screening_is_due)
 
-    def record(self, step: Step) -> None:
-        """Take in an outer step. A problem in which nothing moved is done."""
-        going = self._update(step, step.report[:, Report.MOVED] > 0)
+    def standstill(self) -> Goals:
+        """Goals that find the violations without moving, which needs no kernel values."""
+        problems = self.unsolved
+        return Goals(problems, self.tol[problems], np.zeros_like(problems), self._may_shrink)
+
+    def record(self, outcome: Outcome) -> None:
+        """Take in what came of `goals`. A problem in which nothing moved is done."""
+        going = self._update(outcome, outcome.report[:, Report.MOVED] > 0)
         if self.unsolved.size and self.progress.clock.limited:
             self.progress.clock.check(self.state.work_owed())
-        if step.active.size:
-            self._consider_shrinking(step.active[going])
+        self._consider_shrinking(outcome, going)
 
-    def check(self) -> None:
-        """Find the violations without moving, which needs no kernel values."""
-        state, problems = self.state, self.unsolved
-        goals = Goals(problems, self.tol[problems], np.zeros(len(problems), np.int64))
-        self._update(state.solve_subproblems(state.select_working_sets(problems), goals), None)
-        if self._may_shrink and self.unsolved.size:
-            self._consider_shrinking(state.count_active(self.unsolved, self.unsolved_extremes))
+    def check(self, outcome: Outcome) -> None:
+        """Take in what came of `standstill`."""
+        self._consider_shrinking(outcome, self._update(outcome, None))
 
-    def _update(self, step: Step, going: np.ndarray | None) -> np.ndarray:
+    def _update(self, outcome: Outcome, going: np.ndarray | None) -> np.ndarray:
         """Drop the problems that are done. Return a mask of those that remain."""
-        state, problems, report = self.state, step.problems, step.report
+        state, problems, report = self.state, outcome.problems, outcome.report
         self.extremes[problems] = report[:, : 2 * state.groups].reshape(-1, state.groups, 2)
         violation, numbers = violation_of(self.extremes[problems]), state.numbers[problems]
         steps, new = report[:, Report.STEPS].astype(int), int(report[:, Report.NEW_SUPPORT].sum())
         self.progress.record(numbers, steps, violation, new, int(state.counts[problems].sum()))
-        self._outer_steps += 1
+        self._outer_steps += outcome.outer_steps
         earlier = 0.0 if self._screening_is_due else self._moves_since_screening
         self._moves_since_screening = earlier + report[:, Report.MOVED].mean()
 
@@ -77,7 +79,9 @@ class Convergence:
         self.unsolved, self.should_shrink = problems[going], False
         return np.asarray(going)
 
-    def _consider_shrinking(self, active: np.ndarray) -> None:
+    def _consider_shrinking(self, outcome: Outcome, going: np.ndarray) -> None:
         positions = self.state.counts[self.unsolved].sum()
-        few = active.sum() < costs.SHRINK_BELOW * positions
+        few = (
+            outcome.active.size > 0 and outcome.active[going].sum() < costs.SHRINK_BELOW * positions
+        )
         self.should_shrink = few and not self.progress.clock.stopped

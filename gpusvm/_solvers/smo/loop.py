@@ -13,8 +13,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..progress import Progress
+from .burst import Burst
 from .convergence import Convergence
 from .protocol import DualState
+
+
+def outer_step(state: DualState, burst: Burst) -> None:
+    """Move a working set of each problem."""
+    working_sets = state.select_working_sets(burst)
+    moves = state.solve_subproblems(working_sets, burst)
+    state.update_gradient(moves, burst)
 
 
 @dataclass(frozen=True)
@@ -29,16 +37,14 @@ class Smo:
         """Run each problem to its tolerance, its step limit or a stall. Return its -m and -M."""
         convergence = Convergence(state, self.tol, self.progress, self.shrinking)
         if check_first:  # A warm start may be optimal already, or ready to shrink.
-            convergence.check()
+            convergence.check(state.run(outer_step, convergence.standstill()))
         while convergence.unsolved.size:
             if convergence.should_shrink:
                 active = state.active_set(convergence.unsolved, convergence.unsolved_extremes)
                 with state.shrunk(active) as smaller:
                     self.solve(smaller)
-                convergence.check()  # on all variables, now that their gradient is up to date
+                # Check all variables, now that their gradient is up to date.
+                convergence.check(state.run(outer_step, convergence.standstill()))
             else:
-                working_sets = state.select_working_sets(convergence.unsolved)
-                moves = state.solve_subproblems(working_sets, convergence.goals())
-                state.update_gradient(moves)
-                convergence.record(moves)
+                convergence.record(state.run(outer_step, convergence.goals()))
         return convergence.extremes

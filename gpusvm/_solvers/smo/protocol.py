@@ -1,30 +1,13 @@
 """All that SMO's outer loop knows of the variables. `state.py` keeps them on one device."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from ..._backends.types import Array, WorkingSets
-
-
-class Goals(NamedTuple):
-    """What one outer step is to do, for each of some problems."""
-
-    problems: np.ndarray
-    tol: np.ndarray
-    steps: np.ndarray  # the most pair updates; with none, the step only finds the extremes
-    screen_by: np.ndarray | None = None  # extremes by which to count the active sets on the way
-
-
-class Step(NamedTuple):
-    """What one outer step did, for each of its problems."""
-
-    problems: np.ndarray
-    report: np.ndarray  # see `Report`
-    active: np.ndarray  # the size of each active set; empty unless asked for
-    sets: WorkingSets  # with the variables that moved
-    moves: list[np.ndarray]  # `moved_rows` and `moved_by` on the host, if the state needs them
+from .burst import Burst, Goals, Outcome
 
 
 class DualState(Protocol):
@@ -35,20 +18,24 @@ class DualState(Protocol):
     groups: int
 
     @property
-    def fits_working_sets(self) -> bool:
-        """Whether each problem is taken whole, so that there is nothing to shrink."""
+    def waits_each_step(self) -> bool:
+        """Whether the host reads the device in each outer step."""
 
-    def select_working_sets(self, problems: np.ndarray) -> WorkingSets:
+    @property
+    def can_gain_by_shrinking(self) -> bool:
+        """Whether outer steps over fewer positions would be cheaper."""
+
+    def run(self, outer_step: Callable[["DualState", Burst], None], goals: Goals) -> Outcome:
+        """Take one outer step or, on a device that is slow to wait for, a burst of several."""
+
+    def select_working_sets(self, burst: Burst) -> WorkingSets:
         """Propose variables to move. They include each problem's maximal violating pair."""
 
-    def solve_subproblems(self, sets: WorkingSets, goals: Goals) -> Step:
-        """Run SMO inside the sets. That moves coefficients, and leaves the gradient behind."""
+    def solve_subproblems(self, sets: WorkingSets, burst: Burst) -> WorkingSets:
+        """Run SMO inside the sets, and list their moves in them. The gradient is left behind."""
 
-    def update_gradient(self, step: Step) -> None:
-        """Apply a step's moves to the gradient of every variable."""
-
-    def count_active(self, problems: np.ndarray, extremes: np.ndarray) -> np.ndarray:
-        """The size of each problem's active set."""
+    def update_gradient(self, moves: WorkingSets, burst: Burst) -> None:
+        """Apply the moves to the gradient of every variable."""
 
     def active_set(self, problems: np.ndarray, extremes: np.ndarray) -> Array:
         """The positions that are in a violating pair, or nearly: see `Backend.screen`."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +11,10 @@ from ..._backends.types import Array, Report, WorkingSets
 from ..._kernels.gram import Gram, Hint
 from ..._kernels.jobs import product_jobs, ranges
 from .batch import Batch
-from .protocol import Goals, Step
+from .burst import Burst, Goals, Outcome
+from .protocol import DualState
 from .sharing import Sources, share
 from .working_set import Subproblems
-
-STEPS_PER_SLOT = 100
-"""Caps a subproblem, so that Ctrl-C and the stall watch get their turn."""
 
 
 class _Outer(NamedTuple):
@@ -40,46 +38,54 @@ class DeviceState:
         return Subproblems(self.batch, self.gram, self.block_bytes, self.size)
 
     @property
-    def fits_working_sets(self) -> bool:
-        return not len(self.batch) or self.subproblems.whole
+    def waits_each_step(self) -> bool:
+        return self.batch.backend.tuning.cheap_waits or self._needs_moves or self.gram.uses_host
 
-    def select_working_sets(self, problems: np.ndarray) -> WorkingSets:
-        return self.subproblems.select(problems)
+    @property
+    def _needs_moves(self) -> bool:
+        """The cache and shared products are planned on the host."""
+        return self.gram.wants_hints or self.batch.copies > 1
 
-    def solve_subproblems(self, sets: WorkingSets, goals: Goals) -> Step:
-        batch, backend, problems = self.batch, self.batch.backend, goals.problems
-        active = backend.xp.empty(0)
-        if goals.screen_by is not None:
-            _, active = batch.screen(problems, goals.screen_by)
-        if moving := goals.steps.any():
-            sets = self.subproblems.with_blocks(sets, problems)
-        steps = np.minimum(goals.steps, STEPS_PER_SLOT * sets.members.shape[1])
-        report = self.subproblems.solve(sets, batch.requests(problems, steps=steps, tol=goals.tol))
+    @property
+    def can_gain_by_shrinking(self) -> bool:
+        row_cost, tuning = self.batch.offsets[-1] * self.gram.cost, self.batch.backend.tuning
+        return row_cost > tuning.shrink_above and not self.subproblems.whole
 
-        # The cache and shared products need the moves on the host. All comes in one wait.
-        wanted = moving and (self.gram.wants_hints or batch.copies > 1)
-        moves = (sets.moved_rows, sets.moved_by) if wanted else ()
-        report, active, *moves_on_host = backend.download(report, active, *moves)
-        return Step(problems, report, active, sets, moves_on_host)
+    def run(self, outer_step: Callable[[DualState, Burst], None], goals: Goals) -> Outcome:
+        backend, alone = self.batch.backend, self.subproblems.whole or self.waits_each_step
+        burst = Burst(self.batch, goals, 1 if alone else backend.tuning.steps_per_wait)
+        backend.repeat(partial(outer_step, self, burst), burst.length)
+        return burst.read()[0]
 
-    def update_gradient(self, step: Step) -> None:
-        if not (moved := step.report[:, Report.MOVED].astype(int)).any():
+    def select_working_sets(self, burst: Burst) -> WorkingSets:
+        return self.subproblems.select(burst.problems)
+
+    def solve_subproblems(self, sets: WorkingSets, burst: Burst) -> WorkingSets:
+        if burst.moving:
+            sets = self.subproblems.with_blocks(sets, burst.problems)
+        self.subproblems.solve(sets, burst.requests(sets.members.shape[1]), burst.report)
+        return sets
+
+    def update_gradient(self, moves: WorkingSets, burst: Burst) -> None:
+        batch, problems, size, hint = self.batch, burst.problems, moves.members.shape[1], None
+        moved, on_host = np.full(len(problems), size * burst.moving), list[np.ndarray]()
+        if self.waits_each_step and burst.moving:  # Otherwise the product skips the zeros itself.
+            lists = (moves.moved_rows, moves.moved_by) if self._needs_moves else ()
+            outcome, on_host = burst.read(*lists)
+            moved = outcome.report[:, Report.MOVED].astype(int)
+        if not moved.any():
             return
-        batch, problems, size, hint = self.batch, step.problems, step.sets.members.shape[1], None
         (rows, scores, *_), reshape = batch.variables, batch.backend.xp.reshape
         jobs = product_jobs(batch.offsets[problems], self.counts[problems], problems * size, moved)
-        if step.moves:
+        if on_host:
             slots = ranges(problems * size, moved)
-            sources = Sources(slots // size, *(array.ravel()[slots] for array in step.moves))
+            sources = Sources(slots // size, *(array.ravel()[slots] for array in on_host))
             if shared := share(self.gram, batch.offsets, batch.copies, sources, jobs):
                 batch.add_shared_products(self.gram, *shared, scores)
                 return
-            hint = Hint(step.moves[0].ravel(), batch.parts[problems])
-        terms = reshape(step.sets.moved_rows, (-1,)), reshape(step.sets.moved_by, (1, -1))
+            hint = Hint(on_host[0].ravel(), batch.parts[problems])
+        terms = reshape(moves.moved_rows, (-1,)), reshape(moves.moved_by, (1, -1))
         self.gram.add_products(rows, *terms, jobs, scores, hint)
-
-    def count_active(self, problems: np.ndarray, extremes: np.ndarray) -> np.ndarray:
-        return self.batch.backend.download(self.batch.screen(problems, extremes)[1])[0]
 
     def active_set(self, problems: np.ndarray, extremes: np.ndarray) -> Array:
         return self.batch.pooled(self.batch.screen(problems, extremes)[0])

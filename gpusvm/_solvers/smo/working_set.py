@@ -94,8 +94,8 @@ class Subproblems:
         self.gram.write_blocks(rows, numbers, size, xp.reshape(sets.blocks, (-1,)), used)
         self.gram.workspace_holds = self._mark
 
-    def solve(self, sets: WorkingSets, requests: np.ndarray) -> Array:
-        """Run SMO inside each requested problem's set. The report stays on the device."""
+    def solve(self, sets: WorkingSets, requests: np.ndarray, report: Array) -> None:
+        """Run SMO inside each requested problem's set."""
         batch, reduction = self.batch, 0.0 if self.whole else costs.REDUCTION
         solve = batch.backend.solve_subproblems
-        return solve(batch.variables, sets, requests, batch.groups, reduction)
+        solve(batch.variables, sets, requests, batch.groups, reduction, report)

@@ -1,0 +1,127 @@
+"""Launching tiles.cu: which kernel serves a job, and how its work is cut into items."""
+
+from functools import cache
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from ..types import Array, Computed, Csr, Matrix, Source, Stored, Term, number_items
+from .launch import C_NAMES, Launcher
+
+THREADS = 256
+ITEMS_PER_PROCESSOR = 8
+"""A product with fewer items is split over its sources too. Two items run at a time."""
+
+WIDE, LARGE, MOST_TOTALS = 256, 1024, 1 << 30
+"""cuBLAS gets dense jobs with so many features, targets and sources, up to so many bytes.
+
+It needs the rows gathered and writes its totals out, which smaller jobs do not repay.
+"""
+
+
+class Work(NamedTuple):
+    """The arguments of `Backend.products` or, with no weights, of `Backend.tiles`."""
+
+    targets: Array
+    sources: Array
+    weights: Array | None
+    out: Array
+
+
+class Kernel(NamedTuple):
+    """An instantiation, the arguments that come before its work, and the shape of its `Patch`."""
+
+    name: str
+    operands: tuple[object, ...]
+    targets: int = 64
+    sources: int = 64
+
+
+def _arrays(matrix: Matrix) -> tuple[Array, ...]:
+    return matrix[:3] if isinstance(matrix, Csr) else (matrix, None, None)
+
+
+def _formula(source: Computed) -> tuple[object, ...]:
+    return source.left.shift, source.right.shift, source.link, source.scale, source.degree
+
+
+def _kernel(source: Source, out: np.dtype) -> Kernel:
+    if isinstance(source, Stored):
+        name = f"stored_tiles<{C_NAMES[source.values.dtype]}, {C_NAMES[out]}>"
+        return Kernel(name, (*source, source.starts.shape[1]))
+    left, right, dtype = source.left.matrix, source.right.matrix, source.left.shift.dtype
+    sparse = isinstance(left, Csr)
+    name = f"computed_tiles<{C_NAMES[dtype]}, {str(sparse).lower()}, {source.term:d}>"
+    shape = (64, 256 // dtype.itemsize) if sparse else (512 // dtype.itemsize, 64)
+    return Kernel(name, (*_arrays(left), *_arrays(right), left.shape[1], *_formula(source)), *shape)
+
+
+@cache
+def _keeps_all_digits(cupy: ModuleType, device: int) -> bool:
+    """Whether float32 products of matrices are not cut to TF32, as CUPY_TF32=1 asks."""
+    fine = np.full((256, 256), 1 + 2.0**-20, np.float32)
+    product = cupy.asarray(fine) @ cupy.asarray(np.eye(256, dtype=np.float32))
+    return np.array_equal(cupy.asnumpy(product), fine)
+
+
+class Tiles:
+    """The kernel values of one GPU."""
+
+    def __init__(self, launch: Launcher, processors: int) -> None:
+        self.launch, self.cupy, self.processors = launch, launch.cupy, processors
+
+    def evaluate(self, source: Source, work: Work, jobs: np.ndarray) -> None:
+        """Carry out these jobs."""
+        if isinstance(source, Computed) and (large := self._for_cublas(source, jobs)).any():
+            done = [self.multiply(source, work, job) for job in jobs[large, None]]
+            jobs = np.delete(jobs, np.flatnonzero(large)[done])
+        self._run(_kernel(source, work.out.dtype), work, jobs)
+
+    def _for_cublas(self, source: Computed, jobs: np.ndarray) -> np.ndarray:
+        rows, replayed = source.left.matrix, self.launch.recorded is not None
+        if isinstance(rows, Csr) or rows.shape[1] < WIDE or source.term != Term.PRODUCT or replayed:
+            return np.zeros(len(jobs), bool)
+        targets, sources = jobs["target_count"], jobs["source_count"]
+        size = (targets * sources + (targets + sources) * rows.shape[1]) * rows.dtype.itemsize
+        large = (np.minimum(targets, sources) >= LARGE) & (size <= MOST_TOTALS)
+        return np.asarray(
+            large & (large.any() and _keeps_all_digits(self.cupy, self.launch.device))
+        )
+
+    def multiply(self, source: Computed, work: Work, job: np.ndarray) -> bool:
+        """Carry out a table of one job with cuBLAS's totals. Return whether there was room."""
+        target, targets, first, sources = job[0].tolist()[:4]
+        try:
+            left: Array = source.left.matrix[work.targets[target : target + targets]]
+            totals = source.right.matrix[work.sources[first : first + sources]] @ left.T
+        except self.cupy.cuda.memory.OutOfMemoryError:
+            return False
+        name = f"multiplied_tiles<{C_NAMES[totals.dtype]}>"
+        self._run(Kernel(name, (totals, *_formula(source))), work, job)
+        return True
+
+    def _run(self, kernel: Kernel, work: Work, jobs: np.ndarray) -> None:
+        if work.weights is None:
+            span, outputs = kernel.sources, (None, 0, 0, None, None, work.out)
+            arguments = (*kernel.operands, work.targets, work.sources, jobs, len(jobs), span)
+            items = number_items(jobs, kernel.targets, span)
+            self.launch("tiles.cu", kernel.name, items, THREADS, *arguments, *outputs)
+            return
+        longest, columns = int(jobs["source_count"].max(initial=1)), len(work.weights)
+        span = self._span(kernel, jobs, longest, columns)
+        items, partials = number_items(jobs, kernel.targets, span), None
+        if span < longest:
+            partials = self.cupy.empty(items * columns * kernel.targets, np.float64)
+        table, sums = (jobs, len(jobs), span), (work.weights, *work.weights.shape, work.out)
+        arguments = (*kernel.operands, work.targets, work.sources, *table, *sums, partials, None)
+        self.launch("tiles.cu", kernel.name, items, THREADS, *arguments)
+        if partials is not None:
+            arguments = (*table, columns, partials, work.out)
+            self.launch("tiles.cu", "add_partials", items, kernel.targets, *arguments)
+
+    def _span(self, kernel: Kernel, jobs: np.ndarray, longest: int, columns: int) -> int:
+        """The sources in an item of a product: whole tiles, and few enough to fill the card."""
+        panels = max(number_items(jobs, kernel.targets, longest), 1)
+        parts = max(ITEMS_PER_PROCESSOR * self.processors // (panels * -(-columns // 32)), 1)
+        return -(-longest // (parts * kernel.sources)) * kernel.sources

@@ -1,0 +1,46 @@
+"""The cost models' figures for a GPU. They come from data sheets, and no GPU has tuned them."""
+
+from functools import cache
+from types import ModuleType
+from typing import NamedTuple
+
+from ..types import Tuning
+
+H100 = Tuning(
+    tile_bytes=64 << 20,
+    wave_bytes=2 << 30,
+    sparse_below=0.02,
+    cache_above=200,
+    step_cost=1e9,
+    largest_set=1024,  # MOST_SLOTS of pair_updates.cuh
+    steps_per_wait=16,
+    shrink_above=4e6,
+    band=128,
+)
+H100_LANES = 132 * 128
+
+
+class Card(NamedTuple):
+    """What a GPU says of itself."""
+
+    processors: int
+    lanes: int  # float32 multiply-adds in a cycle
+    memory: int
+
+
+@cache
+def describe(cupy: ModuleType, index: int) -> Card:
+    """The properties of one GPU."""
+    found = cupy.cuda.runtime.getDeviceProperties(index)
+    processors, wide = found["multiProcessorCount"], (found["major"], found["minor"]) > (8, 0)
+    return Card(processors, processors * (128 if wide else 64), found["totalGlobalMem"])
+
+
+def scaled(tuning: Tuning, card: Card) -> Tuning:
+    """An H100's figures for another card. On a slower one, a launch is worth less work."""
+    speed = card.lanes / H100_LANES
+    return tuning._replace(
+        wave_bytes=min(tuning.wave_bytes, card.memory // 16),
+        step_cost=tuning.step_cost * speed,
+        shrink_above=tuning.shrink_above * speed,
+    )
