@@ -6,7 +6,7 @@ RESULTS ?= results
 CUDA ?= cuda12
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-oldest lint bench gpu-check notebooks clean
+.PHONY: demo test test-oldest lint bench gpu-estimate gpu-check notebooks clean
 
 demo: $(VENV)/has-base
 	$(BIN)/python -m benchmarks.demo
@@ -33,7 +33,10 @@ bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.run --data $(DATA) --out $(RESULTS)/main.json
 	$(BIN)/python -m benchmarks.report $(RESULTS)/main.json --chart $(RESULTS)/main.png
 
-gpu-check: $(VENV)/has-test $(VENV)/has-$(CUDA)
+gpu-estimate: $(VENV)/has-test $(VENV)/has-machine-code
+	$(BIN)/python -m benchmarks.gpu_estimate --data $(DATA)
+
+gpu-check: $(VENV)/has-test $(VENV)/has-machine-code $(VENV)/has-$(CUDA)
 	PYTHON=$(abspath $(BIN))/python benchmarks/gpu_check.sh $(DATA) $(RESULTS)
 
 notebooks: $(VENV)/has-test

@@ -99,16 +99,18 @@ def floor_seconds(model: Any, X: Any, y: np.ndarray, gamma: float, xp: Any = np)
         return float("nan")
     Z = _dense(X[:: max(X.shape[0] // 8192, 1)][:8192]) * np.sqrt(2 * gamma)
     half, ones = -(Z * Z).sum(axis=1, keepdims=True) / 2, np.ones((len(Z), 1))
-    left, right = (xp.asarray(np.hstack(p), np.float32) for p in ([Z, half, ones], [Z, ones, half]))
+    left, right = (
+        xp.asarray(np.hstack(p), dtype=np.float32) for p in ([Z, half, ones], [Z, ones, half])
+    )
     height, width = (256, 512) if xp is np else (len(Z), len(Z))
-    weights = xp.ones(len(Z), np.float32)
+    weights = xp.ones(len(Z), dtype=np.float32)
 
     def band(top: int) -> float:
         total = 0
         for at in range(0, len(Z), width):
             tile = left[top : top + height] @ right[at : at + width].T
             total = total + xp.exp(tile, out=tile) @ weights[at : at + width]
-        return float(total.sum())
+        return float(xp.sum(total))
 
     times = []
     with threadpool_limits(1), ThreadPoolExecutor(cpu_count()) as pool:

@@ -88,7 +88,9 @@ def measure(library_name: str, name: str, folder: Path, patience: float) -> dict
     if ours or len(getattr(model, "classes_", ())) <= 2:
         record["objective"], record["violation"] = audit.optimality(model, X, y, workload.params)
     if ours and "kernel" not in workload.params:
-        xp = __import__("cupy") if library_name == "gpusvm-cuda" else np
+        from gpusvm._backends import cuda_backend
+
+        xp = cuda_backend().xp if library_name == "gpusvm-cuda" else np
         record["floor"] = audit.floor_seconds(model, X, y, model.gamma_, xp)
     if library_name == "gpusvm-cpu" and record["fit"] < 30:
         with threaded_seconds() as spans:

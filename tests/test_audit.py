@@ -76,12 +76,11 @@ def corrupt(patch, device, primitive, harm, times=np.inf, after=0):
         return array if isinstance(array, np.ndarray) else array.hidden
 
     def broken(self, *arguments):
-        result = sound(self, *arguments)
+        sound(self, *arguments)
         calls.append(primitive)
         if len(calls) > after and len(harmed) < times:
-            outputs = (*arguments[:2], result) if result is not None else arguments[-1:]
+            outputs = (*arguments[: 2 * (primitive == "solve_subproblems")], arguments[-1])
             harmed.append(harm(*map(memory, outputs)))
-        return result
 
     patch.setattr(cls, primitive, broken)
     return harmed

@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import os
 import re
 import subprocess
 import sys
@@ -11,6 +12,9 @@ from sklearn import svm
 from sklearn.datasets import dump_svmlight_file
 
 from benchmarks.audit import optimality
+from benchmarks.gpu_check import __main__ as gpu_check
+from benchmarks.gpu_estimate import __main__ as gpu_estimate
+from benchmarks.gpu_estimate import machine_code
 
 from .conftest import ROOT
 from .oracle import audit, blobs, noisy_sign, noisy_wave
@@ -44,3 +48,36 @@ def test_the_images_command_and_the_report(tmp_path):
     table = subprocess.check_output([sys.executable, *report], cwd=ROOT, text=True)
     assert f"| scikit-learn | {theirs['fit']:.3g} | {theirs['fit'] / ours['fit']:.1f}× |" in table
     assert (tmp_path / "chart.png").stat().st_size > 5000
+
+
+def test_the_gpu_check_runs_on_the_emulator(tmp_path):
+    pytest.importorskip("nvidia.cuda_nvrtc", reason="NVRTC comes with the machine-code extra")
+    with lzma.open(tmp_path / "heart_scale.svm.xz", "wb") as file:
+        dump_svmlight_file(*noisy_sign(30), file, zero_based=False)
+    stage = ROOT / "tests" / "emulator" / "rehearsal"
+    settings = {"PYTHON": sys.executable, "PYTHONPATH": str(stage), "PYTEST_ADDOPTS": "-k screen"}
+    settings["PATH"] = f"{stage}:{os.environ['PATH']}"
+    choice = ["--workloads", "heart_scale", "--probed", "heart_scale", "a9a"]
+    command = [ROOT / "benchmarks" / "gpu_check.sh", ".", "out", *choice]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | settings)
+    report = (tmp_path / "out" / "gpu-report.md").read_text()
+    assert done.returncode == 0, report
+    assert re.findall(r"^## (\w+): passed", report, re.M) == list(gpu_check.STEPS)
+    for expected in ("3 passed", "gpusvm-cuda", "steps_per_wait", "whole, s (estimated)"):
+        assert expected in report
+    assert "| nan |" not in report
+
+
+def test_a_failed_step_fails_the_gpu_check(tmp_path):
+    command = [sys.executable, "-m", "benchmarks.gpu_check", tmp_path, tmp_path, "--steps", "table"]
+    assert subprocess.run(command, cwd=ROOT).returncode == 1
+    assert "## table: FAILED" in (tmp_path / "gpu-report.md").read_text()
+
+
+def test_the_estimate_reads_machine_code():
+    pytest.importorskip("nvidia.cuda_nvrtc", reason="NVRTC comes with the machine-code extra")
+    code = gpu_estimate.measure(ROOT, "machine code", ROOT)
+    missed = [asked for asked, got, most in gpu_estimate.bars([code, code], {}) if got > most]
+    assert missed == [f"{name}: warp instructions of a pair update, as a share" for name in code]
+    waiting = ["LDG.E R1, [R2.64]", "STS [R5], R1", "LDG.E R1, [R2.64]", "FFMA R7, R8, R9, R7"]
+    assert machine_code.serial_loads([*waiting, "STS [R5], R1"], range(5), "FFMA") == 1

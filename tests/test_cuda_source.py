@@ -1,10 +1,11 @@
 """The CUDA backend's source and launcher, checked without a GPU."""
 
-import ctypes
+import faulthandler
 import inspect
 import os
 import re
-from functools import reduce
+import signal
+from functools import partial, reduce
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from gpusvm._backends.cuda import launch
 from gpusvm._backends.types import JOB, REQUEST, Link, Report, Term
 
 from . import test_primitives as primitives
+from .emulator.nvrtc import compile_for
 from .oracle import blobs, thinned
 
 FLOATS = ["float", "double"]
@@ -29,7 +31,9 @@ INSTANTIATIONS = {
             for sparse in ("false", "true")
             for term in Term
         ),
-        *(f"stored_tiles<{T}>" for T in FLOATS),
+        *(f"stored_tiles<{T}>" for T in ("float, float", "float, double", "double, double")),
+        *(f"multiplied_tiles<{T}>" for T in FLOATS),
+        "add_partials",
     ],
     "selection.cu": ["select_sets", "screen_rows"],
     "subproblem.cu": [f"solve_subproblems<{T}>" for T in FLOATS],
@@ -38,41 +42,15 @@ INSTANTIATIONS = {
 FOLDER = Path(launch.__file__).parent
 
 
-@pytest.fixture(scope="module")
-def nvrtc():
-    package = pytest.importorskip(
-        "nvidia.cuda_nvrtc", reason="NVRTC comes with the test-cuda extra"
-    )
-    folder = Path(package.__path__[0]) / "lib"
-    ctypes.CDLL(str(max(folder.glob("libnvrtc-builtins.so*"))), ctypes.RTLD_GLOBAL)
-    return ctypes.CDLL(str(max(folder.glob("libnvrtc.so*"))))
-
-
-def compile_for(nvrtc, file, architecture):
-    """NVRTC's status and log, with CuPy's options and ptxas's report."""
-    program, size = ctypes.c_void_p(), ctypes.c_size_t()
-    code = launch.source(file).encode()
-    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), code, file.encode(), 0, None, None) == 0
-    for name in INSTANTIATIONS[file]:
-        assert nvrtc.nvrtcAddNameExpression(program, name.encode()) == 0
-    options = [*launch.OPTIONS, "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v"]
-    encoded = (ctypes.c_char_p * len(options))(*map(str.encode, options))
-    status = nvrtc.nvrtcCompileProgram(program, len(options), encoded)
-    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
-    log = ctypes.create_string_buffer(size.value)
-    nvrtc.nvrtcGetProgramLog(program, log)
-    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-    return status, log.value.decode()
-
-
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 @pytest.mark.parametrize("file", INSTANTIATIONS)
-def test_compiles_without_warnings_or_spills(nvrtc, file, architecture):
-    status, log = compile_for(nvrtc, file, architecture)
-    assert status == 0, log
-    assert "warning" not in log, log
+def test_compiles_without_warnings_or_spills(file, architecture):
+    pytest.importorskip("nvidia.cuda_nvrtc", reason="NVRTC comes with the machine-code extra")
+    names = INSTANTIATIONS[file]
+    succeeded, log, _ = compile_for(architecture, launch.source(file), names, launch.OPTIONS)
+    assert succeeded and "warning" not in log, log
     spills = re.findall(r"(\d+) bytes spill stores", log)
-    assert len(spills) >= len(INSTANTIATIONS[file]), log
+    assert len(spills) >= len(names), log
     assert architecture != "sm_90" or set(spills) == {"0"}, log
 
 
@@ -98,36 +76,63 @@ def test_structs_and_enums_mirror_python():
         assert {k: int(v) for k, v in re.findall(r"(\w+) = (\d+)", body)} == dict(enum.__members__)
 
 
-def run_all_kernels(emulated, schedule):
-    emulated.state.schedule = schedule
-    backend = cuda_backend()
-    primitives.check_tiles_and_products(backend)
-    primitives.check_selection(backend)
-    return primitives.check_subproblems(backend, "nu")
-
-
-def test_warp_order_changes_nothing(emulated):
-    in_turn, *skewed = (run_all_kernels(emulated, schedule) for schedule in range(3))
-    for result in skewed:
-        assert_array_equal(result, in_turn)
-
-
+CHECKS = {
+    "dense.cuh": primitives.check_tiles_and_products,
+    "items.cuh": primitives.check_tiles_and_products,
+    "sparse.cuh": partial(primitives.check_tiles_and_products, layout="csr"),
+    "selection.cu": primitives.check_selection,
+    "pair_updates.cuh": partial(primitives.check_subproblems, form="nu"),
+    "subproblem.cu": partial(primitives.check_subproblems, form="nu"),
+}
 BARRIERS = [
     (path.name, line.strip())
-    for path in sorted(FOLDER.glob("*.cu"))
+    for path in sorted(FOLDER.glob("*.cu*"))
     for line in path.read_text().splitlines()
     if "__syncthreads" in line
 ]
 
 
+def run_in_every_order(emulated, check):
+    results = []
+    for schedule in (1, 2, 0):
+        emulated.state.schedule = schedule
+        results.append(check(cuda_backend()))
+        assert_array_equal(results[-1], results[0])
+
+
+@pytest.mark.parametrize("file", CHECKS)
+def test_warp_order_changes_nothing(emulated, file):
+    run_in_every_order(emulated, CHECKS[file])
+
+
 @pytest.mark.parametrize(
-    "barrier", ["The tile is full.", "The features are staged.", "All candidates are in"]
+    ("file", "line"), BARRIERS, ids=[line.split("// ")[1] for _, line in BARRIERS]
 )
-def test_a_missing_barrier_is_caught(emulated, barrier):
-    assert sum(barrier in line for _, line in BARRIERS) == 1
-    emulated.state.edit = lambda code: code.replace(f"__syncthreads();  // {barrier}", "//")
-    with pytest.raises(AssertionError):
-        run_all_kernels(emulated, schedule=1)
+def test_a_missing_barrier_is_caught(emulated, file, line):
+    """A race may read a wild index or never end, so each runs in a process of its own."""
+    # A barrier that also votes keeps its vote, within each warp.
+    weaker = re.sub(
+        r"__syncthreads_or\(", "__ballot_sync(ALL_LANES, ", line.replace("__syncthreads();", "")
+    )
+    emulated.state.edit = lambda code: code.replace(line, weaker)
+    if (child := os.fork()) == 0:
+        try:
+            faulthandler.disable()
+            signal.alarm(60)
+            run_in_every_order(emulated, CHECKS[file])
+        except (AssertionError, RuntimeError):
+            os._exit(1)
+        finally:
+            os._exit(0)
+    assert os.waitpid(child, 0)[1] != 0
+
+
+def test_cards_without_hardware_reductions_take_the_same_steps(emulated):
+    for dtype in (np.float32, np.float64):
+        emulated.state.reset()
+        expected = primitives.check_subproblems(cuda_backend(), "nu", dtype)
+        emulated.state.edit = lambda code: code.replace("__CUDA_ARCH__ >= 800", "0")
+        assert_array_equal(primitives.check_subproblems(cuda_backend(), "nu", dtype), expected)
 
 
 def test_a_wrong_scalar_type_is_caught(emulated, monkeypatch):
@@ -247,7 +252,15 @@ def test_stand_in_matches_real_cupy(emulated):
             if type(member) is type(namespace):
                 yield from names(member, (*path, name))
 
-    used = ["asarray", "asnumpy", "concatenate", "ndarray", "RawModule", "get_default_memory_pool"]
+    used = [
+        "asarray",
+        "asnumpy",
+        "concatenate",
+        "empty",
+        "ndarray",
+        "RawModule",
+        "get_default_memory_pool",
+    ]
     for path in [*names(emulated.cuda, ("cuda",)), *((name,) for name in used)]:
         assert callable(reduce(getattr, path, cupy)) or path[-1] in ("memory", "nvrtc", "runtime")
     assert all(hasattr(cupy.cuda.MemoryPool, name) for name in vars(emulated.pool))

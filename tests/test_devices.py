@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpusvm import SVC, SVCCV, SVR, OneClassSVM, _backends, kernel_matrix
 from gpusvm._backends import choose_backend, cuda
 from gpusvm._backends.cpu import CpuBackend
-from gpusvm._backends.cuda import CudaBackend
+from gpusvm._backends.cuda import CudaBackend, launch
 from gpusvm._kernels.cache import CachedGram
 from gpusvm._solvers.plan import costs
 from gpusvm._solvers.smo.convergence import Convergence
@@ -48,7 +48,11 @@ def small_sets(monkeypatch):
     """Working sets far smaller than the problems, so that emulated fits select and shrink."""
     monkeypatch.setattr(costs, "LARGEST_SET", 32)
     for backend in (CpuBackend, CudaBackend):
-        monkeypatch.setattr(backend, "tuning", backend.tuning._replace(largest_set=32))
+        monkeypatch.setattr(
+            backend, "tuning", backend.tuning._replace(largest_set=32, shrink_above=0)
+        )
+    monkeypatch.setattr(CudaBackend, "tuning", CudaBackend.tuning._replace(steps_per_wait=2))
+    monkeypatch.setattr(costs, "CACHE_PLANNING", 0)
     monkeypatch.setattr(costs, "SCREEN_EVERY", 40)
 
 
@@ -106,6 +110,18 @@ def test_auto_sends_only_large_host_input(emulated, monkeypatch):
     assert SVC().fit(X, y).device_ == "cuda:0"
 
 
+def test_auto_counts_starting_and_compiling(emulated, monkeypatch, tmp_path):
+    def chosen(work):
+        monkeypatch.setattr(_backends, "_VERDICTS", {})  # as in a new process
+        return choose_backend("auto", None, work * _backends.WORTH_A_GPU).name
+
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
+    launch.leave_stamp.cache_clear()
+    assert [chosen(2), chosen(50), chosen(500)] == ["cpu", "cpu", "cuda:0"]
+    assert [chosen(2), chosen(50)] == ["cpu", "cuda:0"]
+    assert choose_backend("auto", None, 2 * _backends.WORTH_A_GPU).name == "cuda:0"
+
+
 def test_explicit_cuda_never_falls_back(no_gpu, monkeypatch):
     X, y = noisy_sign(40)
     with pytest.raises(RuntimeError, match="CUDA is unavailable: CuPy finds no GPU"):
@@ -145,7 +161,7 @@ def test_memory_is_returned_and_the_model_is_uploaded_once(emulated):
 
 
 def trace_steps(emulated, monkeypatch):
-    """Counts from each outer step to the next of the same batch, leaving out those that shrink."""
+    """Counts from each burst to the next of the same batch, leaving out those that shrink."""
     steps, last, goals, shrunk = [], {}, Convergence.goals, DeviceState.shrunk
 
     def traced(self):
@@ -161,18 +177,19 @@ def trace_steps(emulated, monkeypatch):
 
 
 @pytest.mark.parametrize("features", [4, 120], ids=["computed", "cached"])
-def test_an_outer_step_waits_once(emulated, monkeypatch, small_sets, features):
+def test_a_burst_waits_once(emulated, monkeypatch, small_sets, features):
     X, y = blobs(600, features, classes=3, spread=features**0.4)
     steps = trace_steps(emulated, monkeypatch)
     model = SVC(device="cuda", tol=0.05).fit(X, y)
     assert_optimal(model, X, y)
-    assert len(steps) > 10
+    assert len(steps) > 5
     assert any(counts["screen_rows"] for counts, _ in steps)
     assert any(counts["stored_tiles"] for counts, _ in steps) == (features == 120)
     for counts, _ in steps:
         assert counts["syncs"] == 1
-        assert counts["launches"] <= 10
-        assert counts["uploads"] <= 8
+        assert counts["solve_subproblems"] == (1 if features == 120 else 2)
+        assert counts["launches"] <= 16
+        assert counts["uploads"] <= 6
         # A few records and rows for each slot of three working sets, and nothing for each row.
         assert counts["uploads bytes"] + counts["downloads bytes"] <= 3 * (32 * 56 + 500)
 
@@ -182,7 +199,7 @@ def test_325_class_pairs_advance_together(emulated, monkeypatch, small_sets):
     steps = trace_steps(emulated, monkeypatch)
     SVC(device="cuda", tol=0.5).fit(X, y)
     assert steps[0][1] == 325
-    assert all(counts["syncs"] == 1 and counts["launches"] <= 10 for counts, _ in steps)
+    assert all(counts["syncs"] == 1 and counts["launches"] <= 16 for counts, _ in steps)
 
 
 def test_shrinking_on_a_device(gpu, small_sets, monkeypatch):

@@ -59,6 +59,7 @@ def test_a_classifier_out_of_time_beats_chance(name, checks):
 def test_the_shortest_limit_still_makes_progress(device, monkeypatch):
     monkeypatch.setattr("gpusvm._solvers.plan.costs.whole_set", lambda _: 1 << 20)
     monkeypatch.setattr("gpusvm._solvers.plan.costs.LARGEST_SET", 32)
+    monkeypatch.setattr("gpusvm._solvers.plan.costs.LONGEST_BURST", 0)
     (X, y), objectives = noisy_sign(120), [0.0]
     model = SVC(max_time=1e-9, warm_start=True, device=device)
     for _ in range(3):

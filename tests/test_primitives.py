@@ -188,9 +188,9 @@ def check_selection(backend, form="svc"):
         before = members
 
 
-def check_subproblems(backend, form="svc", dtype=np.float32):
+def check_subproblems(backend, form="svc", dtype=np.float32, steps=60):
     now, batch, subproblems, K = midway(backend, form, dtype)
-    p, requests = now.problems, batch.requests(np.arange(len(now.problems)), steps=60, tol=1e-3)
+    p, requests = now.problems, batch.requests(np.arange(len(now.problems)), steps=steps, tol=1e-3)
     subproblems.with_blocks(subproblems.select(requests["problem"]), requests["problem"])
     report = backend.xp.zeros((len(p), int(Report.WIDTH)))
     backend.solve_subproblems(batch.variables, subproblems.sets, requests, p.groups, 0.01, report)
@@ -198,7 +198,7 @@ def check_subproblems(backend, form="svc", dtype=np.float32):
     after = batch.download()[0]
 
     assert_array_equal(report[:, : 2 * p.groups], now.extremes.reshape(len(p), -1))
-    assert_array_equal(report[:, Report.STEPS], 60)
+    assert_array_equal(report[:, Report.STEPS], steps)
     assert_array_equal(report[:, Report.MOVED], p.reduce(np.add, 1 * (after != p.start)))
     assert_array_equal(
         report[:, Report.NEW_SUPPORT], p.reduce(np.add, 1 * (p.start == 0) - (after == 0))

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from gpusvm._backends.cpu import CpuBackend
-from gpusvm._backends.cuda import CudaBackend
+from gpusvm._backends.cuda import CudaBackend, tiles
 from gpusvm._solvers.plan import costs
 
 from . import scenarios
@@ -30,7 +30,13 @@ def turn_down(patch, choose, rows):
         "cache_above": 1e9 if cache == "none" else 0,
         "wave_bytes": choose([1 << 24, 1 << 13]),
         "sparse_below": 0.2,
+        "steps_per_wait": choose([1, 1, 3]),
+        "shrink_above": 0,
     }
+    patch.setattr(costs, "CACHE_PLANNING", 0)
+    patch.setattr(tiles, "ITEMS_PER_PROCESSOR", choose([0, 8]))  # 0: never split over sources
+    patch.setattr(tiles, "WIDE", 0)
+    patch.setattr(tiles, "LARGE", choose([32, 1024]))
     patch.setattr(costs, "FEWEST_OUTER_STEPS", choose([0, 0, 8]))  # 0: never the whole matrix
     for backend in (CpuBackend, CudaBackend):
         patch.setattr(backend, "tuning", backend.tuning._replace(**tuning))

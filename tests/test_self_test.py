@@ -3,6 +3,7 @@
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
@@ -23,24 +24,25 @@ FAULTS = [
     ("convert", "lengths", "total = warp_sum(total);", ""),
     ("convert", "dense", "centre[k]", "centre[k % WARP]"),
     ("convert", "CSR", "indptr ? indptr[row] :", "indptr ? 0 :"),
-    ("tiles", "dense float32", "__syncthreads();  // The tile is full.", ""),
-    ("tiles", "IDENTITY of dense", "if (job.mirrored)", "if (false)"),
+    ("tiles", "dense float32", "__syncthreads();  // The features are staged.", ""),
+    ("tiles", "IDENTITY of dense", "if (job.mirrored) mirror", "if (false) mirror"),
     ("tiles", "POWER", "x *= x)", "x *= 1)"),
     ("tiles", "EXP2", "exp2(lesser(x, T(0)))", "exp2(T(0.999) * x)"),
     ("tiles", "TANH of dense float64", "tanh(x)", "T(tanh(float(x)))"),
     ("tiles", "TANH of dense float32", "if (link == TANH) return tanh(x);", ""),
-    ("tiles", "CSR", "b += q <= p;", "b += 1;"),
+    ("tiles", "CSR", "entry = next[entry])", "entry = -1)"),
     ("tiles", "stored", "* blocks + own_block]", "* blocks]"),
     ("products", "dense", "job.column_stride] += sum", "job.column_stride] = sum"),
+    ("products", "dense", "*out = before + sum", "*out = -sum"),
     ("select", "members", "other < variable", "other > variable"),
     ("select", "rows", "request.start : v % positions", "request.start : 0"),
     ("screen", "flags", "gradient <= own[1]", "gradient < own[1]"),
     ("screen", "counts", "% WARP == 0 && found", "== 0 && found"),
-    ("solve_subproblems", "coefficients", "- 2.0 * from_i", "+ 2.0 * from_i"),
+    ("solve_subproblems", "coefficients", "(diagonals[i] - from_i", "(diagonals[i] + from_i"),
     ("solve_subproblems", "coefficients", "request.problem / copies", "0"),
-    ("solve_subproblems", "moves", "first + earlier +", "first +"),
+    ("solve_subproblems", "moves", "earlier += other < warp", "earlier += other > warps"),
 ]
-WRONG_TILES = ("if (job.mirrored)", "if (false)")
+WRONG_TILES = ("if (job.mirrored) mirror", "if (false) mirror")
 
 
 @pytest.fixture
@@ -66,9 +68,10 @@ def raising(error):
     return fail
 
 
+@pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("term", Term)
-def test_a_sound_backend_passes(backend, term):
-    assert first_fault(backend, term) is None
+def test_a_sound_backend_passes(backend, term, sparse):
+    assert first_fault(backend, term, sparse) is None
 
 
 def test_every_link_is_asked():
@@ -78,19 +81,20 @@ def test_every_link_is_asked():
 
 def test_every_primitive_and_kernel_is_asked(emulated, monkeypatch):
     methods = {name for name in vars(Backend) if not name.startswith("_")}
-    others = {"active", "serial_blas", "free_bytes", "asarray", "download"}
-    assert self_test.QUESTIONS.keys() == methods - others | {"transfers"}
+    others = {"active", "serial_blas", "free_bytes", "asarray", "download", "repeat"}
+    assert self_test.QUESTIONS.keys() == methods - others | {"transfers", "matmul"}
 
     launched, compiled = set(), launch._compiled
     monkeypatch.setattr(launch, "_compiled", lambda *a: launched.add(a[-1]) or compiled(*a))
     held = emulated.state.used
     first_fault(cuda_backend(1))
-    assert emulated.state.counts["launches"] < 100 and emulated.state.counts["syncs"] < 80
+    assert emulated.state.counts["launches"] < 150 and emulated.state.counts["syncs"] < 80
     assert emulated.state.peak - held < 1 << 20 and emulated.state.used <= held
-    assert not any(name.endswith((", 1>", ", 2>")) for name in launched)
-    for term in (Term.MANHATTAN, Term.CHI2):
-        first_fault(cuda_backend(1), term)
-    assert launched == {name for names in INSTANTIATIONS.values() for name in names}
+    assert not any(name.endswith((", 1>", ", 2>")) or "true" in name for name in launched)
+    for term, sparse in product(Term, (False, True)):
+        first_fault(cuda_backend(1), term, sparse)
+    untested = {name for names in INSTANTIATIONS.values() for name in names} - launched
+    assert untested == {"multiplied_tiles<float>", "multiplied_tiles<double>"}  # test_cuda_paths.py
 
 
 def test_a_distance_is_tested_when_a_fit_needs_it(untested):
@@ -105,7 +109,7 @@ def test_a_corrupt_kernel_is_named(untested, primitive, variant, old, new):
     assert sum(launch.source(file).count(old) for file in INSTANTIATIONS) == 1
     untested.state.edit = lambda code: code.replace(old, new)
     with pytest.raises(RuntimeError, match=rf"cuda:1 .* in {primitive} \(wrong answer .*{variant}"):
-        SVC(device="cuda:1").fit(*blobs(30))
+        SVC(device="cuda:1").fit(thinned(blobs(30)[0]), blobs(30)[1])
 
 
 @pytest.mark.parametrize(
@@ -151,9 +155,9 @@ def test_running_out_of_memory_is_no_verdict(untested):
 
 
 def test_each_gpu_is_tested_once_by_many_threads(untested, monkeypatch):
-    tested, together = [], threading.Barrier(8)
+    tested, together = [], threading.Barrier(8, timeout=120)
     monkeypatch.setattr(
-        _backends, "first_fault", lambda b, _: tested.append(b.name) or first_fault(b)
+        _backends, "first_fault", lambda b, *_: tested.append(b.name) or first_fault(b)
     )
 
     def choose(device):

@@ -164,9 +164,9 @@ def large_folds(kind):
 def test_folds_with_pooled_sets_solve_as_if_alone(monkeypatch, kind):
     (X, problems), pooled, solve = large_folds(kind), [], Subproblems.solve
 
-    def watched(self, sets, requests):
+    def watched(self, sets, *others):
         pooled.append(not self.whole and len(sets.blocks) < len(self.batch))
-        return solve(self, sets, requests)
+        return solve(self, sets, *others)
 
     monkeypatch.setattr(Subproblems, "solve", watched)
     engine = engine_for(CpuBackend(), X)

@@ -84,6 +84,13 @@ def _scatter(backend: Backend, random: Generator) -> Answers:
         yield f"a {expected.ndim}-D array", backend.download(into)[0], expected
 
 
+def _matmul(backend: Backend, random: Generator) -> Answers:
+    """The array library's own, which the audit needs. CuPy loads cuBLAS only when first asked."""
+    left, right = _quarters(random, 5, WIDTH), _quarters(random, WIDTH, 3)
+    (got,) = backend.download(backend.asarray(left) @ backend.asarray(right))
+    yield "float64 matrices", got, left @ right
+
+
 def _convert(backend: Backend, random: Generator) -> Answers:
     forms = [("dense", random.random(WIDTH)), ("dense", None), ("CSR", None)]
     for given, wanted, (layout, centre) in product(FLOATS, FLOATS, forms):
@@ -288,6 +295,7 @@ def _kernel_values(term: Term, sparse: bool) -> Questions:
 QUESTIONS: Questions = {
     "transfers": _transfers,  # First, because all others rely on them.
     "scatter": _scatter,
+    "matmul": _matmul,
     "convert": _convert,
     **_kernel_values(Term.PRODUCT, False),
     "select": _select,

@@ -43,6 +43,7 @@ def assemble(
     vectors: HostMatrix = np.empty((0, 0))
     if isinstance(data, FeatureSet):  # A GPU gathers dense rows far sooner than the host.
         on_gpu = not (is_sparse(rows.data) or data.backend.shares_host_memory)
+        on_gpu = on_gpu and 16 * len(support) * rows.data.shape[1] < data.backend.free_bytes()
         vectors = data.rows(support) if on_gpu else rows.take(support).on_host()
     if is_sparse(vectors):
         vectors, dual_coef = as_csr(vectors), as_csr(dual_coef)

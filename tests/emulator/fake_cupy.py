@@ -326,6 +326,8 @@ pool = SimpleNamespace(
 cuda = SimpleNamespace(
     Device=Device,
     UnownedMemory=UnownedMemory,
+    get_allocator=lambda: None,
+    set_allocator=lambda allocator: None,
     get_current_stream=lambda: SimpleNamespace(ptr=0),
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     nvrtc=SimpleNamespace(getVersion=lambda: (12, 0)),

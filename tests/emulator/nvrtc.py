@@ -1,4 +1,4 @@
-"""Compiling kernels with NVIDIA's own compiler, which needs no GPU. It comes with `test-cuda`."""
+"""NVIDIA's own compiler, which needs no GPU. See the extra `machine-code`."""
 
 import ctypes
 from functools import cache

@@ -60,6 +60,7 @@ class CudaBackend:
                 ) from None
             finally:
                 self.launch.forget_tables()
+                self._tiles.verdicts.clear()
                 if release:
                     self.cupy.get_default_memory_pool().free_all_blocks()
 

@@ -1,12 +1,23 @@
 """Launching tiles.cu: which kernel serves a job, and how its work is cut into items."""
 
-from functools import cache
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
-from ..types import Array, Computed, Csr, Matrix, Source, Stored, Term, number_items
+from ..types import (
+    JOB,
+    Array,
+    Computed,
+    Csr,
+    Features,
+    Link,
+    Matrix,
+    Source,
+    Stored,
+    Term,
+    number_items,
+    table,
+)
 from .launch import C_NAMES, Launcher
 
 THREADS = 256
@@ -57,19 +68,12 @@ def _kernel(source: Source, out: np.dtype) -> Kernel:
     return Kernel(name, (*_arrays(left), *_arrays(right), left.shape[1], *_formula(source)), *shape)
 
 
-@cache
-def _keeps_all_digits(cupy: ModuleType, device: int) -> bool:
-    """Whether float32 products of matrices are not cut to TF32, as CUPY_TF32=1 asks."""
-    fine = np.full((256, 256), 1 + 2.0**-20, np.float32)
-    product = cupy.asarray(fine) @ cupy.asarray(np.eye(256, dtype=np.float32))
-    return np.array_equal(cupy.asnumpy(product), fine)
-
-
 class Tiles:
     """The kernel values of one GPU."""
 
     def __init__(self, launch: Launcher, processors: int) -> None:
         self.launch, self.cupy, self.processors = launch, launch.cupy, processors
+        self.verdicts: dict[np.dtype, bool] = {}  # see `_trusts_cublas`
 
     def evaluate(self, source: Source, work: Work, jobs: np.ndarray) -> None:
         """Carry out these jobs."""
@@ -85,9 +89,23 @@ class Tiles:
         targets, sources = jobs["target_count"], jobs["source_count"]
         size = (targets * sources + (targets + sources) * rows.shape[1]) * rows.dtype.itemsize
         large = (np.minimum(targets, sources) >= LARGE) & (size <= MOST_TOTALS)
-        return np.asarray(
-            large & (large.any() and _keeps_all_digits(self.cupy, self.launch.device))
-        )
+        return np.asarray(large & (large.any() and self._trusts_cublas(rows.dtype)))
+
+    def _trusts_cublas(self, dtype: np.dtype) -> bool:
+        """Whether that route gives a known answer. With CUPY_TF32=1 it loses the last digits."""
+        if dtype not in self.verdicts:
+            send, size, fine = self.cupy.asarray, 136, 1 + 2.0**-12
+            rows = Features(send(fine * np.eye(size, dtype=dtype)), send(np.zeros(size, dtype)))
+            index, out = send(np.arange(size)), send(np.zeros(size * size, dtype))
+            job = table(
+                JOB, 1, target_count=size, source_count=size, row_stride=1, column_stride=size
+            )
+            self.multiply(
+                Computed(rows, rows, Link.EXP2, -1.0, 0), Work(index, index, None, out), job
+            )
+            expected = np.exp2(-(fine**2) * np.eye(size)).ravel()
+            self.verdicts[dtype] = np.allclose(self.cupy.asnumpy(out), expected, rtol=1e-5)
+        return self.verdicts[dtype]
 
     def multiply(self, source: Computed, work: Work, job: np.ndarray) -> bool:
         """Carry out a table of one job with cuBLAS's totals. Return whether there was room."""
@@ -113,11 +131,11 @@ class Tiles:
         items, partials = number_items(jobs, kernel.targets, span), None
         if span < longest:
             partials = self.cupy.empty(items * columns * kernel.targets, np.float64)
-        table, sums = (jobs, len(jobs), span), (work.weights, *work.weights.shape, work.out)
-        arguments = (*kernel.operands, work.targets, work.sources, *table, *sums, partials, None)
+        listed, sums = (jobs, len(jobs), span), (work.weights, *work.weights.shape, work.out)
+        arguments = (*kernel.operands, work.targets, work.sources, *listed, *sums, partials, None)
         self.launch("tiles.cu", kernel.name, items, THREADS, *arguments)
         if partials is not None:
-            arguments = (*table, columns, partials, work.out)
+            arguments = (*listed, columns, partials, work.out)
             self.launch("tiles.cu", "add_partials", items, kernel.targets, *arguments)
 
     def _span(self, kernel: Kernel, jobs: np.ndarray, longest: int, columns: int) -> int:

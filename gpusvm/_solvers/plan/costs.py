@@ -49,6 +49,9 @@ must plan each of a fit's hundreds of steps, and takes some twenty of those over
 BYTES_PER_VARIABLE = 400
 """Solver state, with its shrunk copies and temporaries."""
 
+LONGEST_BURST = 1000
+"""The most work between two waits, in fixed costs of an outer step. Ctrl-C and `max_time` wait."""
+
 # Shrinking
 
 SCREEN_EVERY = 100
@@ -118,6 +121,13 @@ def set_size(shape: Shape, value_cost: float, tuning: Tuning, block_bytes: float
     if whole_set(shape) <= min(affordable, fitting):
         size = whole_set(shape)
     return int(-(-size // grain) * grain)
+
+
+def burst_length(row_cost: float, tuning: Tuning) -> int:
+    """The outer steps between two waits, when a move in each problem costs `row_cost` in all."""
+    return min(
+        int(LONGEST_BURST * tuning.step_cost / (row_cost * LARGEST_SET)), tuning.steps_per_wait
+    )
 
 
 def interior_steps(shape: Shape, features: int) -> int:

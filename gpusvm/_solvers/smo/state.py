@@ -10,6 +10,7 @@ import numpy as np
 from ..._backends.types import Array, Report, WorkingSets
 from ..._kernels.gram import Gram, Hint
 from ..._kernels.jobs import product_jobs, ranges
+from ..plan import costs
 from .batch import Batch
 from .burst import Burst, Goals, Outcome
 from .protocol import DualState
@@ -47,13 +48,19 @@ class DeviceState:
         return self.gram.wants_hints or self.batch.copies > 1
 
     @property
+    def _row_cost(self) -> float:
+        return float(self.batch.offsets[-1] * self.gram.cost)
+
+    @property
     def can_gain_by_shrinking(self) -> bool:
-        row_cost, tuning = self.batch.offsets[-1] * self.gram.cost, self.batch.backend.tuning
-        return row_cost > tuning.shrink_above and not self.subproblems.whole
+        worthwhile = self._row_cost > self.batch.backend.tuning.shrink_above
+        return worthwhile and not self.subproblems.whole
 
     def run(self, outer_step: Callable[[DualState, Burst], None], goals: Goals) -> Outcome:
-        backend, alone = self.batch.backend, self.subproblems.whole or self.waits_each_step
-        burst = Burst(self.batch, goals, 1 if alone else backend.tuning.steps_per_wait)
+        backend, longest = self.batch.backend, 1
+        if not (self.subproblems.whole or self.waits_each_step):
+            longest = costs.burst_length(self._row_cost, backend.tuning)
+        burst = Burst(self.batch, goals, longest)
         backend.repeat(partial(outer_step, self, burst), burst.length)
         return burst.read()[0]
 

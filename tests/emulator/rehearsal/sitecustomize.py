@@ -1,0 +1,6 @@
+"""With this folder on PYTHONPATH, every process takes the emulator for a GPU."""
+
+from gpusvm._backends import cuda
+from tests.emulator import fake_cupy
+
+cuda._runtime = lambda: (fake_cupy, fake_cupy.xp)
