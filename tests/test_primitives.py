@@ -193,7 +193,9 @@ def check_subproblems(backend, form="svc", dtype=np.float32, steps=60):
     p, requests = now.problems, batch.requests(np.arange(len(now.problems)), steps=steps, tol=1e-3)
     subproblems.with_blocks(subproblems.select(requests["problem"]), requests["problem"])
     report = backend.xp.zeros((len(p), int(Report.WIDTH)))
-    backend.solve_subproblems(batch.variables, subproblems.sets, requests, p.groups, 0.01, report)
+    backend.solve_subproblems(
+        batch.variables, subproblems.sets, requests, p.groups, 0.01, 1.3, report
+    )
     report, moved_rows, moved_by = backend.download(report, *subproblems.sets[3:])
     after = batch.download()[0]
 

@@ -138,7 +138,7 @@ def solve_subproblems(a: Arguments) -> Arguments:
     given, report = (_variables(a), sets, _requests(a), a["groups"], a["reduction"]), a["reports"]
     before = report[:, STEPS].copy() if "size" in a else 0
     if "size" in a:
-        cpu_backend().solve_subproblems(*given, report)
+        cpu_backend().solve_subproblems(*given, a["relaxation"], report)
     else:
         report[...] = cpu_backend().solve_subproblems(*given)
     held = a["blocks"][0].nbytes * len(report)

@@ -88,6 +88,7 @@ class Backend(Protocol):
         requests: np.ndarray,
         groups: int,
         reduction: float,
+        relaxation: float,
         report: Array,
     ) -> None:
         """Run SMO inside each requested working set, and update its row of the `Report`.
@@ -96,6 +97,8 @@ class Backend(Protocol):
         violation in its set falls to `reduction` times what it was or to half the tolerance, or
         until its steps run out. This updates the coefficients, `sets.moved_rows` and
         `sets.moved_by`. The caller updates the scores.
+
+        A pair moves `relaxation` times as far as its own optimum, or to a bound if that is nearer.
         """
 
     def screen(

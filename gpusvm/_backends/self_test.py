@@ -150,7 +150,7 @@ def _evaluate(
         column_stride=[1, 66],
     )
     for asked, source, K in _sources(backend, random, term, sparse):
-        jobs["mirrored"][1] = weights is None and isinstance(source, Computed)
+        jobs["mirrored"][1] = weights is None
         expected, listed = np.ones(10_000, K.dtype), K[np.ix_(targets, ROWS - 1 - targets)]
         out = backend.asarray(np.ones(10_000, K.dtype if weights is None else float))
         if weights is None:
@@ -263,7 +263,7 @@ def _solve_subproblems(backend: Backend, random: Generator) -> Answers:
         variables = Variables(*map(backend.asarray, host))
         sets = _sets(backend, members, member_rows, K.astype(dtype))
         report = backend.asarray(np.ones((3, int(Report.WIDTH))))
-        backend.solve_subproblems(variables, sets, requests, groups, 1 / 4, report)
+        backend.solve_subproblems(variables, sets, requests, groups, 1 / 4, 1.0, report)
         report, coefficients, *moved = backend.download(report, variables.coefficients, *sets[3:])
 
         asked = f"{dtype} blocks, with groups={groups}"

@@ -135,7 +135,7 @@ JOB = np.dtype(
 
 Its result is a matrix with a row per target, whose element (i, j) is
 out[out_start + i * row_stride + j * column_stride]. If the two slices start with the same rows,
-`mirrored` writes each value to element (j, i) as well; only computed values can be mirrored.
+`mirrored` writes each value to element (j, i) as well.
 A backend sets `item_end` with `number_items`.
 """
 

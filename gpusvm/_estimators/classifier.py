@@ -35,6 +35,15 @@ NEVER = -1e30
 """The one-vs-rest discriminant of a class that has no weight."""
 
 
+def _is_plainly_labels(y: Data, count: int) -> bool:
+    """A short cut for whole numbers, which scikit-learn takes long to check."""
+    if type(y) is not np.ndarray or y.shape != (count,):
+        return False
+    if y.dtype.kind == "f":  # Many distinct values must be warned of, as a regression target.
+        return bool(np.abs(y).max() < count / 8 and (y == np.rint(y)).all())
+    return y.dtype.kind in "biu"
+
+
 class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
     """A support vector classifier."""
 
@@ -76,7 +85,7 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
     def _targets(self, y: Data, weights: np.ndarray) -> Targets:
         if self.multi_class == "ovr":
             self._refuse_pair_output()
-        if type(y) is not np.ndarray or y.shape != weights.shape or y.dtype.kind not in "biu":
+        if not _is_plainly_labels(y, len(weights)):
             if (on := indicators(y, self.multi_class)) is not None:
                 return label_targets(on, weights, label_factors(self.class_weight, on))
             y = column_or_1d(y, warn=True)

@@ -81,8 +81,7 @@ def block_jobs(
     """Square blocks, each of one run of `size` rows, or its first `used`, against itself.
 
     Given a `band`, multiples of so many rows on one side of the diagonal are computed and mirrored.
-    Only a computed source can do that, and it pays only where a value costs more than a transposed
-    write.
+    That pays only where a value costs more than a transposed write.
     """
     halved, used = band > 0, np.full(len(numbers), size) if used is None else used
     band = band * -(-size // (band * MOST_BANDS)) if halved else size

@@ -86,7 +86,9 @@ class TrainingSet(ABC):
             rows, place = backend.asarray(order), backend.asarray(places)
             values = backend.xp.reshape(gram.matrix(rows, rows), (-1,))
             source = Stored(values, place[:, None] * self.size, 0 * place, place)
-            return Gram(backend, source, dtype)
+            gram = Gram(backend, source, dtype)
+            gram.halves = not backend.shares_host_memory  # A GPU reads 32 bytes for each value.
+            return gram
         if storage is Storage.CACHE:
             return CachedGram(backend, gram.source, partition, capacity)
         return gram

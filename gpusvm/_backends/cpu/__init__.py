@@ -185,6 +185,7 @@ class CpuBackend:
         requests: np.ndarray,
         groups: int,
         reduction: float,
+        relaxation: float,
         report: Array,
     ) -> None:
         size = sets.members.shape[1]
@@ -192,7 +193,7 @@ class CpuBackend:
         def arguments() -> tuple[object, ...]:
             vectors = _aligned(4 * size, sets.blocks.dtype).reshape(4, size)
             local = subproblem.Local(*np.empty((3, size)), *vectors)
-            return variables, sets, requests, groups, reduction, report, local
+            return variables, sets, requests, groups, reduction, relaxation, report, local
 
         threads.run(subproblem.solve, arguments, len(requests), 20 * size * size * len(requests))
 

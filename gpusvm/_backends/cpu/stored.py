@@ -86,6 +86,12 @@ def read(
                     for t in range(count):
                         place = np.uintp(at + s * across + t * down)
                         values[place] = item(stored.values, start + item(columns, t))
+                for t in range(count * job.mirrored):
+                    mirror = job.out_start + (target + t) * across
+                    for s in range(source, end):
+                        values[np.uintp(mirror + s * down)] = item(
+                            values, at + s * across + t * down
+                        )
             else:
                 last = job.source_start + job.source_count - 1
                 for s in range(job.source_start, last + 1, 4):

@@ -113,7 +113,13 @@ def partner(local: Local, blocks: np.ndarray, row: int, i: int, first: int, end:
 
 @inlined
 def take_steps(
-    local: Local, blocks: np.ndarray, block: int, groups: int, tol: float, limit: int
+    local: Local,
+    blocks: np.ndarray,
+    block: int,
+    groups: int,
+    relaxation: float,
+    tol: float,
+    limit: int,
 ) -> int:
     """Take SMO steps, each in the group that violates most. Return how many."""
     size, n = len(local.b), lanes(blocks)
@@ -141,7 +147,8 @@ def take_steps(
         between = np.float64(item(blocks, corner + i * size + j))
         curvature = max(np.float64(local.diagonal[i]) + local.diagonal[j] - 2 * between, FLATTEST)
         headroom, legroom = local.upper[i] - local.b[i], local.b[j] - local.lower[j]
-        step = min((local.gradient[j] - local.gradient[i]) / curvature, headroom, legroom)
+        length = relaxation * (local.gradient[j] - local.gradient[i]) / curvature
+        step = min(length, headroom, legroom)
         assign(local, i, local.upper[i] if step == headroom else local.b[i] + step)
         assign(local, j, local.lower[j] if step == legroom else local.b[j] - step)
         steps += 1
@@ -155,6 +162,7 @@ def solve(
     requests: np.ndarray,
     groups: int,
     reduction: float,
+    relaxation: float,
     report: np.ndarray,
     local: Local,
 ) -> None:
@@ -182,7 +190,7 @@ def solve(
 
         block = problem // (len(sets.members) // len(sets.blocks))
         target = max(reduction * violation, request.tol / 2)
-        steps = take_steps(local, sets.blocks, block, groups, target, request.steps)
+        steps = take_steps(local, sets.blocks, block, groups, relaxation, target, request.steps)
         report[number, STEPS] += steps
 
         moved = 0

@@ -85,7 +85,10 @@ class CudaBackend:
         raw = [self.asarray(array).reshape(-1).view(np.uint8) for array in arrays if array.size]
         joined = self.cupy.asnumpy(self.cupy.concatenate(raw))
         parts = np.split(joined, np.cumsum([array.nbytes for array in arrays])[:-1])
-        return [p.copy().view(a.dtype).reshape(a.shape) for p, a in zip(parts, arrays, strict=True)]
+        return [
+            np.require(p.view(a.dtype), None, "A").reshape(a.shape)
+            for p, a in zip(parts, arrays, strict=True)
+        ]
 
     def repeat(self, step: Callable[[], None], times: int) -> None:
         if times == 1:
@@ -146,11 +149,21 @@ class CudaBackend:
         requests: np.ndarray,
         groups: int,
         reduction: float,
+        relaxation: float,
         report: Array,
     ) -> None:
         copies = len(sets.members) // len(sets.blocks)
         kernel, size = f"solve_subproblems<{C_NAMES[sets.blocks.dtype]}>", sets.members.shape[1]
-        inputs = (*variables[1:], variables.rows.size, requests, groups, reduction, copies, size)
+        inputs = (
+            *variables[1:],
+            variables.rows.size,
+            requests,
+            groups,
+            reduction,
+            relaxation,
+            copies,
+            size,
+        )
         threads = groups * -(-size // (groups * SLOTS_PER_WARP)) * WARP
         self.launch("subproblem.cu", kernel, len(requests), threads, *inputs, *sets, report)
 

@@ -86,14 +86,14 @@ template <typename T> struct Slots {
     Four<T> gradient, diagonal;
 
     __device__ unsigned bit(unsigned slot) const {
-        return unsigned(slot / OWN * OWN == first && seated) << slot % OWN;
+        return unsigned(slot / OWN == (seated ? first / OWN : ~0u)) << slot % OWN;
     }
 };
 
 // Take steps, each in the group that violates most. Returns how many.
-template <typename T>
-__device__ inline int take_steps(Slots<T> own, Shared<T>& all, const T* block, int size, int groups,
-                                 T tol, int limit) {
+template <int GROUPS, typename T>
+__device__ inline int take_steps(Slots<T> own, Shared<T>& all, const T* block, int size,
+                                 T relaxation, T tol, int limit) {
     const T *gradients = (const T*)all.gradient, *diagonals = (const T*)all.diagonal;
     const T* curvatures = (const T*)all.curvature;
     const Four<T>* columns = (const Four<T>*)(block + own.first);
@@ -112,11 +112,11 @@ __device__ inline int take_steps(Slots<T> own, Shared<T>& all, const T* block, i
         all.lows.post(own.seat, lows), all.highs.post(own.seat, highs);
         __syncthreads();  // The risers are posted.
 
-        const auto [low, other_low] = all.lows.best(groups);
-        const auto [high, other_high] = all.highs.best(groups);
+        const auto [low, other_low] = all.lows.best(GROUPS);
+        const auto [high, other_high] = all.highs.best(GROUPS);
         const T violation = number_of(~high) - at_most(low);
         const T other_violation = number_of(~other_high) - at_most(other_low);
-        const bool other = other_violation > violation;
+        const bool other = GROUPS == 2 && other_violation > violation;
         const Key<T> riser = other ? other_low : low;
         const int last_i = i;
         i = lesser(slot_of(riser), size - 1);
@@ -129,7 +129,7 @@ __device__ inline int take_steps(Slots<T> own, Shared<T>& all, const T* block, i
         }
         if (own.seated) all.gradient[own.first / OWN] = own.gradient;
 
-        const T floor = other == own.group ? at_most(riser) : infinity<T>();
+        const T floor = GROUPS == 1 || other == own.group ? at_most(riser) : infinity<T>();
         Four<T> curvature;
 #pragma unroll
         for (int k = 0; k < OWN; ++k) {
@@ -148,13 +148,16 @@ __device__ inline int take_steps(Slots<T> own, Shared<T>& all, const T* block, i
         j = slot_of(faller);
         const Four<T> from_j = columns[j * pitch];
         const Room<T> headroom = all.up[i], legroom = all.down[j];
-        const Room<T> unbounded{quotient(gradients[j] - gradients[i], curvatures[j])};
-        step = lesser(unbounded, lesser(headroom, legroom));
+        const T length = quotient(relaxation * (gradients[j] - gradients[i]), curvatures[j]);
+        const bool i_is_nearer = headroom < legroom, j_is_nearer = legroom < headroom;
+        const Room<T> room = i_is_nearer ? headroom : legroom;
+        const bool lands = length >= room.head;
+        step = lands ? room : Room<T>{length};
         moved = step.head > 0;
         steps += moved, limit = moved ? limit : 0;
 
-        own.can_rise = (own.can_rise | own.bit(j)) & ~(step < headroom ? 0 : own.bit(i));
-        own.can_fall = (own.can_fall | own.bit(i)) & ~(step < legroom ? 0 : own.bit(j));
+        own.can_rise = (own.can_rise | own.bit(j)) & ~(lands && !j_is_nearer ? own.bit(i) : 0);
+        own.can_fall = (own.can_fall | own.bit(i)) & ~(lands && !i_is_nearer ? own.bit(j) : 0);
 #pragma unroll
         for (int k = 0; k < OWN; ++k) own.gradient.at[k] += step.head * (from_i.at[k] - from_j.at[k]);
     }

@@ -39,6 +39,10 @@ WHOLE_SET_FACTOR = 4
 REDUCTION = 0.2
 """A subproblem ends at this share of its first violation: going further is soon undone."""
 
+RELAXATION = 1.3
+"""A pair update goes this many times as far as the pair's optimum, as in over-relaxation. That
+saves about a tenth of them. A problem that is taken whole may be tiny, and takes exact steps."""
+
 FEWEST_OUTER_STEPS = 8
 """What a problem that does not fit in its working set takes, at the least."""
 
@@ -124,10 +128,12 @@ def set_size(shape: Shape, value_cost: float, tuning: Tuning, block_bytes: float
 
 
 def burst_length(row_cost: float, tuning: Tuning) -> int:
-    """The outer steps between two waits, when a move in each problem costs `row_cost` in all."""
-    return min(
-        int(LONGEST_BURST * tuning.step_cost / (row_cost * LARGEST_SET)), tuning.steps_per_wait
-    )
+    """The outer steps between two waits, when a move in each problem costs `row_cost` in all.
+
+    A batch that is too small to shrink is looked at only to see whether it is done: half as often.
+    """
+    wanted = tuning.steps_per_wait * (1 if row_cost > tuning.shrink_above else 2)
+    return min(int(LONGEST_BURST * tuning.step_cost / (row_cost * LARGEST_SET)), wanted)
 
 
 def interior_steps(shape: Shape, features: int) -> int:

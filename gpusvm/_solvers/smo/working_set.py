@@ -96,6 +96,7 @@ class Subproblems:
 
     def solve(self, sets: WorkingSets, requests: np.ndarray, report: Array) -> None:
         """Run SMO inside each requested problem's set."""
-        batch, reduction = self.batch, 0.0 if self.whole else costs.REDUCTION
-        solve = batch.backend.solve_subproblems
-        solve(batch.variables, sets, requests, batch.groups, reduction, report)
+        batch, pace = self.batch, (0.0, 1.0) if self.whole else (costs.REDUCTION, costs.RELAXATION)
+        batch.backend.solve_subproblems(
+            batch.variables, sets, requests, batch.groups, *pace, report
+        )
