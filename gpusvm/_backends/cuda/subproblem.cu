@@ -12,7 +12,7 @@ template <typename T>
 __global__ void __launch_bounds__(MOST_SLOTS / OWN, 1) solve_subproblems(
     const double* scores, double* coefficients, const double* linear,
     const double* lower, const double* upper, i64 positions,
-    const Request* requests, int groups, double reduction, double relaxation, i64 copies, int size,
+    const Request* requests, int groups, double reduction, T relaxation, i64 copies, int size,
     const i64* members, const i64* member_rows, const T* blocks,
     i64* moved_rows, double* moved_by, double* reports) {
     __shared__ Shared<T> all;
@@ -73,8 +73,8 @@ __global__ void __launch_bounds__(MOST_SLOTS / OWN, 1) solve_subproblems(
     for (int k = 0; k < OWN; ++k) own.gradient.at[k] = T(gradient[k] - middle);
     const T target = T(greater(reduction * violation, request.tol / 2));
     const int limit = int(request.steps);
-    const int steps = groups == 1 ? take_steps<1>(own, all, block, size, T(relaxation), target, limit)
-                                  : take_steps<2>(own, all, block, size, T(relaxation), target, limit);
+    const int steps = groups == 1 ? take_steps<1>(own, all, block, size, relaxation, target, limit)
+                                  : take_steps<2>(own, all, block, size, relaxation, target, limit);
 
     double change[OWN];
     int earlier = 0, moved = 0, support = 0;
