@@ -3,13 +3,14 @@
 import gzip
 import lzma
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn import datasets
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import normalize, scale
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 BUNDLED = {"iris": datasets.load_iris, "digits": datasets.load_digits}
@@ -17,7 +18,11 @@ BUNDLED = {"iris": datasets.load_iris, "digits": datasets.load_digits}
 
 @dataclass(frozen=True)
 class Workload:
-    """One fit. `form` is "dense", "csr" or "standard" (dense, columns at mean 0 and variance 1)."""
+    """One fit.
+
+    `form` is "dense", "csr", "standard" (dense, columns at mean 0 and variance 1) or "unit" (CSR,
+    rows of length 1).
+    """
 
     source: str
     form: str
@@ -25,6 +30,8 @@ class Workload:
     params: dict[str, Any] = field(default_factory=dict)
     rows: int | None = None
     peers: bool = True  # False where they would take very long
+    shuffled: bool = False  # whether the rows are a random choice, instead of the first
+    cut: int = 0  # the classes that the target's quantiles make, if any
 
     def missing_file(self, folder: Path) -> Path | None:
         """The data file that this workload needs and the folder lacks, if any."""
@@ -44,19 +51,25 @@ class Workload:
         if self.source == "fashion":
             return fashion(folder, "train", self.rows)
         X, y = read(folder / f"{self.source}.svm.xz")
-        X, y = X[: self.rows], y[: self.rows]
-        if self.form != "csr":
-            X = scale(X.toarray()) if self.form == "standard" else X.toarray()
+        order = np.random.default_rng(0).permutation(len(y)) if self.shuffled else np.arange(len(y))
+        X, y = self._shaped(X[order[: self.rows]]), y[order[: self.rows]]
+        if self.cut:
+            y = np.digitize(y, np.quantile(y, np.arange(1, self.cut) / self.cut))
         return X, scale(y) if self.model.endswith("SVR") else y
+
+    def _shaped(self, X: Any) -> Any:
+        if self.form in ("csr", "unit"):
+            return normalize(X) if self.form == "unit" else X
+        return scale(X.toarray()) if self.form == "standard" else X.toarray()
 
     def load_test(self, folder: Path, X: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
         """10,000 rows to predict: the test split where there is one, else training rows."""
         path = folder / f"{self.source}.t.svm.xz"
         if self.source == "fashion":
             X, y = fashion(folder, "t10k")
-        elif path.exists() and self.form != "standard":
+        elif path.exists() and self.form != "standard" and not self.cut:
             X, y = read(path, X.shape[1])
-            X = X if self.form == "csr" else X.toarray()
+            X = self._shaped(X)
         chosen = np.resize(np.random.default_rng(0).permutation(len(y)), 10_000)
         return X[chosen], y[chosen]
 
@@ -91,6 +104,8 @@ def synthetic(rows: int) -> tuple[np.ndarray, np.ndarray]:
     return X, y
 
 
+Shuffled = partial(Workload, shuffled=True)
+
 SUITES = {
     "main": {
         "a9a": Workload("a9a", "dense", "SVC", {"C": 1}),
@@ -104,10 +119,23 @@ SUITES = {
         "cadata": Workload("cadata", "standard", "SVR", {"C": 10, "epsilon": 0.1}),
         "casp": Workload("casp", "standard", "SVR", {"C": 1, "epsilon": 0.1}),
     },
-    "large": {
-        "fashion": Workload("fashion", "dense", "SVC", {"C": 10}),
-        "sector": Workload("sector", "csr", "SVC", {"C": 4, "gamma": 0.5}),
+    "tough": {
+        "casp-7": Shuffled("casp", "standard", "SVC", {"C": 100, "gamma": 0.5}, 15_000, cut=7),
+        "a9a-standard": Shuffled("a9a", "standard", "SVC", {"C": 100, "gamma": 0.02}, 15_000),
+        "sector-20": Shuffled("sector", "unit", "SVC", {"C": 4, "gamma": 0.5}, cut=20),
+        "sector": Shuffled("sector", "unit", "SVC", {"C": 4, "gamma": 0.5}),
+        "abalone": Shuffled("abalone", "standard", "SVR", {"C": 100, "gamma": 1, "epsilon": 0.1}),
+        "dna": Shuffled("dna", "dense", "SVC", {"C": 8}),
     },
+    "kindred": {  # The tough kinds again, on other data or at other settings.
+        "cadata-5": Shuffled("cadata", "standard", "SVC", {"C": 300, "gamma": 0.5}, 10_000, cut=5),
+        "w8a-standard": Shuffled("w8a", "standard", "SVC", {"C": 100, "gamma": 0.002}, 15_000),
+        "spambase-standard": Shuffled("spambase", "standard", "SVC", {"C": 1000}),
+        "sector-6": Shuffled("sector", "unit", "SVC", {"C": 10, "gamma": 1}, cut=6),
+        "casp-free": Shuffled("casp", "standard", "SVR", {"C": 100, "gamma": 1}, 6000),
+        "a9a-4k": Shuffled("a9a", "dense", "SVC", {"C": 8}, 4000),
+    },
+    "large": {"fashion": Workload("fashion", "dense", "SVC", {"C": 10})},
     "linear": {
         "a9a-linear": Workload("a9a", "dense", "SVC", {"kernel": "linear"}),
         "cadata-linear": Workload("cadata", "standard", "SVR", {"kernel": "linear"}),
