@@ -191,7 +191,7 @@ FIT = "import gpusvm; print(gpusvm.SVC(device='cpu').fit([[0], [1]], [0, 1]).pre
 def test_compiled_code_is_cached_on_disk():
     SVC(device="cpu").fit([[0], [1]], [0, 1]).predict([[2]])
     report = "from gpusvm._backends.cpu.computed import evaluator as e;"
-    report += "print(len(e(0).stats.cache_misses))"
+    report += "print(len(e(0, 2, False).stats.cache_misses))"
     assert python(FIT + report).split() == ["[1]", "0"]
 
 
@@ -204,7 +204,10 @@ def test_hot_loops_are_vector_code():
     if platform.machine() != "x86_64":
         pytest.skip("reads x86 assembly")
     SVC(device="cpu", precision="float32").fit([[0], [1]], [0, 1])
-    for loop, instruction in [(computed.evaluator(0), "pslld"), (subproblem.solve, "divps")]:
+    for loop, instruction in [
+        (computed.evaluator(0, 2, False), "pslld"),
+        (subproblem.solve, "divps"),
+    ]:
         fresh = jit.numba.njit(**jit.OPTIONS)(loop.py_func)
         fresh.compile(signature := next(s for s in loop.signatures if "float32" in str(s)))
         assert len(re.findall(rf"{instruction}\s.*%[xyz]mm", fresh.inspect_asm(signature))) >= 1

@@ -20,6 +20,12 @@ class Backend(Protocol):
     def active(self, *, release: bool = False) -> AbstractContextManager[None]:
         """Make the device current. With `release`, hand freed memory back on leaving."""
 
+    def repays_loading(self, work: float) -> bool:
+        """Whether to use the primitives for `work` multiply-adds that could do without them.
+
+        They may have to be compiled first. So the answer is no until all such work adds up to that.
+        """
+
     def serial_blas(self, work: float) -> AbstractContextManager[None]:
         """Keep BLAS to one thread, for small products of `work` multiply-adds in all."""
 

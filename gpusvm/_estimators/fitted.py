@@ -22,7 +22,7 @@ from .inputs import Data, Input
 from .kernels import KernelFunction, call_kernel
 from .model import FittedModel, HostMatrix
 from .predictor import Predictor
-from .preparation import make_predictor, prepared
+from .preparation import prepared
 from .state import Versioned, unfitted
 from .validation import check_input
 
@@ -94,9 +94,7 @@ class Fitted(Versioned):
             return call_kernel(self.kernel, tile, items, backend)
 
         with backend.active():
-            if backend.name not in ready.predictors:
-                ready.predictors[backend.name] = make_predictor(model, backend)
-            predictor = ready.predictors[backend.name]
+            predictor = ready.predictor(model, backend, rows)
             result = predictor.map(tile_of, count, predictor.expansion.row_bytes(rows.data), finish)
         return given.answer(result)
 

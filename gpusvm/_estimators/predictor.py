@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backends import Backend
 from .._backends.types import Array
-from .._kernels.expansion import Expansion
+from .._kernels.expansion import Expansion, LinearExpansion
 from .._kernels.layout import spans
 from .._solvers.problem.tasks import class_pairs
 
@@ -69,7 +69,9 @@ class Predictor:
             sums = self.expansion.sums(tile)
         if not self.backend.xp.all(self.backend.xp.isfinite(sums)):
             raise ValueError("Kernel values overflow on these rows. Scale them as for the fit.")
-        return sums if self.pairs is None else self.pairs.decisions(sums)
+        if self.pairs is None or isinstance(self.expansion, LinearExpansion):
+            return sums
+        return self.pairs.decisions(sums)
 
     def decisions(self, tile: Array) -> Array:
         """(problems, rows of the tile)."""

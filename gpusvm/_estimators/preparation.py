@@ -6,16 +6,54 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .._backends import Backend
-from .._kernels.expansion import Expansion, FeatureExpansion, TrainingExpansion
+from .._backends.types import TERM_COST
+from .._kernels.expansion import (
+    Expansion,
+    FeatureExpansion,
+    LinearExpansion,
+    PlainExpansion,
+    TrainingExpansion,
+)
 from .._kernels.formulas import Formula, Linear
 from .._kernels.gram import Gram
+from .._kernels.layout import is_sparse
 from .inputs import Input
 from .integrity import check_integrity
 from .model import FittedModel, HostMatrix, dense
 from .predictor import Pairs, Predictor
 
+MOST_WEIGHTS = 1 << 26
+"""The largest table of a linear model's weights that prediction will hold."""
 
-def make_predictor(model: FittedModel, backend: Backend, gram: Gram | None = None) -> Predictor:
+PLAIN_COST = 500
+"""What NumPy takes for a kernel value, besides its terms, in float32 multiply-adds."""
+
+
+def _linear_expansion(model: FittedModel, backend: Backend) -> LinearExpansion | None:
+    """A linear model's weights, if those are quicker than its support vectors."""
+    vectors, problems = model.support_vectors, len(model.intercept)
+    count, width = vectors.shape
+    # Sparse support vectors make weights that are far denser than they are.
+    if not isinstance(model.kernel, Linear) or problems * (8 if is_sparse(vectors) else 1) > count:
+        return None
+    used = np.arange(width)
+    if not isinstance(vectors, np.ndarray):
+        used = np.flatnonzero(np.bincount(vectors.indices))
+    if problems * len(used) > MOST_WEIGHTS:
+        return None
+    return LinearExpansion(backend, used, dense(model.linear_weights()[:, used]), width)
+
+
+def _plain_work(model: FittedModel, rows: Input) -> float:
+    """The multiply-adds of a `PlainExpansion`. Reading a support vector counts as some rows."""
+    vectors = model.support_vectors
+    terms = vectors.size * TERM_COST[model.kernel.term] ** 3 * (8 if is_sparse(vectors) else 2)
+    return float((rows.count + 16) * terms + rows.count * len(model.support) * PLAIN_COST)
+
+
+def make_predictor(
+    model: FittedModel, backend: Backend, gram: Gram | None = None, *, plain: bool = False
+) -> Predictor:
     """A predictor of new rows or, given the training kernel matrix, of training rows."""
     kernel, weights, vectors = model.kernel, dense(model.dual_coef), model.support_vectors
     pairs = Pairs(backend, len(model.n_support)) if model.pairs else None
@@ -30,11 +68,11 @@ def make_predictor(model: FittedModel, backend: Backend, gram: Gram | None = Non
         ):
             columns, width = np.sort(columns).searchsorted(columns), len(columns)
         expansion = Expansion(backend, weights, counts, columns, width)
+    elif plain:
+        expansion = PlainExpansion(backend, weights, counts, kernel, vectors)
+    elif (linear := _linear_expansion(model, backend)) is not None:
+        expansion = linear
     else:
-        if isinstance(kernel, Linear) and not pairs and 16 * len(weights) < len(model.support):
-            vectors = model.linear_weights()  # Each problem's w stands in for them all.
-            vectors = vectors if isinstance(vectors, np.ndarray) else vectors.sorted_indices()
-            weights, counts = np.eye(len(weights)), np.array([len(weights)])
         expansion = FeatureExpansion(backend, weights, counts, kernel, vectors, model.dtype)
     return Predictor(expansion, backend.asarray(model.intercept[:, None]), pairs)
 
@@ -50,6 +88,14 @@ class Prepared(NamedTuple):
     def describes(self, values: tuple[object, ...], vectors: tuple[np.ndarray, ...]) -> bool:
         same = list(map(id, vectors)) == list(map(id, self.vectors))
         return same and not any(a.flags.writeable for a in vectors) and values == self.values
+
+    def predictor(self, model: FittedModel, backend: Backend, rows: Input) -> Predictor:
+        """The predictor for these rows. A process's first few need no compiled code."""
+        plain = isinstance(model.kernel, Formula)
+        plain = plain and not backend.repays_loading(_plain_work(model, rows))
+        if (key := "plain" if plain else backend.name) not in self.predictors:
+            self.predictors[key] = make_predictor(model, backend, plain=plain)
+        return self.predictors[key]
 
 
 _PREPARED: WeakKeyDictionary[object, Prepared] = WeakKeyDictionary()

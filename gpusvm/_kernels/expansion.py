@@ -1,12 +1,16 @@
 """Evaluating a fitted model: weighted sums of kernel values against its support vectors."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import JOB, Array, table
+from .._backends.types import JOB, Array, Csr, Stored, Term, table
 from .formulas import Formula
 from .gram import Gram, stored
-from .layout import to_device
+from .jobs import offsets_of, product_jobs
+from .layout import is_sparse, spans, to_device
+from .reference import against_dense, against_sparse
 from .row_format import RowFormat
 
 
@@ -70,7 +74,7 @@ class FeatureExpansion(Expansion):
         self.vectors, _ = self.format.prepare(matrix, self.dtype)
 
     def row_bytes(self, X: Array) -> float:
-        if self.format.sparse and hasattr(X, "nnz"):
+        if self.format.sparse and self.format.origin is None and hasattr(X, "nnz"):
             return float(8 * (self.outputs + 2 * X.nnz / X.shape[0]))
         return super().row_bytes(X)
 
@@ -78,6 +82,75 @@ class FeatureExpansion(Expansion):
         rows, _ = self.format.prepare(to_device(self.backend, X), self.dtype)
         source = self.format.source(rows, self.vectors)
         self.backend.products(source, targets, self.sources, self.weights, jobs, out)
+
+
+class PlainExpansion(Expansion):
+    """X holds a few rows, whose kernel values come from the host's array libraries, in float64."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        weights: np.ndarray,
+        counts: np.ndarray,
+        kernel: Formula,
+        vectors: Array,
+    ) -> None:
+        super().__init__(backend, weights, counts, np.arange(weights.shape[1]), vectors.shape[1])
+        self.kernel, self.vectors = kernel, vectors
+        form = RowFormat(backend, kernel, to_device(backend, vectors))
+        self.centre = form.centre if form.far else None
+
+    def row_bytes(self, X: Array) -> float:
+        width = X.nnz if is_sparse(X) and is_sparse(self.vectors) else self.width
+        return float(8 * (self.outputs + width + 2 * len(self.sources)))
+
+    def sums(self, X: Array) -> Array:
+        backend, vectors, rows = self.backend, self.vectors, to_device(self.backend, X)
+        if is_sparse(vectors) and self.centre is None:
+            against, row_bytes = against_sparse(backend, self.kernel, rows), 0.0
+            if self.kernel.term is not Term.PRODUCT:
+                row_bytes = 8 * X.shape[0] * vectors.nnz / max(vectors.shape[0], 1)
+        else:
+            against, row_bytes = (
+                against_dense(backend, self.kernel, rows, self.centre),
+                8 * self.width,
+            )
+        values = np.empty((vectors.shape[0], X.shape[0]))
+        for span in spans(len(values), row_bytes + 8 * X.shape[0], backend.tuning.tile_bytes):
+            values[span] = against(to_device(backend, vectors[span]))
+        groups = pairwise(offsets_of(self.counts))
+        return np.concatenate([self.weights[:, a:b] @ values[a:b] for a, b in groups])
+
+
+class LinearExpansion(Expansion):
+    """X holds rows for the linear kernel, under which each problem has one weight for a feature."""
+
+    def __init__(self, backend: Backend, used: np.ndarray, coef: np.ndarray, width: int) -> None:
+        """`coef` is (problems, the `used` features)."""
+        self.backend, self.width, self.outputs = backend, width, len(coef)
+        lines = np.zeros((len(used) + 1, len(coef)))  # Line 0 stands for the other features.
+        lines[1:], starts = coef.T, np.zeros((width, 1), np.int64)
+        starts[used, 0] = np.arange(1, len(used) + 1) * len(coef)
+        self.used, self.lines, problems = backend.asarray(used), backend.asarray(lines), len(coef)
+        flat, xp = backend.xp.reshape(self.lines, (-1,)), backend.xp
+        self.problems = xp.arange(problems, dtype=xp.int64)
+        self.table = Stored(flat, backend.asarray(starts), 0 * self.problems, self.problems)
+
+    def row_bytes(self, X: Array) -> float:
+        return float(8 * (self.outputs + 2 * X.size / X.shape[0]))
+
+    def sums(self, X: Array) -> Array:
+        backend, xp, rows = self.backend, self.backend.xp, to_device(self.backend, X)
+        if not isinstance(rows, Csr):
+            rows = rows if self.used.shape[0] == self.width else xp.take(rows, self.used, axis=1)
+            return (xp.astype(rows, xp.float64, copy=False) @ self.lines[1:, :]).T
+        # A product with the features as its sources, and one row's values as their weights.
+        (indptr,), height = backend.download(rows.indptr), X.shape[0]
+        jobs = product_jobs(0, self.outputs, indptr[:-1], np.diff(indptr))
+        jobs["out_start"], out = np.arange(height) * self.outputs, xp.zeros(height * self.outputs)
+        features, values = xp.astype(rows.indices, xp.int64), xp.astype(rows.values, xp.float64)
+        backend.products(self.table, self.problems, features, values[None, :], jobs, out)
+        return xp.reshape(out, (height, self.outputs)).T
 
 
 class TrainingExpansion(Expansion):

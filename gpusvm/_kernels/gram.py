@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import Array, DType, Source, Stored
+from .._backends.types import Array, DType, Link, Source, Stored
 from .jobs import block_jobs, product_jobs, whole_job
 from .layout import spans
 
@@ -27,6 +27,9 @@ class Gram:
     uses_host = False
     """Whether blocks or products need the host to know their rows."""
 
+    decays = False
+    """Whether a value is known to fall with the distance between its rows."""
+
     workspace_holds: object = None
     """A mark that whoever last filled the workspace has left, so that no other relies on it."""
 
@@ -37,6 +40,7 @@ class Gram:
         self.backend, self.source = backend, source
         self.dtype = np.dtype(dtype) if isinstance(source, Stored) else source.left.shift.dtype
         self.cost = source.cost
+        self.decays = not isinstance(source, Stored) and source.link is Link.EXP2
         self.halves = not isinstance(source, Stored) and self.cost > backend.tuning.cache_above
 
     @property

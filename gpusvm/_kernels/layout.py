@@ -64,15 +64,16 @@ def densify(backend: Backend, matrix: Matrix) -> Array:
     return xp.reshape(dense, matrix.shape)
 
 
-def sparsify(backend: Backend, matrix: Matrix) -> Csr:
-    """The matrix as CSR."""
-    if isinstance(matrix, Csr):
+def sparsify(backend: Backend, matrix: Matrix, origin: Array | None = None) -> Csr:
+    """The matrix as CSR, less a float64 `origin` if there is one."""
+    if isinstance(matrix, Csr) and origin is None:
         return matrix
-    xp, (height, width) = backend.xp, matrix.shape
-    flat = xp.reshape(matrix, (-1,))
-    (places,) = xp.nonzero(flat != 0)
+    xp, (height, width), dense = backend.xp, matrix.shape, densify(backend, matrix)
+    (places,) = xp.nonzero(xp.reshape(dense != (0 if origin is None else origin), (-1,)))
     indptr = xp.searchsorted(places, xp.arange(height + 1, dtype=xp.int64) * width)
-    return Csr(xp.take(flat, places), xp.astype(places % width, xp.int32), indptr, matrix.shape)
+    values, columns = xp.take(xp.reshape(dense, (-1,)), places), places % width
+    values = values if origin is None else values - xp.take(origin, columns)
+    return Csr(values, xp.astype(columns, xp.int32), indptr, matrix.shape)
 
 
 def density(xp: Namespace, matrix: Matrix) -> float:

@@ -1,11 +1,11 @@
-"""Kernel values by the textbook formula, in float64, for the audit of a solution.
+"""Kernel values by the textbook formula, in float64, for audits and for a first prediction.
 
 Nothing here goes through a backend's tiles, conversions or cache. Dense rows need only the array
 library (BLAS or cuBLAS), and sparse rows are multiplied by SciPy on the host.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +13,7 @@ from scipy import sparse
 from .._backends import Backend
 from .._backends.types import Array, Csr, Matrix, Term
 from .formulas import Formula
-from .layout import densify, take_rows
+from .layout import densify, sparsify, take_rows
 
 
 class Reference(NamedTuple):
@@ -23,60 +23,70 @@ class Reference(NamedTuple):
     row_bytes: float  # the memory that each given row takes, besides its values
 
 
-def dense_reference(
-    backend: Backend, kernel: Formula, matrix: Matrix, centre: Array | None, sample: np.ndarray
-) -> Reference:
-    """The reference for rows that may be made dense, measured from `centre` if there is one."""
+Against: TypeAlias = Callable[[Matrix], Array]
+"""The kernel between any rows and some fixed ones: (rows given, fixed rows)."""
+
+
+def against_dense(
+    backend: Backend, kernel: Formula, fixed: Matrix, centre: Array | None
+) -> Against:
+    """For rows that may be made dense, measured from `centre` if there is one."""
     xp = backend.xp
 
-    def gather(rows: np.ndarray) -> tuple[Array, Array]:
-        taken = densify(backend, take_rows(backend, matrix, rows))
-        taken = xp.astype(taken, xp.float64, copy=False)
+    def measured(rows: Matrix) -> tuple[Array, Array]:
+        taken = xp.astype(densify(backend, rows), xp.float64, copy=False)
         taken = taken if centre is None else taken - centre
         return taken, xp.vecdot(taken, taken)
 
-    right, right_norms = gather(sample)
+    right, right_norms = measured(fixed)
 
-    def values(rows: np.ndarray) -> Array:
-        left, left_norms = gather(rows)
+    def values(rows: Matrix) -> Array:
+        left, left_norms = measured(rows)
         return kernel.values(xp, kernel.totals(xp, left, right.T), left_norms[:, None], right_norms)
 
-    return Reference(values, 8 * matrix.shape[1])
+    return values
 
 
-def sparse_reference(
-    backend: Backend, kernel: Formula, matrix: Csr, sample: np.ndarray
-) -> Reference:
-    """The reference for sparse rows. Only the columns that the sample uses are made dense."""
+def against_sparse(backend: Backend, kernel: Formula, fixed: Matrix) -> Against:
+    """For sparse rows. Only the columns that the fixed ones use are made dense."""
 
-    def gather(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        entries, columns, indptr = backend.download(*take_rows(backend, matrix, rows)[:3])
-        entries, owners = entries.astype(float), np.arange(len(rows)).repeat(np.diff(indptr))
-        return entries, columns, indptr, np.bincount(owners, entries * entries, len(rows))
+    def measured(rows: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        entries, columns, indptr = backend.download(*sparsify(backend, rows)[:3])
+        entries, owners = entries.astype(float), np.arange(rows.shape[0]).repeat(np.diff(indptr))
+        return entries, columns, indptr, np.bincount(owners, entries * entries, rows.shape[0])
 
-    entries, columns, indptr, right_norms = gather(sample)
-    used, places = np.unique(columns), np.zeros(matrix.shape[1], np.int32)
+    entries, columns, indptr, right_norms = measured(fixed)
+    used, places = np.unique(columns), np.zeros(fixed.shape[1], np.int32)
     places[used], width = np.arange(1, len(used) + 1), len(used) + 1  # Place 0 holds zeros.
-    right = sparse.csc_array((entries, places[columns], indptr), (width, len(sample))).toarray("C")
+    right = sparse.csc_array((entries, places[columns], indptr), (width, fixed.shape[0]))
+    right = right.toarray("C")
 
-    def values(rows: np.ndarray) -> Array:
-        entries, columns, indptr, left_norms = gather(rows)
+    def values(rows: Matrix) -> Array:
+        (entries, columns, indptr, left_norms), height = measured(rows), rows.shape[0]
         if kernel.term is Term.PRODUCT:
-            totals = (
-                sparse.csr_array((entries, places[columns], indptr), (len(rows), width)) @ right
-            )
-        else:  # Each entry corrects the sample's distances from a row of zeros.
+            totals = sparse.csr_array((entries, places[columns], indptr), (height, width)) @ right
+        else:  # Each entry corrects the fixed rows' distances from a row of zeros.
             z, count = right[places[columns]], len(entries)
-            by_row = sparse.csr_array(
-                (np.ones(count), np.arange(count), indptr), (len(rows), count)
-            )
+            by_row = sparse.csr_array((np.ones(count), np.arange(count), indptr), (height, count))
             totals = sizes + by_row @ (kernel.terms(np, entries[:, None], z) - np.abs(z))
         return backend.asarray(kernel.values(np, totals, left_norms[:, None], right_norms))
 
-    sizes, entry_bytes = 0.0, 12
-    if kernel.term is not Term.PRODUCT:
-        sizes, entry_bytes = np.abs(right).sum(axis=0), 8 * len(sample)
-    return Reference(values, entry_bytes * matrix.values.shape[0] / matrix.shape[0])
+    sizes = 0.0 if kernel.term is Term.PRODUCT else np.abs(right).sum(axis=0)
+    return values
+
+
+def feature_reference(
+    backend: Backend, kernel: Formula, matrix: Matrix, centre: Array | None, sample: np.ndarray
+) -> Reference:
+    """The reference for the rows of a matrix, measured from `centre` if there is one."""
+    fixed = take_rows(backend, matrix, sample)
+    if isinstance(matrix, Csr) and centre is None:
+        entry_bytes = 12 if kernel.term is Term.PRODUCT else 8 * len(sample)
+        against = against_sparse(backend, kernel, fixed)
+        row_bytes = entry_bytes * matrix.values.shape[0] / matrix.shape[0]
+    else:
+        against, row_bytes = against_dense(backend, kernel, fixed, centre), 8 * matrix.shape[1]
+    return Reference(lambda rows: against(take_rows(backend, matrix, rows)), row_bytes)
 
 
 def stored_reference(backend: Backend, matrix: Array, sample: np.ndarray) -> Reference:

@@ -17,12 +17,15 @@ class RowFormat:
 
     The layout follows the density, whatever the container. The RBF kernel is computed as
     |x|² + |z|² - 2 x·z, which cancels badly far from the origin, so its dense rows are centred.
+    If a kernel allows it, rows are also tried from their columns' medians. One-hot columns that
+    have been standardised are sparse again from that `origin`.
     """
 
     def __init__(self, backend: Backend, kernel: Formula, matrix: Matrix) -> None:
         self.backend, self.kernel = backend, kernel
         xp, (height, width) = backend.xp, matrix.shape
         self.centre: Array | None = None
+        self.origin: Array | None = None
         self.far = False
         self.sparse = isinstance(matrix, Csr) and (
             density(xp, matrix) < backend.tuning.sparse_below
@@ -35,11 +38,28 @@ class RowFormat:
         survey = densify(backend, take_rows(backend, matrix, np.arange(0, height, stride)))
         if kernel.translation_invariant:
             self.centre = xp.mean(xp.astype(survey, xp.float64), axis=0)
-            self.far = not kernel.gamma * float(xp.sum(self.centre * self.centre)) < FAR
-        thin = not isinstance(matrix, Csr) and width > 16 and stride > 1
-        self.sparse = thin and not self.far and density(xp, survey) < backend.tuning.sparse_below
-        if self.sparse and not backend.shares_host_memory:  # Dense input has not tested that code.
-            self.sparse = fault_of(backend, kernel.term, sparse=True) is None
+            self.far = not self._is_near(self.centre)
+        if not isinstance(matrix, Csr) and width > 16 and stride > 1:
+            self._try_sparse(xp.astype(survey, xp.float64))
+
+    def _try_sparse(self, survey: Array) -> None:
+        backend, xp, origin = self.backend, self.backend.xp, None
+        if self.centre is not None:
+            origin = xp.sort(survey, axis=0, stable=False)[survey.shape[0] // 2, :]
+            survey = survey - origin
+        if not density(xp, survey) < backend.tuning.sparse_below:
+            return
+        if origin is not None and not self._is_near(self.centre - origin):
+            return
+        # Dense input has not had a GPU test its sparse code.
+        if backend.shares_host_memory or fault_of(backend, self.kernel.term, sparse=True) is None:
+            self.sparse, self.origin = (
+                True,
+                origin if origin is not None and xp.any(origin) else None,
+            )
+
+    def _is_near(self, row: Array) -> bool:
+        return self.kernel.gamma * float(self.backend.xp.sum(row * row)) < FAR
 
     def _is_far(self, matrix: Csr) -> bool:
         if not self.kernel.translation_invariant or matrix.shape[0] == 0:
@@ -50,14 +70,19 @@ class RowFormat:
 
     def lay_out(self, matrix: Matrix) -> Matrix:
         """Rows in this layout."""
-        return (sparsify if self.sparse else densify)(self.backend, matrix)
+        backend = self.backend
+        return sparsify(backend, matrix, self.origin) if self.sparse else densify(backend, matrix)
 
     def prepare(self, matrix: Matrix, dtype: DType) -> tuple[Features, Array]:
-        """Rows as `Features` of the given type, and their squared lengths."""
+        """Any rows as `Features` of the given type, and their squared lengths."""
+        return self.convert(self.lay_out(matrix), dtype)
+
+    def convert(self, matrix: Matrix, dtype: DType) -> tuple[Features, Array]:
+        """`prepare`, for rows that `lay_out` has given."""
         backend, xp = self.backend, self.backend.xp
         # Near the origin float64 has digits to spare, and uncentred rows need no copy.
         centred = not self.sparse and (self.far or dtype == xp.float32)
-        rows, norms = backend.convert(self.lay_out(matrix), self.centre if centred else None, dtype)
+        rows, norms = backend.convert(matrix, self.centre if centred else None, dtype)
         return Features(rows, xp.astype(self.kernel.shift(norms), dtype)), norms
 
     def source(self, left: Features, right: Features) -> Computed:

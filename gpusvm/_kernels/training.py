@@ -10,13 +10,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import Array, Computed, Csr, DType, Features, Link, Matrix, Stored
+from .._backends.types import Array, Computed, DType, Features, Link, Matrix, Stored
 from .cache import CachedGram, Partition
 from .formulas import Formula
 from .gram import Gram, PiecewiseGram, stored
 from .jobs import grouped
 from .layout import is_sparse, spans, take_rows
-from .reference import Reference, dense_reference, sparse_reference, stored_reference
+from .reference import Reference, feature_reference, stored_reference
 from .row_format import RowFormat
 
 CACHE_SHARE = 0.5
@@ -86,7 +86,8 @@ class TrainingSet(ABC):
             rows, place = backend.asarray(order), backend.asarray(places)
             values = backend.xp.reshape(gram.matrix(rows, rows), (-1,))
             source = Stored(values, place[:, None] * self.size, 0 * place, place)
-            gram = Gram(backend, source, dtype)
+            decays, gram = gram.decays, Gram(backend, source, dtype)
+            gram.decays = decays
             gram.halves = not backend.shares_host_memory  # A GPU reads 32 bytes for each value.
             return gram
         if storage is Storage.CACHE:
@@ -127,7 +128,7 @@ class FeatureSet(TrainingSet):
             raise ValueError(OVERFLOW)
 
     def _source(self, matrix: Matrix, dtype: DType) -> tuple[Computed, Array]:
-        features, norms = self.format.prepare(matrix, dtype)
+        features, norms = self.format.convert(matrix, dtype)
         return self.format.source(features, features), norms
 
     @cached_property
@@ -159,11 +160,19 @@ class FeatureSet(TrainingSet):
         projections = Gram(backend, Computed(probes, rows, Link.IDENTITY, 1.0, 0))
         return projections.matrix(xp.arange(2), xp.arange(self.size))
 
+    def _ties(self, values: Array) -> int:
+        ordered = self.backend.xp.sort(values, stable=False)
+        return int(self.backend.xp.count_nonzero(ordered[1:] == ordered[:-1]))
+
+    @cached_property
+    def repeats_at_most(self) -> int:
+        """A cheap bound on `repeats`: equal rows have equal lengths."""
+        return self._ties(self.norms)
+
     @cached_property
     def repeats(self) -> int:
         """About how many rows are equal to an earlier one."""
-        ordered = self.backend.xp.sort(self._projections[:, 0], stable=False)
-        return int(self.backend.xp.count_nonzero(ordered[1:] == ordered[:-1]))
+        return self._ties(self._projections[:, 0])
 
     @cached_property
     def twins(self) -> np.ndarray:
@@ -181,11 +190,9 @@ class FeatureSet(TrainingSet):
         xp = self.backend.xp
         rows = np.union1d(self.longest, np.linspace(0, self.size - 1, 96).astype(np.int64))
         sample, index = take_rows(self.backend, self.matrix, rows), xp.arange(len(rows))
-        exact, rounded = (
-            Gram(self.backend, self._source(sample, dtype)[0]).matrix(index, index)
-            for dtype in (xp.float64, xp.float32)
-        )
-        errors = xp.abs(exact - rounded)
+        rounded = Gram(self.backend, self._source(sample, xp.float32)[0]).matrix(index, index)
+        with self.backend.serial_blas(len(rows) ** 2 * self.exact.cost):
+            errors = xp.abs(self.reference(rows).values(rows) - rounded)
         return Rounding(float(xp.mean(errors * errors)) ** 0.5, float(xp.max(errors)))
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
@@ -197,10 +204,8 @@ class FeatureSet(TrainingSet):
         return Gram(self.backend, self.exact if dtype == np.float64 else self.rounded)
 
     def reference(self, sample: np.ndarray) -> Reference:
-        backend, centre = self.backend, self.format.centre if self.format.far else None
-        if isinstance(self.given, Csr) and centre is None:
-            return sparse_reference(backend, self.kernel, self.given, sample)
-        return dense_reference(backend, self.kernel, self.given, centre, sample)
+        centre = self.format.centre if self.format.far else None
+        return feature_reference(self.backend, self.kernel, self.given, centre, sample)
 
     def resolution(self, dtype: DType) -> float:
         sensitivity = self.kernel.sensitivity(self.largest_norm, self.matrix.shape[1])

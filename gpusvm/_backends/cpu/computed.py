@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..types import Link
 from . import simd
 from .jit import compiled, inlined
-from .links import EXP2, PRODUCT, add_term, apply_link
+from .links import LINKS, PRODUCT, add_term
 from .simd import band_lanes, claim, fma, full, item, lanes, load, load_band, load_four, store
 from .work import Work, locate
 
@@ -23,7 +24,7 @@ PACKS = 4
 STRIP = 48
 """Sources in a strip: a multiple of six, and the longest sum that is taken in float32."""
 
-Formula: TypeAlias = tuple[int, float, int]  # link, scale, degree; a NamedTuple is slower to pass
+Formula: TypeAlias = tuple[float, int]  # scale and degree; a NamedTuple is slower to pass
 
 
 class Rows(NamedTuple):
@@ -141,28 +142,6 @@ def totals_sparse(
 
 
 @inlined
-def link_source(link: int, formula: Formula, shift: float, s: int, scratch: Scratch) -> None:
-    """Turn the totals of the strip's source s into kernel values, in place."""
-    at = s * PACKS * lanes(scratch.strip)
-    total = load_four(scratch.strip, at)
-    argument = fma(total, formula[1], load_four(scratch.shift, 0) + shift)
-    store(scratch.strip, at, apply_link(argument, total, link, formula[2]))
-
-
-@inlined
-def link_strip(
-    formula: Formula, rows: Rows, sources: np.ndarray, first: int, count: int, scratch: Scratch
-) -> None:
-    """`link_source` of each source."""
-    if formula[0] == EXP2:  # In a loop of its own, it has all the registers.
-        for s in range(count):
-            link_source(EXP2, formula, item(rows.shift, item(sources, first + s)), s, scratch)
-        return
-    for s in range(count):
-        link_source(formula[0], formula, item(rows.shift, item(sources, first + s)), s, scratch)
-
-
-@inlined
 def prefetch_strip(height: int, at: int, across: int, out: np.ndarray) -> None:
     """Ask for the lines that `write_strip` will fill: too far apart for the processor to guess."""
     for s in range(height):
@@ -196,8 +175,9 @@ def weigh_strip(strip: np.ndarray, height: int, weights: np.ndarray, first: int)
 
 
 @cache
-def evaluator(term: int) -> Callable[..., None]:
-    """The loop for one `Term`. As a constant, that leaves no branch in the inner loops."""
+def evaluator(term: int, link: int, sparse: bool) -> Callable[..., None]:
+    """The loop for one `Term`, `Link` and layout. Only the code that those need is compiled."""
+    apply_link, sized = LINKS[Link(link)], sparse and term != PRODUCT
 
     @compiled
     def evaluate(
@@ -210,7 +190,7 @@ def evaluator(term: int) -> Callable[..., None]:
         scratch: Scratch,
     ) -> None:
         """Write kernel values into `values` or, given weights, add weighted sums to `work.sums`."""
-        n, sparse = lanes(values), len(left.indptr) > 0
+        n, (scale, degree) = lanes(values), formula
         targets, sources, weights = work.targets, work.sources, work.weights
         j = np.intp(0)
         while True:
@@ -224,7 +204,7 @@ def evaluator(term: int) -> Callable[..., None]:
                 scratch.shift[t] = left.shift[targets[first_target + t]]
             if sparse:
                 pack_sparse(left, targets, first_target, count, scratch)
-                if term != PRODUCT:
+                if sized:
                     sum_sizes(left, targets, first_target, count, scratch.sizes)
             else:
                 pack_dense(left, targets, first_target, count, scratch.panel)
@@ -238,7 +218,11 @@ def evaluator(term: int) -> Callable[..., None]:
                     totals_sparse(term, right, sources, first, height, scratch)
                 else:
                     totals_dense(term, right, sources, first, height, bands, scratch)
-                link_strip(formula, right, sources, first, height, scratch)
+                for s in range(height):
+                    total = load_four(scratch.strip, s * PACKS * n)
+                    own = item(right.shift, item(sources, first + s))
+                    argument = fma(total, scale, load_four(scratch.shift, 0) + own)
+                    store(scratch.strip, s * PACKS * n, apply_link(argument, total, degree))
                 for _ in range(0 if len(weights) else 1 + job.mirrored):
                     corner = job.out_start + target * down + source * across
                     write_strip(scratch.strip, height, count, corner, down, across, values)

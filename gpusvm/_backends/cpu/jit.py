@@ -5,15 +5,35 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
 # The loops never allocate, so Numba's reference counting would be pure overhead.
 OPTIONS: dict[str, bool | str] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-inlined = register_jitable(forceinline=True, **OPTIONS)
+
+class _Unoptimised(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._final_module.data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+
+class _HelperCompiler(Compiler):
+    """Leaves optimising to the caller. Numba would do it again at each level of inlining."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), "helper")
+
+
+inlined = register_jitable(forceinline=True, pipeline_class=_HelperCompiler, **OPTIONS)
 """Marks a helper that only compiled code calls."""
 
 SOURCES = [zlib.crc32(f.read_bytes()) for f in sorted(Path(__file__).parents[1].rglob("*.py"))]

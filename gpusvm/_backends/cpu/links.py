@@ -7,7 +7,6 @@ from .jit import inlined
 from .simd import Pack, absolute, exp2, fma, full, where
 
 PRODUCT, MANHATTAN = int(Term.PRODUCT), int(Term.MANHATTAN)
-POWER, EXP2, TANH, RATIO = map(int, (Link.POWER, Link.EXP2, Link.TANH, Link.RATIO))
 LOG2_E = float(np.log2(np.e))
 
 
@@ -22,32 +21,41 @@ def add_term(total: Pack, x: Pack, z: float, term: int) -> Pack:
 
 
 @inlined
-def tanh(x: Pack) -> Pack:
-    """The hyperbolic tangent of a vector."""
+def identity(x: Pack, total: Pack, degree: int) -> Pack:
+    return x
+
+
+@inlined
+def power(x: Pack, total: Pack, degree: int) -> Pack:
+    result = full(x, 1)
+    while degree:
+        result = result * x if degree & 1 else result
+        x, degree = x * x, degree >> 1
+    return result
+
+
+@inlined
+def exponential(x: Pack, total: Pack, degree: int) -> Pack:
+    return exp2(x)
+
+
+@inlined
+def tanh(x: Pack, total: Pack, degree: int) -> Pack:
     decay = exp2(absolute(x) * (-2 * LOG2_E))
     size = (1 - decay) / (1 + decay)
     return where(x < 0, 0 - size, size)
 
 
 @inlined
-def power(base: Pack, exponent: int) -> Pack:
-    """A vector to a whole power, by squaring."""
-    result = full(base, 1)
-    while exponent:
-        result = result * base if exponent & 1 else result
-        base, exponent = base * base, exponent >> 1
-    return result
+def ratio(x: Pack, total: Pack, degree: int) -> Pack:
+    return where(x == 0, 1, total / x)
 
 
-@inlined
-def apply_link(x: Pack, total: Pack, link: int, degree: int) -> Pack:
-    """The kernel values of these arguments."""
-    if link == EXP2:
-        x = exp2(x)
-    elif link == TANH:
-        x = tanh(x)
-    elif link == POWER:
-        x = power(x, degree)
-    elif link == RATIO:
-        x = where(x == 0, 1, total / x)
-    return x
+LINKS = {
+    Link.IDENTITY: identity,
+    Link.POWER: power,
+    Link.EXP2: exponential,
+    Link.TANH: tanh,
+    Link.RATIO: ratio,
+}
+"""Each gives the kernel values of the arguments x."""

@@ -174,20 +174,51 @@ load, load_band, load_four = _loader(1), _loader(BAND), _loader(4)
 """A pack, a band or four packs from a flat index. Wider vectors keep more operations in flight."""
 
 
+def _load_some(builder: IRBuilder, address: Value, vector: ir.VectorType, count: Value) -> Value:
+    """The first `count` elements at an address, and then zeros."""
+    counts = _broadcast(builder, count, vector.count)
+    mask = builder.icmp_signed("<", counts.type(list(range(vector.count))), counts)
+    name = f"llvm.masked.load.v{vector.count}{vector.element.intrinsic_name}.p0"
+    return _call(builder, name, vector, [address, INT32(4), mask, vector(None)])
+
+
 @intrinsic
 def load_before(_: Context, array: types.Array, index: types.Type, end: types.Type) -> Definition:
     """Like `load`, but elements from `end` on are zero and are not read."""
     pack = Pack(array.dtype)
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
-        vector = context.get_value_type(pack)
-        remaining = _broadcast(builder, builder.sub(values[2], values[1]), pack.lanes)
-        mask = builder.icmp_signed("<", remaining.type(list(range(pack.lanes))), remaining)
-        operands = [_address(context, builder, array, pack, values), INT32(4), mask, vector(None)]
-        name = f"llvm.masked.load.v{pack.lanes}{vector.element.intrinsic_name}.p0"
-        return _call(builder, name, vector, operands)
+        address = _address(context, builder, array, pack, values)
+        count = builder.sub(values[2], values[1])
+        return _load_some(builder, address, context.get_value_type(pack), count)
 
     return pack(array, types.intp, types.intp), generate
+
+
+@intrinsic
+def load_as_float64(_: Context, array: types.Array, index: types.Integer) -> Definition:
+    """A float64 pack from a flat array of either type. What lies past the array's end is zero."""
+    wide = Pack(types.float64)
+    pack = Pack(array.dtype, wide.lanes)
+
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
+        address, vector = (
+            _address(context, builder, array, pack, values),
+            context.get_value_type(pack),
+        )
+        count = builder.sub(
+            context.make_array(array)(context, builder, values[0]).nitems, values[1]
+        )
+        result = cgutils.alloca_once(builder, vector)
+        inside = builder.icmp_signed(">=", count, count.type(pack.lanes))
+        with builder.if_else(inside, likely=True) as (whole, part):
+            with whole:
+                builder.store(builder.load(address, align=4), result)
+            with part:
+                builder.store(_load_some(builder, address, vector, count), result)
+        return builder.fpext(builder.load(result), context.get_value_type(wide))
+
+    return wide(array, types.intp), generate
 
 
 @intrinsic

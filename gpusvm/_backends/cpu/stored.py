@@ -1,18 +1,31 @@
-"""Kernel tiles read from a precomputed matrix or the row cache."""
+"""Kernel tiles read from a precomputed matrix or the row cache.
 
-from typing import TypeAlias
+Reading is bound by memory, so a product sums whole packs of adjacent columns, wanted or not, and
+picks out the targets' sums at the end.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from ..types import Stored
 from .jit import compiled, inlined
-from .simd import claim, item
+from .simd import claim, fma, full, item, lanes, load, load_as_float64, prefetch, store
 from .work import Work, locate
 
 WIDTH = 1024
 """Targets in an item: long enough for the reads along a stored row to stream."""
 
-Scratch: TypeAlias = tuple[np.ndarray, np.ndarray]  # the targets' columns, and four rows of values
+ROOM = 2 * WIDTH
+"""The columns that are summed at a time."""
+
+
+class Scratch(NamedTuple):
+    """One thread's memory, for a *run*: some consecutive targets of one block."""
+
+    packs: np.ndarray  # the first column of each pack that the run needs
+    places: np.ndarray  # where each target lies in those packs
+    sums: np.ndarray  # ROOM for each column of weights
 
 
 @inlined
@@ -22,40 +35,76 @@ def row_start(stored: Stored, sources: np.ndarray, source: int, block: int) -> i
 
 
 @inlined
-def gather_four(
-    stored: Stored, sources: np.ndarray, s: int, last: int, block: int, count: int, scratch: Scratch
-) -> None:
-    """Copy four sources' values against targets of one block. Four reads stream faster than one."""
-    columns, strip = scratch
-    r0 = row_start(stored, sources, s, block)
-    r1 = row_start(stored, sources, min(s + 1, last), block)
-    r2 = row_start(stored, sources, min(s + 2, last), block)
-    r3 = row_start(stored, sources, min(s + 3, last), block)
-    c0, adjacent = columns[0], True
-    for t in range(count):
-        adjacent &= item(columns, t) == c0 + t
-    for t in range(count):
-        c = c0 + t if adjacent else item(columns, t)
-        strip[t], strip[t + WIDTH] = item(stored.values, r0 + c), item(stored.values, r1 + c)
-        strip[t + 2 * WIDTH] = item(stored.values, r2 + c)
-        strip[t + 3 * WIDTH] = item(stored.values, r3 + c)
+def find_run(
+    stored: Stored, targets: np.ndarray, first: int, most: int, scratch: Scratch
+) -> tuple[int, int]:
+    """Cover the next targets with packs. Return the numbers of targets and of packs."""
+    n, block = lanes(scratch.sums), item(stored.block, item(targets, first))
+    count = packs = start = np.intp(0)
+    while count < most and item(stored.block, item(targets, first + count)) == block:
+        column = item(stored.column, item(targets, first + count))
+        if packs == 0 or not start <= column < start + n:
+            if packs * n == ROOM:
+                break
+            scratch.packs[packs] = start = column
+            packs += 1
+        scratch.places[count] = (packs - 1) * n + column - start
+        count += 1
+    return count, packs
 
 
 @inlined
-def weigh_four(
-    work: Work, job: np.record, s: int, last: int, at: int, count: int, strip: np.ndarray
+def sum_run(
+    stored: Stored, work: Work, job: np.record, block: int, packs: int, scratch: Scratch
 ) -> None:
-    """Add the strip's weighted sums, for each column of weights."""
-    weights, down, across = work.weights, job.row_stride, job.column_stride
+    """Sum the run's packs over all sources, four at a time, while the next four are fetched."""
+    values, sums, sources, weights = stored.values, scratch.sums, work.sources, work.weights
+    n, last = lanes(sums), job.source_start + job.source_count - 1
     for column in range(len(weights)):
-        w0 = weights[column, s]
-        w1 = weights[column, s + 1] if s + 1 <= last else 0.0
-        w2 = weights[column, s + 2] if s + 2 <= last else 0.0
-        w3 = weights[column, s + 3] if s + 3 <= last else 0.0
+        for pack in range(packs):
+            store(sums, column * ROOM + pack * n, full(sums, 0))
+    r0 = r1 = r2 = r3 = np.intp(0)
+    for s in range(job.source_start - 4, last + 1, 4):
+        n0 = row_start(stored, sources, min(s + 4, last), block)
+        n1 = row_start(stored, sources, min(s + 5, last), block)
+        n2 = row_start(stored, sources, min(s + 6, last), block)
+        n3 = row_start(stored, sources, min(s + 7, last), block)
+        for column in range(len(weights) if s >= job.source_start else 0):
+            at = column * len(sources) + s
+            w0, w1 = item(weights, at), item(weights, at + 1) if s + 1 <= last else 0.0
+            w2 = item(weights, at + 2) if s + 2 <= last else 0.0
+            w3 = item(weights, at + 3) if s + 3 <= last else 0.0
+            for pack in range(packs):
+                c, place = item(scratch.packs, pack), column * ROOM + pack * n
+                prefetch(values, (n0 if pack & 1 else n1) + c)
+                prefetch(values, (n2 if pack & 1 else n3) + c)
+                total = fma(load_as_float64(values, r0 + c), w0, load(sums, place))
+                total = fma(load_as_float64(values, r1 + c), w1, total)
+                total = fma(load_as_float64(values, r2 + c), w2, total)
+                store(sums, place, fma(load_as_float64(values, r3 + c), w3, total))
+        r0, r1, r2, r3 = n0, n1, n2, n3
+
+
+@inlined
+def copy_run(
+    stored: Stored,
+    sources: np.ndarray,
+    first: int,
+    height: int,
+    block: int,
+    columns: np.ndarray,
+    count: int,
+    layout: tuple[int, int, int],
+    out: np.ndarray,
+) -> None:
+    """Copy target t of source s to out[at + t * down + s * across]."""
+    at, down, across = layout
+    for s in range(height):
+        start = row_start(stored, sources, first + s, block)
         for t in range(count):
-            first = w0 * item(strip, t) + w1 * item(strip, t + WIDTH)
-            second = w2 * item(strip, t + 2 * WIDTH) + w3 * item(strip, t + 3 * WIDTH)
-            work.sums[np.uintp(at + column * across + t * down)] += first + second
+            out[np.uintp(at + s * across + t * down)] = item(
+                stored.values, start + item(columns, t)
+            )
 
 
 @compiled
@@ -63,8 +112,7 @@ def read(
     queue: np.ndarray, work: Work, values: np.ndarray, stored: Stored, scratch: Scratch
 ) -> None:
     """Copy kernel values into `values` or, given weights, add weighted sums to `work.sums`."""
-    columns, strip = scratch
-    j = np.intp(0)
+    j, places = np.intp(0), scratch.places
     while True:
         number = claim(queue)
         if number >= queue[1]:
@@ -72,29 +120,24 @@ def read(
         j, target, remaining, source, end = locate(work, number, j, WIDTH)
         job = work.jobs[j]
         while remaining:
-            first, count = job.target_start + target, 0
+            first, down, across = job.target_start + target, job.row_stride, job.column_stride
             block = stored.block[work.targets[first]]
-            while count < remaining and stored.block[work.targets[first + count]] == block:
-                columns[count] = stored.column[work.targets[first + count]]
-                count += 1
-
-            down, across = job.row_stride, job.column_stride
-            at = job.out_start + target * down
-            if len(work.weights) == 0:
-                for s in range(source, end):
-                    start = row_start(stored, work.sources, job.source_start + s, block)
+            count, packs = find_run(stored, work.targets, first, remaining, scratch)
+            if len(work.weights):
+                sum_run(stored, work, job, block, packs, scratch)
+                for column in range(len(work.weights)):
+                    at = job.out_start + target * down + column * across
                     for t in range(count):
-                        place = np.uintp(at + s * across + t * down)
-                        values[place] = item(stored.values, start + item(columns, t))
-                for t in range(count * job.mirrored):
-                    mirror = job.out_start + (target + t) * across
-                    for s in range(source, end):
-                        values[np.uintp(mirror + s * down)] = item(
-                            values, at + s * across + t * down
-                        )
+                        total = item(scratch.sums, column * ROOM + item(places, t))
+                        work.sums[np.uintp(at + t * down)] += total
             else:
-                last = job.source_start + job.source_count - 1
-                for s in range(job.source_start, last + 1, 4):
-                    gather_four(stored, work.sources, s, last, block, count, scratch)
-                    weigh_four(work, job, s, last, at, count, strip)
+                for t in range(count):
+                    places[t] = item(stored.column, item(work.targets, first + t))
+                first, height = job.source_start + source, end - source
+                for _ in range(1 + job.mirrored):
+                    layout = job.out_start + target * down + source * across, down, across
+                    copy_run(
+                        stored, work.sources, first, height, block, places, count, layout, values
+                    )
+                    down, across = across, down
             target, remaining = target + count, remaining - count

@@ -64,6 +64,9 @@ class CudaBackend:
                 if release:
                     self.cupy.get_default_memory_pool().free_all_blocks()
 
+    def repays_loading(self, work: float) -> bool:
+        return True  # The self-test has loaded them.
+
     def serial_blas(self, work: float) -> AbstractContextManager[None]:
         return nullcontext()
 

@@ -78,7 +78,8 @@ def rows_to_merge(data: TrainingSet) -> np.ndarray | None:
         return None
     if data.matrix.shape[1] > costs.WIDEST_REPEATS:
         return None
-    return data.twins if data.repeats >= costs.MANY_REPEATS * data.size else None
+    many = costs.MANY_REPEATS * data.size
+    return data.twins if data.repeats_at_most >= many and data.repeats >= many else None
 
 
 def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | None) -> Plan:

@@ -1,0 +1,161 @@
+"""The compiled primitives: each lays out a loop's arguments, and runs it on the threads.
+
+`Backend` states their contracts. Importing this module imports Numba.
+"""
+
+import numpy as np
+
+from ..types import (
+    Array,
+    Csr,
+    DType,
+    Features,
+    Matrix,
+    Source,
+    Stored,
+    Variables,
+    WorkingSets,
+    number_items,
+)
+from . import computed, conversion, selection, stored, subproblem, threads
+from .simd import PACK_BYTES
+from .work import Work
+
+TILE_SPAN = 8 * computed.STRIP
+"""The fewest sources in an item of `tiles`. One of `products` takes all, to own its sums."""
+
+NO_WEIGHTS, NO_SUMS, NO_ROWS = np.empty((0, 0)), np.empty(0), np.empty(0, np.float32)
+
+
+def _frozen(array: Array) -> np.ndarray:
+    """A flat read-only view. Numba would compile again for each mix of writable inputs."""
+    view = np.ascontiguousarray(array).reshape(-1)
+    view.flags.writeable = False
+    return view
+
+
+NO_INDICES, NO_INDPTR = _frozen(np.empty(0, np.int32)), _frozen(np.empty(0, np.int64))
+
+
+def _rows(features: Features) -> computed.Rows:
+    matrix, shift = features
+    if isinstance(matrix, Csr):
+        values, indices, indptr = map(_frozen, matrix[:3])
+        return computed.Rows(values, indices, indptr, shift, matrix.shape[1])
+    return computed.Rows(_frozen(matrix), NO_INDICES, NO_INDPTR, shift, matrix.shape[1])
+
+
+def _aligned(size: int, dtype: np.dtype) -> np.ndarray:
+    """Memory on a cache-line boundary, so that no vector load straddles two lines."""
+    buffer = np.empty(size + PACK_BYTES, dtype)
+    start = -buffer.__array_interface__["data"][0] % PACK_BYTES // dtype.itemsize
+    return buffer[start : start + size]
+
+
+def convert(matrix: Matrix, centre: Array | None, dtype: DType) -> tuple[Matrix, Array]:
+    (height, width), sparse = matrix.shape, isinstance(matrix, Csr)
+    values = _frozen(matrix.values if sparse else matrix)
+    indptr = _frozen(matrix.indptr) if sparse else NO_INDPTR
+    changes = centre is not None or values.dtype != dtype
+    out, norms = np.empty(len(values), dtype) if changes else NO_ROWS, np.empty(height)
+    arguments = values, indptr, width, NO_SUMS if centre is None else centre, out, norms
+    items = -(-height // conversion.ROWS)
+    threads.run(conversion.convert, lambda: arguments, items, 30 * len(values))
+    result = out if changes else values
+    return matrix._replace(values=result) if sparse else result.reshape(height, width), norms
+
+
+def tiles(source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array) -> None:
+    # Each item packs its targets anew, so items are as long as keeps the threads balanced.
+    spans = max(int(jobs["source_count"].sum()) // (8 * threads.cores() * TILE_SPAN), 1)
+    work = Work(targets, sources, NO_WEIGHTS, NO_SUMS, jobs, spans * TILE_SPAN)
+    _evaluate(source, work, out)
+
+
+def products(
+    source: Source,
+    targets: Array,
+    sources: Array,
+    weights: Array,
+    jobs: np.ndarray,
+    out: Array,
+) -> None:
+    work = Work(targets, sources, np.ascontiguousarray(weights), out, jobs, 1 << 62)
+    _evaluate(source, work, None)
+
+
+def _evaluate(source: Source, work: Work, values: np.ndarray | None) -> None:
+    dtype = np.dtype(float) if isinstance(source, Stored) else source.left.shift.dtype
+    out = np.empty(0, dtype) if values is None else values
+
+    if isinstance(source, Stored):
+        loop, width = stored.read, stored.WIDTH
+        frozen = source._replace(values=_frozen(source.values))
+
+        def arguments() -> tuple[object, ...]:
+            sums = _aligned(len(work.weights) * stored.ROOM, dtype)
+            scratch = stored.Scratch(*np.empty((2, width), np.int64), sums)
+            return work, out, frozen, scratch
+
+    else:
+        sparse = isinstance(source.left.matrix, Csr)
+        loop = computed.evaluator(int(source.term), int(source.link), sparse)
+        width = computed.PACKS * PACK_BYTES // dtype.itemsize
+        left, right = _rows(source.left), _rows(source.right)
+        formula = (float(source.scale), int(source.degree))
+        lines = min(left.width, len(left.values)) + 1
+        if sparse and lines > 1 << 16:
+            lines = min(lines, width * int(np.diff(left.indptr).max()) + 1)
+        strip, panel = (computed.STRIP + 1) * width, (computed.STRIP + 3) * width
+
+        def arguments() -> tuple[object, ...]:
+            floats = _aligned(panel + lines * width, dtype)
+            floats[: panel if sparse else None] = 0
+            scratch = computed.Scratch(
+                panel=floats[panel:],
+                lines=np.zeros(left.width, np.int32),
+                shift=floats[strip : strip + width],
+                sizes=floats[strip + width : panel],
+                strip=floats[:strip],
+            )
+            return work, out, left, right, formula, scratch
+
+    entries = int(work.jobs["target_count"] @ work.jobs["source_count"])
+    items = number_items(work.jobs, width, work.span)
+    threads.run(loop, arguments, items, entries * (source.cost + len(work.weights)))
+
+
+def select(variables: Variables, sets: WorkingSets, requests: np.ndarray, groups: int) -> None:
+    slots = sets.members.shape[1] // groups
+
+    def arguments() -> tuple[object, ...]:
+        return variables, sets, requests, groups, (np.empty(slots), np.empty(slots // 2))
+
+    threads.run(selection.select, arguments, len(requests), 60 * int(requests["count"].sum()))
+
+
+def solve_subproblems(
+    variables: Variables,
+    sets: WorkingSets,
+    requests: np.ndarray,
+    groups: int,
+    reduction: float,
+    relaxation: float,
+    report: Array,
+) -> None:
+    size = sets.members.shape[1]
+
+    def arguments() -> tuple[object, ...]:
+        vectors = _aligned(4 * size, sets.blocks.dtype).reshape(4, size)
+        local = subproblem.Local(*np.empty((3, size)), *vectors)
+        return variables, sets, requests, groups, reduction, relaxation, report, local
+
+    threads.run(subproblem.solve, arguments, len(requests), 20 * size * size * len(requests))
+
+
+def screen(variables: Variables, requests: np.ndarray, extremes: Array, active: Array) -> Array:
+    counts = np.empty(len(requests), np.int64)
+    arguments = variables, requests, np.ascontiguousarray(extremes), active, counts
+    cost = 100 * int(requests["count"].sum())
+    threads.run(selection.screen, lambda: arguments, len(requests), cost)
+    return counts
