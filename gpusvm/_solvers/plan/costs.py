@@ -43,6 +43,12 @@ RELAXATION = 1.3
 """A pair update goes this many times as far as the pair's optimum, as in over-relaxation. That
 saves about a tenth of them. A problem that is taken whole may be tiny, and takes exact steps."""
 
+NEIGHBOURHOODS, MANY_FREE = 5, 0.65
+"""So many neighbourhoods follow a spread set, if free variables fill such a share of it."""
+
+NEIGHBOURHOOD_REDUCTION = 0.03
+"""`REDUCTION` for a neighbourhood, whose work the other sets undo much less."""
+
 FEWEST_OUTER_STEPS = 8
 """What a problem that does not fit in its working set takes, at the least."""
 

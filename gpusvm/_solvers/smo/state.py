@@ -65,7 +65,10 @@ class DeviceState:
         return burst.read()[0]
 
     def select_working_sets(self, burst: Burst) -> WorkingSets:
-        return self.subproblems.select(burst.problems)
+        sets = self.subproblems.select(burst.problems)
+        if burst.moving and self.waits_each_step:
+            return self.subproblems.localised(sets, burst.problems)
+        return sets
 
     def solve_subproblems(self, sets: WorkingSets, burst: Burst) -> WorkingSets:
         if burst.moving:

@@ -6,6 +6,7 @@ from ..._backends.types import Array, WorkingSets
 from ..._kernels.gram import Gram
 from ..plan import costs
 from .batch import Batch
+from .neighbourhoods import free_share, neighbourhoods
 from .sharing import pool_members
 
 
@@ -24,6 +25,7 @@ class Subproblems:
         self._largest = costs.largest_shared_set(batch, tuning, room)
         # Pooling reads the sets on the host, which is a second wait in each step.
         self._pools = batch.copies > 1 and batch.groups == 1 and tuning.cheap_waits
+        self._turns, self._local, self._due = 0, False, False
 
     def _sets(self, members: Array, rows: Array, sharers: int) -> WorkingSets:
         """Sets of these members, with a block for each run of `sharers`."""
@@ -55,6 +57,29 @@ class Subproblems:
             batch.backend.select(batch.variables, self.sets, batch.requests(problems), batch.groups)
         return self.sets
 
+    def localised(self, sets: WorkingSets, problems: np.ndarray) -> WorkingSets:
+        """Neighbourhoods in place of the selected sets, if it is their turn. This waits."""
+        batch = self.batch
+        if self.whole or batch.groups > 1 or not self.gram.decays:
+            return sets
+        turn, self._turns = self._turns % (costs.NEIGHBOURHOODS + 1), self._turns + 1
+        if turn == 1:
+            self._due = free_share(batch, sets, problems) > costs.MANY_FREE
+        self._local = self._due and turn > 0
+        if not self._local:
+            return sets
+        # `select` must find its own members again, each in its bucket.
+        members = np.full(sets.members.shape, -1)
+        members[problems] = neighbourhoods(batch, self.gram, sets, problems)
+        return sets._replace(members=batch.backend.asarray(members), rows=self._rows_of(members))
+
+    def _rows_of(self, members: np.ndarray) -> Array:
+        """The members' data rows. A vacant slot gets one of its problem's."""
+        batch, xp = self.batch, self.batch.backend.xp
+        positions = np.where(members < 0, batch.offsets[:-1, None], members % batch.offsets[-1])
+        rows = xp.take(batch.variables.rows, batch.backend.asarray(positions.ravel()))
+        return xp.reshape(rows, members.shape)
+
     def with_blocks(self, sets: WorkingSets, problems: np.ndarray) -> WorkingSets:
         """These problems' sets with their kernel values, pooled if that is cheaper."""
         batch, size = self.batch, sets.members.shape[1]
@@ -71,7 +96,7 @@ class Subproblems:
         self, sets: WorkingSets, problems: np.ndarray
     ) -> tuple[WorkingSets, np.ndarray | None]:
         """Give copies the union of their sets, until they differ. Also each run's used slots."""
-        batch, backend, xp = self.batch, self.batch.backend, self.batch.backend.xp
+        batch, backend = self.batch, self.batch.backend
         (chosen,) = backend.download(sets.members)
         unions = pool_members(batch.offsets, batch.copies, problems, chosen[problems])
         size = 0 if unions is None else -(-unions.shape[1] // costs.GRAIN) * costs.GRAIN
@@ -80,10 +105,8 @@ class Subproblems:
             return sets, None
         members = np.full((len(batch), size), -1)
         members[:, : unions.shape[1]] = unions
-        positions = backend.asarray((members % batch.offsets[-1]).ravel())
-        rows = xp.reshape(xp.take(batch.variables.rows, positions), members.shape)
         used = np.count_nonzero(members[:: batch.copies] >= 0, axis=1)
-        return self._sets(backend.asarray(members), rows, batch.copies), used
+        return self._sets(backend.asarray(members), self._rows_of(members), batch.copies), used
 
     def _write(self, sets: WorkingSets, problems: np.ndarray, used: np.ndarray | None) -> None:
         """Fill these problems' blocks. `used` gives each block's slots, if not all."""
@@ -96,7 +119,8 @@ class Subproblems:
 
     def solve(self, sets: WorkingSets, requests: np.ndarray, report: Array) -> None:
         """Run SMO inside each requested problem's set."""
-        batch, pace = self.batch, (0.0, 1.0) if self.whole else (costs.REDUCTION, costs.RELAXATION)
+        reduction = costs.NEIGHBOURHOOD_REDUCTION if self._local else costs.REDUCTION
+        batch, pace = self.batch, (0.0, 1.0) if self.whole else (reduction, costs.RELAXATION)
         batch.backend.solve_subproblems(
             batch.variables, sets, requests, batch.groups, *pace, report
         )

@@ -1,0 +1,76 @@
+"""Working sets of rows that lie near one another.
+
+Under a kernel that decays, the directions of least curvature are opposite moves of a few close
+rows. Those are what a large C is slow to settle. A set that is spread over the data seldom holds
+all the rows of such a direction, and a *neighbourhood* holds many whole ones.
+"""
+
+import numpy as np
+
+from ..._backends.types import Array, WorkingSets
+from ..._kernels.gram import Gram, Hint
+from ..._kernels.jobs import product_jobs
+from .batch import Batch
+
+
+def _gradients(batch: Batch, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The members' gradients for a rise and for a fall: infinite where there can be none."""
+    backend, xp, own = batch.backend, batch.backend.xp, batch.variables
+    index = backend.asarray(np.maximum(members, 0).ravel())
+    taken = [xp.take(xp.reshape(array, (-1,)), index) for array in own[2:]]
+    taken.append(xp.take(own.scores, index % own.rows.shape[0]))
+    b, linear, lower, upper, scores = (a.reshape(members.shape) for a in backend.download(*taken))
+    rising = np.where((b < upper) & (members >= 0), scores + linear, np.inf)
+    return rising, np.where((b > lower) & (members >= 0), scores + linear, -np.inf)
+
+
+def free_share(batch: Batch, sets: WorkingSets, problems: np.ndarray) -> float:
+    """The share of these problems' slots that hold free variables."""
+    rising, falling = _gradients(batch, batch.backend.download(sets.members)[0][problems])
+    return float(np.mean(rising == falling))
+
+
+def _nearest(
+    batch: Batch, gram: Gram, problems: np.ndarray, centres: np.ndarray, among: Array, count: int
+) -> np.ndarray:
+    """(problems, count): the positions of a mask that are nearest the `centres`, and then -1."""
+    backend, xp, rows = batch.backend, batch.backend.xp, batch.variables.rows
+    pool, ones = batch.where(among), np.ones(len(problems), np.int64)
+    starts, counts = pool.offsets[problems], pool.counts[problems]
+    sources = xp.take(rows, backend.asarray(centres))
+    hint = Hint(*backend.download(sources), batch.parts[problems])
+    # Values lie in [0, 1], so that these keys sort by problem and then by distance.
+    keys = backend.asarray(pool.spread(2.0 * np.arange(len(batch))))
+    jobs = product_jobs(starts, counts, np.arange(len(problems)), ones)
+    weights = backend.asarray(-1.0 * ones[None])
+    gram.add_products(xp.take(rows, pool.positions), sources, weights, jobs, keys, hint)
+    (ordered,) = backend.download(xp.take(pool.positions, xp.argsort(keys, stable=False)))
+    rank = np.arange(count)
+    return np.append(ordered, -1)[np.where(rank < counts[:, None], starts[:, None] + rank, -1)]
+
+
+def neighbourhoods(batch: Batch, gram: Gram, sets: WorkingSets, problems: np.ndarray) -> np.ndarray:
+    """Members for these problems: the free and violating variables nearest the worst one.
+
+    The batch has one group, and `sets` are freshly selected. Their maximal violating pairs stay,
+    so that a subproblem still reports its problem's extremes, and still makes progress.
+    """
+    members, lines = batch.backend.download(sets.members)[0][problems], np.arange(len(problems))
+    rising, falling = _gradients(batch, members)
+    riser, faller = members[lines, rising.argmin(axis=1)], members[lines, falling.argmax(axis=1)]
+    low, high, free = rising.min(axis=1), falling.max(axis=1), rising == falling
+    rho = np.where(free, rising, 0).sum(axis=1) / np.maximum(free.sum(axis=1), 1)
+    rho = np.clip(rho, low, high)
+
+    # Copies follow the worst of them, so that they go on sharing blocks and products.
+    runs, positions = problems // batch.copies, batch.offsets[-1]
+    leaders = np.lexsort((low - high, runs))[runs.searchsorted(runs)]
+    centres = np.where(rho - low > high - rho, riser, faller)[leaders] % positions
+    wanted, _ = batch.screen(problems, rho.repeat(2).reshape(-1, 1, 2))
+    near = _nearest(batch, gram, problems, centres, wanted, members.shape[1] - 2)
+    if batch.sides == 2:  # Take the side that violates more, or else the one that is free.
+        rising, falling = _gradients(batch, np.stack([near, near + positions * (near >= 0)]))
+        excess = np.maximum(rho[:, None] - rising, falling - rho[:, None])
+        near += positions * (excess[1] > excess[0])
+    near[(near == riser[:, None]) | (near == faller[:, None])] = -1
+    return np.column_stack([riser, np.where(faller == riser, -1, faller), near])
