@@ -139,6 +139,9 @@ def _parser() -> ArgumentParser:
     _add_scaling_flags(
         command("scale", "print a file with its features scaled, as svm-scale does", "-h")
     )
+    warmup = command("warmup", "compile now what fits and predictions would compile later", "-h")
+    _flag(warmup, "--device", "device", "auto", "cpu, cuda or cuda:N; auto is the CPU and any GPU")
+    warmup.add_argument("kernels", nargs="*", metavar="KERNEL", help="by name (default: all)")
     command("info", "show versions, and which devices work", "-h")
     return parser
 

@@ -1,0 +1,71 @@
+"""`gpusvm warmup`."""
+
+import time
+from argparse import Namespace
+from contextlib import suppress
+from itertools import product
+
+import numpy as np
+from scipy import sparse
+
+from ..._backends import DEVICE_PATTERN, Backend, DeviceUnavailableError, choose_backend
+from ..._kernels.formulas import KERNELS, Formula
+from ..._kernels.gram import Gram, stored
+from ..._kernels.layout import to_device
+from ..._kernels.training import FeatureSet
+from ..._solvers.engine import Engine
+from ..._solvers.plan import costs
+from ..._solvers.plan.planner import Settings
+from ..._solvers.problem.formulations import c_svc
+from ..._solvers.problem.tasks import one_vs_one
+
+FORMULAS = {name: kind for name, kind in KERNELS.items() if issubclass(kind, Formula)}
+TYPES = (np.float32, np.float64)
+
+
+def _evaluate(gram: Gram) -> None:
+    rows = gram.backend.xp.arange(2)
+    gram.matrix(rows, rows)
+    gram.sample_product(2)
+
+
+def _compile_kernel(backend: Backend, kind: type[Formula]) -> None:
+    """Its tiles and products, for dense and sparse rows of either type."""
+    for rows, given, dtype in product((np.ones((2, 2)), sparse.eye(64).tocsr()), TYPES, TYPES):
+        data = FeatureSet(backend, kind(1.0), to_device(backend, rows.astype(given)), None)
+        _evaluate(data.gram(dtype))
+
+
+def _compile_solver(backend: Backend, kind: type[Formula]) -> None:
+    """What reads stored values, and what solves a problem too large for one working set."""
+    for given, dtype in product(TYPES, TYPES):
+        if dtype in (given, np.float64):
+            _evaluate(Gram(backend, stored(backend, np.ones((2, 2), given)), dtype))
+    labels = np.arange(count := 2 * costs.SMALL) % 2
+    rows = np.random.default_rng(0).random((count, 2)) + labels[:, None]
+    data = FeatureSet(backend, kind(0.1), backend.asarray(rows), None)
+    problems = c_svc(one_vs_one(labels, 2, np.ones(count)), 1.0)
+    for precision in ("float32", "float64"):
+        Engine(data, Settings(1e-3, solver="smo", precision=precision)).solve(problems)
+
+
+def run(options: Namespace) -> None:
+    """Fill the compile caches."""
+    if unknown := set(options.kernels) - FORMULAS.keys():
+        raise ValueError(f"{min(unknown)!r} is not one of the kernels {', '.join(FORMULAS)}.")
+    if not DEVICE_PATTERN.fullmatch(options.device):
+        raise ValueError(f"--device must be auto, cpu, cuda or cuda:N, not {options.device!r}.")
+    backends = [choose_backend(options.device, None, 0)]
+    if options.device == "auto":
+        with suppress(DeviceUnavailableError):
+            backends.append(choose_backend("cuda", None, 0))
+    # Repeated rows are found by their linear kernel.
+    kinds = [FORMULAS[name] for name in dict.fromkeys(["linear", *(options.kernels or FORMULAS)])]
+    for backend in backends:
+        began = time.perf_counter()
+        with backend.active(release=True):
+            for kind in kinds:
+                choose_backend(backend.name, None, 0, kind.term, sparse=True)  # A GPU's self-test
+                _compile_kernel(backend, kind)
+            _compile_solver(backend, kinds[-1])
+        print(f"{backend.name} is ready, after {time.perf_counter() - began:.0f} s.")
