@@ -12,7 +12,7 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn import get_config
 from sklearn.base import is_classifier
-from sklearn.metrics import check_scoring
+from sklearn.metrics import check_scoring, get_scorer
 from sklearn.model_selection import BaseCrossValidator, ParameterGrid, check_cv
 from sklearn.utils import Bunch, Tags, check_consistent_length
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -44,6 +44,18 @@ DEFAULT_GAMMAS = 5
 def spread_around(centre: float, count: int, factor: float) -> list[float]:
     """`count` values in a geometric series, one of which is `centre`."""
     return [centre * factor ** (step - (count - 1) // 2) for step in range(count)]
+
+
+def may_need_probabilities(scoring: object) -> bool:
+    """Whether a `scoring` parameter may call `predict_proba`, as a plain function always may."""
+    if isinstance(scoring, dict):
+        scoring = list(scoring.values())
+    if isinstance(scoring, list | tuple | set):
+        return any(map(may_need_probabilities, scoring))
+    if scoring is None:
+        return False
+    methods = np.atleast_1d(getattr(get_scorer(scoring), "_response_method", "predict_proba"))
+    return methods[0] not in ("predict", "decision_function")
 
 
 def best_has(name: str) -> Callable[["BaseSearch"], bool]:
@@ -185,8 +197,11 @@ class BaseSearch(Versioned, SharedParameters):
         kernels = [(g, list(own)) for g, own in groupby(ordered, lambda params: but_c(params)[0])]
         shares = min(-(-effective_n_jobs(self.n_jobs) // len(kernels)), len(folds))
         judging = scorer, None if self.error_score == "raise" else float(self.error_score)
+        fixed = {"verbose": False}
+        if is_classifier(self) and not may_need_probabilities(self.scoring):
+            fixed["probability"] = False
         return [
-            Piece(self._template(gamma=gamma, verbose=False), *judging, folds[at::shares], own)
+            Piece(self._template(gamma=gamma, **fixed), *judging, folds[at::shares], own)
             for gamma, own in kernels
             for at in range(shares)
         ]
