@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ..._backends.types import DType
-from .problems import Problems
+from .problems import Problems, Some
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,12 @@ class Iterate:
         p, settled = self.problems, self.coefficients.copy()
         if p.sides == 2 and p.groups == 1:
             settled = np.clip(self.dual_coef, p.lower, p.upper)
-        at = np.divmod(np.flatnonzero(settled != 0), len(p.rows))
-        b, lower, upper = settled[at], p.lower[at], p.upper[at]
-        hair = 1e-13 * p.reduce(np.maximum, np.abs(settled))[p.owners(at[1])]
+        some = Some.where(p, settled != 0)
+        b, lower, upper, largest = *map(some.of, (settled, p.lower, p.upper)), np.zeros(len(p))
+        np.maximum.at(largest, some.owners, np.abs(b))
         nearest = np.where(b - lower < upper - b, lower, upper)
-        settled[at] = np.where(np.abs(b - nearest) < hair, nearest, b)
+        close = np.abs(b - nearest) < 1e-13 * largest[some.owners]
+        settled.flat[some.variables[close]] = nearest[close]
         return replace(self, coefficients=settled)
 
     def part(self, first: int, end: int) -> Self:
@@ -65,6 +66,11 @@ class Iterate:
     def support(self) -> np.ndarray:
         """The positions of the support vectors."""
         return np.flatnonzero(self.dual_coef != 0)
+
+    @cached_property
+    def nonzero(self) -> Some:
+        """The variables that are not zero. In many class pairs they are few."""
+        return Some.where(self.problems, self.coefficients != 0)
 
     @cached_property
     def free(self) -> np.ndarray:
@@ -114,9 +120,8 @@ class Iterate:
         ends = np.where(np.isfinite(self.extremes), self.extremes, self.extremes[..., ::-1])
         rho = np.where(np.isfinite(ends), ends, 0.0).sum(axis=2) / 2
         for group in range(p.groups):
-            free = self.free & p.in_group(group)
-            count = p.reduce(np.add, free)
-            total = p.reduce(np.add, self.gradient * free)
+            free = Some.where(p, self.free & p.in_group(group))
+            count, total = free.total(), free.total(free.of(self.gradient))
             np.divide(total, count, out=rho[:, group], where=count > 0)
         return np.asarray(rho)
 
@@ -129,10 +134,14 @@ class Iterate:
         contested = p.reduce(np.logical_or, self.coefficients != 0)
         return np.where(contested, (self.rho[:, 0] - self.rho[:, 1]) / 2, 1.0)
 
+    def _dot(self, values: np.ndarray) -> np.ndarray:
+        some = self.nonzero
+        return some.total(some.of(self.coefficients) * some.of(values))
+
     @cached_property
     def length(self) -> np.ndarray:
         """|b|, with which the rounding errors of the scores grow."""
-        return np.asarray(np.sqrt(self.problems.reduce(np.add, self.coefficients**2)))
+        return np.asarray(np.sqrt(self._dot(self.coefficients)))
 
     @cached_property
     def clearance(self) -> np.ndarray:
@@ -158,12 +167,12 @@ class Iterate:
     @cached_property
     def squared_norm(self) -> np.ndarray:
         """|w|² = bᵀKb."""
-        return self.problems.reduce(np.add, self.coefficients * self.scores)
+        return self._dot(self.scores)
 
     @cached_property
     def linear_term(self) -> np.ndarray:
         """The objective, less half of `squared_norm`."""
-        return self.problems.reduce(np.add, self.coefficients * self.problems.linear)
+        return self._dot(self.problems.linear)
 
     @property
     def dual_gap(self) -> np.ndarray:
@@ -171,12 +180,11 @@ class Iterate:
 
         An infinite bound is left out, since the violation already reports what it would add.
         """
-        p, b = self.problems, self.coefficients
-        reduced = self.reduced_gradient
-        if np.isfinite(p.largest_bound):
-            return p.reduce(np.add, np.maximum(reduced * (b - p.lower), reduced * (b - p.upper)))
-        room = b - np.where(reduced > 0, p.lower, p.upper)
-        return p.reduce(np.add, reduced * np.where(np.isfinite(room), room, 0.0))
+        p, b, reduced = self.problems, self.coefficients, self.reduced_gradient
+        some = Some.where(p, (reduced > 0) & (b > p.lower) | (reduced < 0) & (b < p.upper))
+        b, reduced, lower, upper = map(some.of, (b, reduced, p.lower, p.upper))
+        room = b - np.where(reduced > 0, lower, upper)
+        return some.total(reduced * np.where(np.isfinite(room), room, 0.0))
 
 
 def violation_of(extremes: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ group that can fall. The largest such difference is the *violation*.
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -84,3 +84,27 @@ class Problems(Runs):
             start=self.start[:, span],
             partition=self.partition.of(slice(first, end)),
         )
+
+
+class Some(NamedTuple):
+    """Some variables of a batch, for sums to which the others would add nothing."""
+
+    variables: np.ndarray
+    owners: np.ndarray
+    problems: int
+
+    @classmethod
+    def where(cls, p: Problems, mask: np.ndarray) -> Self:
+        """The variables of a (sides, positions) mask."""
+        variables = np.flatnonzero(mask)
+        starts = np.add.outer(np.arange(p.sides) * len(p.rows), p.offsets[:-1])
+        counts = np.diff(variables.searchsorted(starts.ravel()), append=len(variables))
+        return cls(variables, (np.arange(len(counts)) % len(p)).repeat(counts), len(p))
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        """Their values, from those of all variables or of all positions."""
+        return values.take(self.variables, mode="wrap")
+
+    def total(self, values: np.ndarray | None = None) -> np.ndarray:
+        """Each problem's sum of their values, or else its count of them."""
+        return np.bincount(self.owners, values, self.problems).astype(float, copy=False)
