@@ -14,6 +14,7 @@ import pytest
 from scipy import sparse
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import scale
 
 import gpusvm
 from gpusvm._solvers.clock import Clock
@@ -54,6 +55,8 @@ class Scenario:
             y = y[:, 0]
         if self.form == "sparse":
             X = sparse.csr_matrix(X * (random.random(X.shape) < max(0.05, 1 / self.features)))
+        elif self.form == "one-hot":
+            X = scale(X > 1.3)
         elif self.form == "long rows":
             X[:3] *= 10
         elif self.form == "far clusters" and self.params["kernel"] == "rbf":
@@ -95,7 +98,16 @@ def draw(choose, rows, features, max_iter, solvers=("auto",) * 4 + ("smo", "pg")
         outputs=choose([2, 2, 3, 4] if classifies else [1, 1, 2]),
         noise=choose([0.5, 0.1, 1.5]),
         form=choose(
-            ["dense", "dense", "repeated", "sparse", "long rows", "far clusters", "float32"]
+            [
+                "dense",
+                "dense",
+                "repeated",
+                "sparse",
+                "long rows",
+                "far clusters",
+                "float32",
+                "one-hot",
+            ]
         ),
         weighted=choose([False, False, True]),
         seed=choose(range(1000)),

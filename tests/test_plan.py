@@ -27,6 +27,7 @@ def plan(rows=3000, features=4, classes=2, C=1.0, kind=Rbf, cache_size=None, las
     [
         ({}, np.float32, "errs by"),
         ({"rows": 2048}, np.float64, "at most 2048 rows"),
+        ({"rows": 2048, "solves": 9}, np.float32, "errs by"),
         ({"C": 1e6}, np.float64, "errs by"),
         ({"C": 1e6, "precision": "float32"}, np.float32, "asked for"),
         ({"solver": "pg"}, np.float64, "projected gradient"),
@@ -41,7 +42,8 @@ def test_precision(given, dtype, reason):
     ("given", "storage"),
     [
         ({}, Storage.NONE),
-        ({"features": 200}, Storage.CACHE),
+        ({"features": 200, "rows": 6000}, Storage.CACHE),
+        ({"features": 200, "rows": 6000, "classes": 20}, Storage.MATRIX),
         ({"features": 200, "cache_size": 0.001}, Storage.NONE),
         ({"features": 200, "rows": 300}, Storage.MATRIX),
         ({"features": 200, "solves": 100}, Storage.MATRIX),
@@ -55,9 +57,9 @@ def test_storage(given, storage):
 
 
 def test_stored_values_are_kept_only_in_their_own_precision():
-    last = plan(features=200, solves=100)
-    assert plan(features=200, last=last).storage is Storage.MATRIX
-    assert plan(features=200, last=last, precision="float64").storage is Storage.CACHE
+    last = plan(6000, 200, solves=100)
+    assert plan(6000, 200, last=last).storage is Storage.MATRIX
+    assert plan(6000, 200, last=last, precision="float64").storage is Storage.CACHE
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,19 @@ from dataclasses import FrozenInstanceError
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.gaussian_process.kernels import Matern
 
 import gpusvm
+from gpusvm._backends import cpu_backend
+from gpusvm._backends.cpu import CpuBackend
 from gpusvm._estimators import inputs
 from gpusvm._estimators.fitted import model_of, with_model
+from gpusvm._estimators.model import dense
+from gpusvm._estimators.preparation import make_predictor
+from gpusvm._kernels.expansion import LinearExpansion
 
-from .oracle import blobs, thinned
+from .oracle import KERNELS, assert_truthful, blobs, kernel_values, thinned
 from .scenarios import MODELS
 
 
@@ -62,3 +68,49 @@ def test_the_device_of_the_rows_is_asked_once(monkeypatch):
     monkeypatch.setattr(inputs, "gpu_of", lambda data: asked.append(data is X) or gpu_of(data))
     gpusvm.SVC().fit(X, y).predict(X)
     assert sum(asked) == 2
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("form", [np.asarray, thinned])
+def test_without_compiled_code(monkeypatch, kernel, form):
+    X, y = blobs(90, 30, spread=3)
+    X = form(abs(X))
+    model = gpusvm.SVC(kernel=kernel, gamma=0.01, decision_function_shape="ovo", device="cpu")
+    values = kernel_values(model.fit(X, y).support_vectors_, X, kernel, 0.01)
+    expected = (model_of(model).coefficient_rows() @ values).T + model.intercept_
+    monkeypatch.setattr(CpuBackend, "repays_loading", lambda *_: False)
+    for name in ("convert", "tiles", "products"):
+        monkeypatch.setattr(CpuBackend, name, None)
+    for rows in (dense(X), sparse.csr_matrix(X)):
+        assert_allclose(model.decision_function(rows), expected, atol=1e-9)
+        assert_allclose(model.decision_function(rows[:1]), expected[:1], atol=1e-9)
+
+
+@pytest.mark.parametrize("multi_class", ["ovo", "ovr"])
+@pytest.mark.parametrize("form", [np.asarray, thinned])
+def test_a_linear_model_predicts_through_its_weights(device, backend, form, multi_class):
+    X, y = blobs(60, 30, spread=9)
+    X[:, 3] = 0  # No support vector has this feature, but new rows do.
+    shape = {"multi_class": multi_class, "decision_function_shape": multi_class}
+    model = gpusvm.SVC(kernel="linear", C=0.01, device=device, **shape).fit(form(X), y)
+    assert isinstance(make_predictor(model_of(model), backend).expansion, LinearExpansion)
+    new = (X[:9] + 1) * (np.arange(9) != 4)[:, None]
+    values = kernel_values(model.support_vectors_, new, "linear", 0)
+    expected = (model_of(model).coefficient_rows() @ values).T + model.intercept_
+    for rows in (new, sparse.csr_matrix(new)):
+        assert_allclose(model.decision_function(rows), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
+def test_standardised_one_hot_columns_are_sparse_again(hardware, kernel):
+    random = np.random.default_rng(0)
+    bits = random.random((900, 60)) < 0.05
+    X, y = (bits - bits.mean(axis=0)) / bits.std(axis=0), bits[:, :12].any(axis=1) ^ bits[:, 13]
+    model = gpusvm.SVC(kernel=kernel, gamma=0.01, device=hardware).fit(X, y)
+    form = make_predictor(model_of(model), cpu_backend()).expansion.format
+    assert form.sparse and form.origin is not None
+    assert assert_truthful(model, X, y) <= 2
+    new = random.standard_normal((20, 60)) * (random.random((20, 60)) < 0.5)
+    expected = model.dual_coef_[0] @ kernel_values(model.support_vectors_, new, kernel, 0.01)
+    for rows in (new, sparse.csr_matrix(new)):
+        assert_allclose(model.decision_function(rows), expected + model.intercept_, atol=1e-9)

@@ -10,9 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from threadpoolctl import threadpool_info
 
-from gpusvm import SVC, NuSVC
+from gpusvm import SVC, SVCCV, NuSVC
 from gpusvm._backends.cpu import CpuBackend, threads
-from gpusvm._estimators import platt, probability
+from gpusvm._estimators import classifier, platt, probability
 from gpusvm._estimators.predictor import Pairs
 from gpusvm._solvers.problem.tasks import class_pairs, columns, one_vs_one
 
@@ -144,3 +144,25 @@ def test_coupling_holds_blas_to_one_thread(monkeypatch):
         list(pool.map(model.predict_proba, [X] * 20))
     assert {ours for _, ours in seen} == {before[1]}
     assert (blas_threads(), threads.thread_limit()) == before
+
+
+@pytest.mark.parametrize(
+    ("scoring", "folds"),
+    [
+        (None, 0),
+        ("roc_auc", 0),
+        (["accuracy", "f1"], 0),
+        ("neg_log_loss", 6),
+        ({"accuracy": "accuracy", "loss": "neg_brier_score"}, 6),
+        (lambda model, X, y: model.predict_proba(X)[:, 0].mean(), 6),
+    ],
+)
+def test_a_search_calibrates_folds_only_for_a_scorer_that_may_need_it(monkeypatch, scoring, folds):
+    calls, calibrate = [], classifier.calibrate
+    monkeypatch.setattr(classifier, "calibrate", lambda *a: calls.append(1) or calibrate(*a))
+    X, y = blobs(90, classes=2)
+    refit = "accuracy" if isinstance(scoring, list | dict) else True
+    grid = {"Cs": [1, 10], "gammas": [0.1], "cv": 3, "scoring": scoring, "refit": refit}
+    search = SVCCV(probability=True, **grid).fit(X, y)
+    assert len(calls) == folds + 1
+    assert search.predict_proba(X).shape == (90, 2)

@@ -21,6 +21,7 @@ from threadpoolctl import threadpool_limits
 
 from gpusvm import SVC
 from gpusvm._backends.cpu import memory, threads
+from gpusvm._cli import main
 
 from .conftest import ROOT
 from .oracle import assert_optimal, blobs, kernel_values, noisy_sign
@@ -193,6 +194,47 @@ def test_compiled_code_is_cached_on_disk():
     report = "from gpusvm._backends.cpu.computed import evaluator as e;"
     report += "print(len(e(0, 2, False).stats.cache_misses))"
     assert python(FIT + report).split() == ["[1]", "0"]
+
+
+def test_only_a_large_prediction_loads_the_compiler(tmp_path):
+    X, y = blobs(3000)
+    joblib.dump((model := SVC(device="cpu").fit(X, y), X), tmp_path / "model")
+    code = f"import joblib, sys; model, X = joblib.load({str(tmp_path / 'model')!r});"
+    for rows in ("X[:1]", "X[:50]", "X.repeat(1000, axis=0)"):
+        code += f"print(model.decision_function({rows})[0, 0], 'numba' in sys.modules);"
+    values, loaded = np.reshape(python(code).split(), (3, 2)).T
+    assert list(loaded) == ["False", "False", "True"]
+    assert_allclose(values.astype(float), model.decision_function(X[:1])[0, 0], atol=5e-4)
+
+
+WARMED = """
+from gpusvm import SVC, NuSVR
+from numba.core import event
+from gpusvm._backends.cpu import jit
+from gpusvm._cli import main
+from tests.oracle import blobs, kernel_values, thinned
+
+assert main(["warmup", "--device", "cpu", "rbf"]) == 0
+jit._Cache.load_overload = lambda *_: None  # Whatever is not loaded by now would be compiled.
+with event.install_recorder("numba:compile") as compiled:
+    for rows, width in [(300, 4), (3000, 4), (3000, 200)]:
+        X, y = blobs(rows, width)
+        for given in (X, X.astype("f"), thinned(X), X.round()):
+            for model in (SVC(probability=True), NuSVR(), SVC(kernel="linear")):
+                model.set_params(device="cpu").fit(given, y).predict(given)
+    SVC(kernel="precomputed", device="cpu").fit(kernel_values(X, X, "rbf", 0.01), y)
+print([(e.data["dispatcher"], e.data["args"]) for _, e in compiled.buffer])
+"""
+
+
+def test_after_warmup_nothing_is_compiled():
+    assert python(WARMED).splitlines()[1:] == ["[]"]
+
+
+def test_warmup_names_what_it_does_not_know(capsys):
+    assert main(["warmup", "gaussian"]) == main(["warmup", "--device", "tpu"]) == 1
+    kernel, device = capsys.readouterr().err.splitlines()
+    assert "'gaussian' is not one of the kernels linear, poly" in kernel and "'tpu'" in device
 
 
 def test_hot_loops_are_vector_code():

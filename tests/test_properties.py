@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from gpusvm._backends.cpu import CpuBackend
 from gpusvm._backends.cuda import CudaBackend, tiles
+from gpusvm._kernels import row_format
 from gpusvm._solvers.plan import costs
 
 from . import scenarios
@@ -37,7 +38,12 @@ def turn_down(patch, choose, rows):
     patch.setattr(tiles, "ITEMS_PER_PROCESSOR", choose([0, 8]))  # 0: never split over sources
     patch.setattr(tiles, "WIDE", 0)
     patch.setattr(tiles, "LARGE", choose([32, 1024]))
-    patch.setattr(costs, "FEWEST_OUTER_STEPS", choose([0, 0, 8]))  # 0: never the whole matrix
+    patch.setattr(costs, "SWEEPS", choose([0, 0, 8]))  # 0: never the whole matrix
+    patch.setattr(costs, "STIFF", choose([0, costs.STIFF]))
+    patch.setattr(costs, "MANY_FREE", choose([-1, -1, costs.MANY_FREE]))
+    patch.setattr(row_format, "SURVEY_ROWS", 32)
+    compiled = choose([True, True, False])
+    patch.setattr(CpuBackend, "repays_loading", lambda *_: compiled)
     for backend in (CpuBackend, CudaBackend):
         patch.setattr(backend, "tuning", backend.tuning._replace(**tuning))
     return rows * rows / 2**20 if cache == "full" else None

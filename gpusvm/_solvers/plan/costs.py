@@ -14,7 +14,8 @@ from ..._backends.types import Tuning
 # Precision and repeated rows
 
 SMALL = 2048
-"""Up to this many rows, neither float32 nor merging repeated rows repays its preparation."""
+"""Up to this many rows, neither float32 nor merging repeated rows repays its preparation.
+In a search, which prepares once for many solves, float32 does so from half as many."""
 
 HOPELESS = 30.0
 """The expected error of the scores, in tolerances, over which float32 is no use even as a start."""
@@ -33,7 +34,7 @@ GRAIN = 32
 ROWS_IN_A_STEP = 12
 """The kernel rows that an outer step computes anyway, at the least."""
 
-WHOLE_SET_FACTOR = 4
+WHOLE_SET_FACTOR = 8
 """A set that takes a whole problem needs only one block, so it may be this much larger."""
 
 REDUCTION = 0.2
@@ -43,14 +44,17 @@ RELAXATION = 1.3
 """A pair update goes this many times as far as the pair's optimum, as in over-relaxation. That
 saves about a tenth of them. A problem that is taken whole may be tiny, and takes exact steps."""
 
-NEIGHBOURHOODS, MANY_FREE = 5, 0.65
-"""So many neighbourhoods follow a spread set, if free variables fill such a share of it."""
+NEIGHBOURHOODS = 5
+"""How many of them follow a spread set, in a problem that has many free variables and is stiff."""
+
+MANY_FREE, STIFF = 0.65, 0.7
+"""The free share of a spread set, and its pair updates for each variable moved, that show that."""
 
 NEIGHBOURHOOD_REDUCTION = 0.03
 """`REDUCTION` for a neighbourhood, whose work the other sets undo much less."""
 
-FEWEST_OUTER_STEPS = 8
-"""What a problem that does not fit in its working set takes, at the least."""
+SWEEPS = 4
+"""About how many times its rows a problem's working sets add up to, unless one takes it whole."""
 
 CACHE_PLANNING = 4000
 """What a cache costs a device that is slow to wait for, in fixed costs of an outer step. The host

@@ -118,8 +118,8 @@ def _precision(data: TrainingSet, p: Problems, settings: Settings) -> tuple[DTyp
         return np.float32, "asked for"
     if settings.solver == "pg":
         return np.float64, "projected gradient has no float64 finish"
-    if data.size <= costs.SMALL:
-        return np.float64, f"there are at most {costs.SMALL} rows"
+    if data.size <= (small := costs.SMALL // min(settings.solves, 2)):
+        return np.float64, f"there are at most {small} rows"
     if data.rounding is None:
         return np.float64, "float32 would overflow"
     # Errors of many terms add like a random walk; one extreme row may do worse alone.
@@ -156,10 +156,10 @@ def _storage(
         return Storage.NONE, 0, f"each is {cost:.0f} multiply-adds; storing pays from {reading:g}"
 
     itemsize, many_steps = np.dtype(dtype).itemsize, size < costs.whole_set(p)
-    blocks = settings.solves * len(p) * (costs.FEWEST_OUTER_STEPS if many_steps else 1 / p.copies)
+    blocks = costs.SWEEPS * len(p.rows) / size if many_steps else len(p) / p.copies
     matrix_bytes = data.size**2 * itemsize
     planning = costs.CACHE_PLANNING * tuning.step_cost * (many_steps and not tuning.cheap_waits)
-    worthwhile = blocks * size**2 + planning / cost > data.size**2 / 2
+    worthwhile = settings.solves * blocks * size**2 + planning / cost > data.size**2 / 2
     affordable = worthwhile and settings.clock.affords(data.size**2 * cost)
     if affordable and data.budget(matrix_bytes) == matrix_bytes:
         rival = "planning a cache" if planning else "the working sets' blocks alone"

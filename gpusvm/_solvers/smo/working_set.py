@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._backends.types import Array, WorkingSets
+from ..._backends.types import Array, Report, WorkingSets
 from ..._kernels.gram import Gram
 from ..plan import costs
 from .batch import Batch
@@ -25,7 +25,8 @@ class Subproblems:
         self._largest = costs.largest_shared_set(batch, tuning, room)
         # Pooling reads the sets on the host, which is a second wait in each step.
         self._pools = batch.copies > 1 and batch.groups == 1 and tuning.cheap_waits
-        self._turns, self._local, self._due = 0, False, False
+        self._turns = 0
+        self._local = self._due = self._stiff = False
 
     def _sets(self, members: Array, rows: Array, sharers: int) -> WorkingSets:
         """Sets of these members, with a block for each run of `sharers`."""
@@ -64,7 +65,7 @@ class Subproblems:
             return sets
         turn, self._turns = self._turns % (costs.NEIGHBOURHOODS + 1), self._turns + 1
         if turn == 1:
-            self._due = free_share(batch, sets, problems) > costs.MANY_FREE
+            self._due = self._stiff and free_share(batch, sets, problems) > costs.MANY_FREE
         self._local = self._due and turn > 0
         if not self._local:
             return sets
@@ -72,6 +73,10 @@ class Subproblems:
         members = np.full(sets.members.shape, -1)
         members[problems] = neighbourhoods(batch, self.gram, sets, problems)
         return sets._replace(members=batch.backend.asarray(members), rows=self._rows_of(members))
+
+    def note(self, report: np.ndarray) -> None:
+        """Take in the report of the last subproblems."""
+        self._stiff = report[:, Report.STEPS].sum() > costs.STIFF * report[:, Report.MOVED].sum()
 
     def _rows_of(self, members: np.ndarray) -> Array:
         """The members' data rows. A vacant slot gets one of its problem's."""
