@@ -19,8 +19,8 @@ from .measure import measure
 from .workloads import SUITES, WORKLOADS
 
 PACKAGES = ("gpusvm", "numpy", "numba", "scikit", "cupy", "cuml")
-FAR_BEHIND = 1.3
-"""A peer whose first fit takes this many times the best peer's is not run again."""
+FAR_BEHIND, LONG = 1.3, 10.0
+"""A peer whose first fit takes this many times the best peer's, or seconds, is not run again."""
 
 
 def machine() -> dict[str, Any]:
@@ -69,7 +69,8 @@ def run_workload(name: str, libraries: list[str], folder: Path) -> dict[str, Any
         if peer and not WORKLOADS[name].peers:
             continue
         try:
-            record = alone(measure, library, name, folder, FAR_BEHIND * best if peer else 30.0)
+            patience = min(FAR_BEHIND * best, LONG) if peer else 30.0
+            record = alone(measure, library, name, folder, patience)
         except Exception as error:
             record = {"error": f"{type(error).__name__}: {error}"}
         if record is not None:

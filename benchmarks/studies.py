@@ -1,7 +1,9 @@
 """Measurements that are not one fit in each library. Each prints a table."""
 
 import argparse
+import operator
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -32,6 +34,7 @@ from gpusvm._solvers.checks import precision
 from .audit import optimality
 from .libraries import LIBRARIES
 from .measure import timed, timed_in_turn
+from .regret import regret
 from .report import markdown
 from .run import alone
 from .workloads import SUITES, WORKLOADS, read
@@ -65,23 +68,49 @@ def guide(folder: Path) -> Rows:
         yield ["scaled" if scaled else "as stored", C, gamma, f"{published}%", f"{accuracy:g}%"]
 
 
-def startup(_: Path) -> Rows:
-    """A whole process that imports a library and fits once."""
-    yield ["Process", "Seconds"]
-    code = (
-        "import numpy as np; from {} import SVC; X = np.random.default_rng(0).normal(size=({}, 5));"
-        "SVC().fit(X, X[:, 0] > 0)"
-    )
+FIRST_CALL = """
+import pickle, sys, time
+import numpy as np
+from {module} import SVC
 
-    def process(module: str, rows: int, cache: str) -> None:
-        command = [sys.executable, "-c", code.format(module, rows)]
-        subprocess.run(command, env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True)
+X = np.random.default_rng(0).normal(size=({rows}, 5))
+model = pickle.load(sys.stdin.buffer)
+began = time.perf_counter()
+{call}
+print(time.perf_counter() - began)
+"""
 
-    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
-        yield ["scikit-learn, 200 rows", timed(lambda: process("sklearn.svm", 200, small))]
-        yield ["gpusvm, 200 rows, first ever", timed(lambda: process("gpusvm", 200, small), 0)]
-        yield ["gpusvm, 200 rows, later", timed(lambda: process("gpusvm", 200, small))]
-        yield ["gpusvm, 5,000 rows, first ever", timed(lambda: process("gpusvm", 5000, large), 0)]
+
+def startup(folder: Path) -> Rows:
+    """A new process's first call, with an empty cache of compiled code and then with that one."""
+    yield ["First call", "Empty cache, s", "Later, s"]
+    X, y = WORKLOADS["a9a"].load(folder)
+    served, fit = pickle.dumps(gpusvm.SVC(device="cpu").fit(X, y)), "SVC().fit(X, X[:, 0] > 0)"
+    for title, module, rows, call, model in [
+        ("scikit-learn, fit 5,000 rows", "sklearn.svm", 5000, fit, pickle.dumps(None)),
+        ("Fit 200 rows", "gpusvm", 200, fit, pickle.dumps(None)),
+        ("Fit 5,000 rows", "gpusvm", 5000, fit, pickle.dumps(None)),
+        ("Predict a row of a9a", "gpusvm", 1, f"model.predict({X[:1].tolist()})", served),
+    ]:
+        command = [sys.executable, "-c", FIRST_CALL.format(module=module, rows=rows, call=call)]
+        with tempfile.TemporaryDirectory() as cache:
+            options = {"input": model, "env": os.environ | {"NUMBA_CACHE_DIR": cache}}
+            yield [title, *(float(subprocess.check_output(command, **options)) for _ in range(2))]
+
+
+def linear(folder: Path) -> Rows:
+    """A linear model's `predict` on sector's rows, against a product with its weights."""
+    yield ["Model", "predict, s", "X @ coef_.T, s", "With dense weights, s"]
+    X, y = WORKLOADS["sector"].load(folder)
+    for title, labels, scheme in [
+        ("105 classes, one-vs-rest", y, "ovr"),
+        ("10 classes, one-vs-one", y % 10, "ovo"),
+        ("2 classes", y % 2, "ovo"),
+    ]:
+        model = gpusvm.SVC(kernel="linear", multi_class=scheme, device="cpu").fit(X, labels)
+        weights = model.coef_.T, model.coef_.T.toarray("C")
+        products = (partial(operator.matmul, X, w) for w in weights)
+        yield [title, *timed_in_turn([partial(model.predict, X), *products])]
 
 
 def gradient(folder: Path) -> Rows:
@@ -250,7 +279,7 @@ def _search(library_name: str, name: str, folder: Path, rows: int, n_jobs: int) 
         more = {"epsilons": [0.1]} if kind == "SVR" else {}
         cls = getattr(gpusvm, f"{kind}CV")
         searches.append(cls(Cs=Cs, gammas=gammas, refit=False, device="cpu", **more))
-    times = timed_in_turn((partial(s.fit, X, y) for s in searches), 9 if ours else 1)
+    times = timed_in_turn((partial(s.fit, X, y) for s in searches), 3 if ours else 1)
     get_reusable_executor(reuse=True).shutdown()  # Idle workers would delay the exit by minutes.
     return [Timing(seconds, s.best_score_) for seconds, s in zip(times, searches, strict=True)]
 
@@ -276,7 +305,7 @@ def search(folder: Path) -> Rows:
 
 STUDIES = {
     f.__name__: f for f in (guide, startup, gradient, one_vs_rest, probability, audit, search)
-} | {f.__name__: f for f in (kernels, pieces, overrun)}
+} | {f.__name__: f for f in (kernels, pieces, overrun, regret, linear)}
 
 
 def main() -> None:

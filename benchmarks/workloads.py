@@ -32,6 +32,7 @@ class Workload:
     peers: bool = True  # False where they would take very long
     shuffled: bool = False  # whether the rows are a random choice, instead of the first
     cut: int = 0  # the classes that the target's quantiles make, if any
+    tested: int = 10_000  # the rows to predict
 
     def missing_file(self, folder: Path) -> Path | None:
         """The data file that this workload needs and the folder lacks, if any."""
@@ -63,14 +64,14 @@ class Workload:
         return scale(X.toarray()) if self.form == "standard" else X.toarray()
 
     def load_test(self, folder: Path, X: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
-        """10,000 rows to predict: the test split where there is one, else training rows."""
+        """Rows to predict: the test split where there is one, else training rows."""
         path = folder / f"{self.source}.t.svm.xz"
         if self.source == "fashion":
             X, y = fashion(folder, "t10k")
         elif path.exists() and self.form != "standard" and not self.cut:
             X, y = read(path, X.shape[1])
             X = self._shaped(X)
-        chosen = np.resize(np.random.default_rng(0).permutation(len(y)), 10_000)
+        chosen = np.resize(np.random.default_rng(0).permutation(len(y)), self.tested)
         return X[chosen], y[chosen]
 
 
@@ -122,8 +123,8 @@ SUITES = {
     "tough": {
         "casp-7": Shuffled("casp", "standard", "SVC", {"C": 100, "gamma": 0.5}, 15_000, cut=7),
         "a9a-standard": Shuffled("a9a", "standard", "SVC", {"C": 100, "gamma": 0.02}, 15_000),
-        "sector-20": Shuffled("sector", "unit", "SVC", {"C": 4, "gamma": 0.5}, cut=20),
-        "sector": Shuffled("sector", "unit", "SVC", {"C": 4, "gamma": 0.5}),
+        "sector-20": Shuffled("sector", "unit", "SVC", {"C": 4, "gamma": 0.5}, cut=20, tested=500),
+        "sector": Shuffled("sector", "unit", "SVC", {"C": 4, "gamma": 0.5}, tested=500),
         "abalone": Shuffled("abalone", "standard", "SVR", {"C": 100, "gamma": 1, "epsilon": 0.1}),
         "dna": Shuffled("dna", "dense", "SVC", {"C": 8}),
     },
@@ -131,7 +132,7 @@ SUITES = {
         "cadata-5": Shuffled("cadata", "standard", "SVC", {"C": 300, "gamma": 0.5}, 10_000, cut=5),
         "w8a-standard": Shuffled("w8a", "standard", "SVC", {"C": 100, "gamma": 0.002}, 15_000),
         "spambase-standard": Shuffled("spambase", "standard", "SVC", {"C": 1000}),
-        "sector-6": Shuffled("sector", "unit", "SVC", {"C": 10, "gamma": 1}, cut=6),
+        "sector-6": Shuffled("sector", "unit", "SVC", {"C": 10, "gamma": 1}, cut=6, tested=500),
         "casp-free": Shuffled("casp", "standard", "SVR", {"C": 100, "gamma": 1}, 6000),
         "a9a-4k": Shuffled("a9a", "dense", "SVC", {"C": 8}, 4000),
     },
