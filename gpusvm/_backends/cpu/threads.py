@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 import joblib
@@ -86,11 +87,24 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=blas_limit.after_fork)
 
 
+_granted = ContextVar("granted", default=1)
+
+
+@contextmanager
+def granted(threads: int) -> Iterator[None]:
+    """Allow at least so many threads: a Dask worker's own, whatever it has told BLAS."""
+    token = _granted.set(min(threads, cores()))
+    try:
+        yield
+    finally:
+        _granted.reset(token)
+
+
 def thread_limit() -> int:
     """The threads allowed now by the usual variables, joblib and `threadpool_limits`."""
     settings = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
     limits = [int(setting) for setting in settings if setting.isdigit()]
-    return max(min([cores(), *limits, blas_limit.threads()]), 1)
+    return max(min([cores(), *limits, blas_limit.threads()]), _granted.get())
 
 
 def run(
