@@ -57,7 +57,7 @@ class TrainingSet(ABC):
     """Rows whose kernel matrix can be had."""
 
     def __init__(self, backend: Backend, size: int, cache_size: float | None) -> None:
-        self.backend, self.size = backend, size
+        self.backend, self.size, self.device = backend, size, backend.name
         self.limit = float("inf") if cache_size is None else cache_size * 2**20
 
     def budget(self, wanted: float) -> int:
