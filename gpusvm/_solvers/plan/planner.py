@@ -14,6 +14,7 @@ import numpy as np
 from ..._backends.types import STORED_COST, DType
 from ..._kernels.cache import CachedGram
 from ..._kernels.formulas import Linear
+from ..._kernels.sharded import ShardedSet
 from ..._kernels.training import OVERFLOW, FeatureSet, Storage, TrainingSet
 from ..clock import Clock
 from ..problem.problems import Problems
@@ -107,7 +108,7 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
 
 def _precision(data: TrainingSet, p: Problems, settings: Settings) -> tuple[DType, str]:
     """Float32 is twice as fast. Its error is estimated here, and measured by the audit."""
-    if not isinstance(data, FeatureSet):
+    if not isinstance(data, FeatureSet | ShardedSet):
         return np.float64, "the values are the caller's"
     if settings.precision == "float64":
         return np.float64, "asked for, by the caller or after the audit"
