@@ -5,6 +5,7 @@ import numpy as np
 from .._kernels.formulas import Function, Kernel
 from .._kernels.jobs import grouped
 from .._kernels.layout import is_sparse
+from .._kernels.sharded import ShardedSet
 from .._kernels.training import OVERFLOW, FeatureSet, TrainingSet
 from .._solvers.checks.audit import largest_error
 from .._solvers.engine import Engine
@@ -45,6 +46,8 @@ def assemble(
         on_gpu = not (is_sparse(rows.data) or data.backend.shares_host_memory)
         on_gpu = on_gpu and 16 * len(support) * rows.data.shape[1] < data.backend.free_bytes()
         vectors = data.rows(support) if on_gpu else rows.take(support).on_host()
+    elif isinstance(data, ShardedSet):
+        vectors = data.fetch(support)
     if is_sparse(vectors):
         vectors, dual_coef = as_csr(vectors), as_csr(dual_coef)
     return FittedModel(

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABCMeta, abstractmethod
-from contextlib import nullcontext
+from contextlib import ExitStack
 from numbers import Integral, Real
 from time import perf_counter
 from typing import ClassVar, Self, TypeAlias
@@ -20,6 +20,7 @@ from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks
 from .._solvers.progress import Observer
 from .callbacks import HAS_CALLBACKS, CallbackSupportMixin, calling_back, with_callbacks
+from .chunks import in_chunks
 from .fitted import Fitted, model_of, with_model
 from .fitting import Fit, Result, Targets
 from .inputs import Data
@@ -95,7 +96,8 @@ class BaseSVM(CallbackSupportMixin, Fitted, ModelParameters, metaclass=ABCMeta):
         ----------
         X : array-like, sparse matrix or tensor of shape (n_samples, n_features)
             On the host or a GPU. With kernel="precomputed" it is the square kernel matrix,
-            and with a callable kernel any container that the function accepts.
+            and with a callable kernel any container that the function accepts. The chunks of a
+            Dask array or frame stay on the workers of the current client, if there is one.
         y : array-like of shape (n_samples,)
             Labels or targets. Regressors also take (n_samples, n_targets).
         sample_weight : array-like of shape (n_samples,), optional
@@ -105,11 +107,14 @@ class BaseSVM(CallbackSupportMixin, Fitted, ModelParameters, metaclass=ABCMeta):
 
     @with_callbacks
     def _fit(self, X: Data, y: Data, sample_weight: Data, observer: Observer | None = None) -> Self:
-        began, fit = perf_counter(), Fit.checked(self, X, y, sample_weight, lazily=True)
-        clock = Clock(self.max_time, began)
-        last = model_of(self) if self.warm_start and self.__sklearn_is_fitted__() else None
-        ctrl_c = deferring_ctrl_c(clock) if self.warm_start else nullcontext()
-        with ctrl_c, calling_back(self, X, y, sample_weight) as callbacks:
+        with ExitStack() as stack:
+            began, rows = perf_counter(), stack.enter_context(in_chunks(X))
+            fit = Fit.checked(self, rows, y, sample_weight, lazily=True)
+            clock = Clock(self.max_time, began)
+            last = model_of(self) if self.warm_start and self.__sklearn_is_fitted__() else None
+            if self.warm_start:
+                stack.enter_context(deferring_ctrl_c(clock))
+            callbacks = stack.enter_context(calling_back(self, X, y, sample_weight))
             model, complaints = fit.run(last, clock, observer, callbacks)
             for warning in complaints:
                 warnings.warn(warning, stacklevel=3 + HAS_CALLBACKS)  # `with_callbacks` is a frame.

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from .._backends import (
 from .._backends.types import Array
 from .._kernels.formulas import Function, Linear
 from .._kernels.layout import is_sparse
+from .chunks import answers, client_for
 from .inputs import Data, Input
 from .kernels import KernelFunction, call_kernel
 from .model import FittedModel, HostMatrix
@@ -75,6 +77,8 @@ class Fitted(Versioned):
         model, given = model_of(self), Input.of(X)
         if (known := model.held_out) is not None and known.X is X:
             return given.answer(finish(known.predictor, known.decisions).T)
+        if (client := client_for(X)) is not None:
+            return answers(client, X, partial(self._evaluate, finish=finish))
         calls = isinstance(model.kernel, Function)
         rows = check_input(given, type(model.kernel), self)
         ready = prepared(self, model)

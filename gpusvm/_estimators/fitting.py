@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from sklearn import config_context
 
-from .._backends import Backend, choose_backend
-from .._backends.types import Array
+from .._backends import Backend, choose_backend, cpu_backend
+from .._backends.types import Array, Matrix
 from .._kernels.formulas import Formula, Function, Kernel, Precomputed, kind_of
 from .._kernels.layout import is_sparse, to_device
+from .._kernels.sharded import ShardedSet
 from .._kernels.training import FeatureSet, PrecomputedSet, TrainingSet, from_function
 from .._solvers.clock import Clock
 from .._solvers.engine import Engine, Goal
@@ -27,13 +28,16 @@ from .._solvers.progress import Observer
 from .._solvers.stages import in_stages
 from .assembly import assemble, predicts_in_float32
 from .callbacks import Callbacks
+from .chunks import Chunks
+from .cluster import Cluster
 from .inputs import Data, Input, to_host
-from .kernels import call_kernel, resolve_gamma
+from .kernels import call_kernel, gamma_for, resolve_gamma
 from .model import FittedModel
 from .pruning import without_other_rows
 from .reporting import complaints, print_plan, progress_bar
 from .resuming import start_from, with_checkpoint
 from .state import unfitted
+from .turns import Turns, is_too_large
 from .validation import check_input, check_rows, check_weights, is_large_array
 
 if TYPE_CHECKING:
@@ -65,6 +69,7 @@ class Fit:
     may_hold_nan: bool  # The device that is to have the rows can look through them soonest.
     n_features: int | None
     feature_names: np.ndarray | None
+    in_turns: bool = False  # whether the device has proved too small for the rows
 
     @classmethod
     def checked(
@@ -78,10 +83,19 @@ class Fit:
                 "but the target y is None."
             )
         kind, seen = kind_of(estimator.kernel), unfitted(estimator)
-        lazily = lazily and issubclass(kind, Formula) and is_large_array(X)
-        with config_context(assume_finite=True) if lazily else nullcontext():
-            rows = check_input(Input.of(X), kind, seen, reset=True)
-        rows, count = rows if kind is Function else rows.as_floats(), rows.count
+        if isinstance(X, Chunks) and not issubclass(kind, Formula):
+            X = X.gathered(kind)
+        lazily = lazily and issubclass(kind, Formula)
+        unchecked = lazily and is_large_array(X)
+        if isinstance(X, Chunks):
+            rows = X.check(kind, seen)
+        else:
+            with config_context(assume_finite=True) if unchecked else nullcontext():
+                rows = check_input(Input.of(X), kind, seen, reset=True)
+            # An array that must take turns is converted a turn at a time.
+            as_given = kind is Function or (lazily and isinstance(rows.data, np.ndarray))
+            rows = rows if as_given else rows.as_floats()
+        count = rows.count
         if kind is Precomputed and rows.data.shape != (count, count):
             raise ValueError(
                 "Precomputed matrix must be a square matrix. "
@@ -89,7 +103,7 @@ class Fit:
             )
         targets = estimator._targets(to_host(y), check_weights(sample_weight, count))
         columns = [seen.__dict__.pop(key, None) for key in ("n_features_in_", "feature_names_in_")]
-        return cls(seen, rows, targets, lazily, *columns)
+        return cls(seen, rows, targets, unchecked, *columns)
 
     def with_params(self, **params: object) -> Self:
         """The same fit, with parameters changed that do not bear on the targets."""
@@ -112,6 +126,21 @@ class Fit:
         callbacks: Callbacks | None,
     ) -> Result:
         """Solve, starting from the `last` model if it has this one's layout."""
+        try:
+            return self._run(last, clock, observer, callbacks)
+        except MemoryError:  # Callbacks cannot begin again, and other kernels have no rows to cut.
+            has_rows = issubclass(kind_of(self.estimator.kernel), Formula)
+            if callbacks or not has_rows or isinstance(self.rows.data, Chunks):
+                raise
+        return replace(self, in_turns=True)._run(last, clock, observer, callbacks)
+
+    def _run(
+        self,
+        last: FittedModel | None,
+        clock: Clock,
+        observer: Observer | None,
+        callbacks: Callbacks | None,
+    ) -> Result:
         tasks, rows = self.targets.tasks, self.rows
         problems, start = self.formulate(tasks), None
         with self.engine(tasks, observer, clock=clock) as engine:
@@ -145,7 +174,7 @@ class Fit:
         """The model of a solution of this fit's tasks."""
         model = replace(
             assemble(self._kernel_of(engine), self.rows, engine.data, self.targets.tasks, solution),
-            device=engine.backend.name,
+            device=engine.data.device,
             n_features_in=self.n_features,
             feature_names_in=self.feature_names,
             classes=self.targets.classes,
@@ -167,40 +196,57 @@ class Fit:
         kind, tol = kind_of(given.kernel), given._tolerance(tasks)
         width = rows.data.size / rows.count + 12 if issubclass(kind, Formula) else 0
         work = len(tasks.rows) * int(tasks.counts.max()) * width
-        backend = choose_backend(
-            given.device, rows.gpu_index, work, kind.term, is_sparse(rows.data)
-        )
         with ExitStack() as stack:
-            stack.enter_context(backend.active(release=True))
             stack.enter_context(np.errstate(over="ignore", invalid="ignore"))
             if given.verbose and observer is None:
                 observer = stack.enter_context(progress_bar(type(given).__name__, tol))
             asked = int(given.max_iter), given.solver, given.precision, given.shrinking
             announce = print_plan if given.verbose > 1 else None
             settings = Settings(tol, *asked, solves, observer, announce, clock or Clock())
-            yield Engine(self._training_set(backend), settings)
+            yield Engine(self._training_set(work, stack), settings)
 
     def _kernel_of(self, engine: Engine) -> Kernel:
-        return engine.data.kernel if isinstance(engine.data, FeatureSet) else self._kernel(0.0)
+        data = engine.data
+        return data.kernel if isinstance(data, FeatureSet | ShardedSet) else self._kernel(0.0)
 
     def _kernel(self, gamma: float) -> Kernel:
         given = self.estimator
         return kind_of(given.kernel)(gamma, int(given.degree), float(given.coef0))
 
-    def _training_set(self, backend: Backend) -> TrainingSet:
-        given, rows = self.estimator, self.rows
+    def _formula(self, gamma: float) -> Formula:
+        kernel = self._kernel(gamma)
+        assert isinstance(kernel, Formula)
+        return kernel
+
+    def _training_set(self, work: float, stack: ExitStack) -> TrainingSet:
+        """The rows, on the devices that are to have them until the `stack` ends."""
+        given, rows, kind = self.estimator, self.rows, kind_of(self.estimator.kernel)
+        if isinstance(chunks := rows.data, Chunks):
+            kernel = self._formula(gamma_for(given.gamma, chunks.shape[1], chunks.variance))
+            cluster = stack.enter_context(closing(Cluster(chunks, given.device, kernel, work)))
+            return ShardedSet(cluster, kernel)
+        backend = choose_backend(
+            given.device, rows.gpu_index, work, kind.term, is_sparse(rows.data)
+        )
+        stack.enter_context(backend.active(release=True))
         if callable(function := given.kernel):
 
             def piece(left: np.ndarray | None, right: np.ndarray | None) -> Array:
                 return call_kernel(function, rows.take(left), rows.take(right), backend)
 
             return from_function(backend, piece, rows.count, given.cache_size)
-        if kind_of(given.kernel) is Precomputed:
+        if kind is Precomputed:
             return PrecomputedSet(backend, rows.for_backend(backend), given.cache_size)
-        matrix = to_device(backend, rows.for_backend(backend))
-        if self.may_hold_nan and not math.isfinite(float(backend.xp.sum(matrix))):
-            check_rows(rows, unfitted(given), reset=True)
-        gamma = resolve_gamma(given.gamma, backend.xp, matrix, backend.tuning.tile_bytes)
-        kernel = self._kernel(gamma)
-        assert isinstance(kernel, Formula)
-        return FeatureSet(backend, kernel, matrix, given.cache_size)
+        if self.in_turns or is_too_large(rows, backend):
+            host, X = cpu_backend(), rows.on_host()
+            kernel = self._kernel_for(host, to_device(host, X))
+            return ShardedSet(stack.enter_context(closing(Turns(backend, kernel, X))), kernel)
+        matrix = to_device(backend, rows.as_floats().for_backend(backend))
+        return FeatureSet(backend, self._kernel_for(backend, matrix), matrix, given.cache_size)
+
+    def _kernel_for(self, backend: Backend, matrix: Matrix) -> Formula:
+        """The kernel for the rows, once they are known to be finite."""
+        given, xp = self.estimator, backend.xp
+        if self.may_hold_nan and not math.isfinite(float(xp.sum(matrix))):
+            check_rows(self.rows, unfitted(given), reset=True)
+        return self._formula(resolve_gamma(given.gamma, xp, matrix, backend.tuning.tile_bytes))

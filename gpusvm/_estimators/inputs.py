@@ -111,6 +111,11 @@ class Input:
             return answer if device(answer) == device(X) else to_device(answer, device(X))
 
 
+def is_lazy(X: Data) -> bool:
+    """Whether X is a Dask array, frame or series."""
+    return hasattr(type(X), "__dask_graph__") and hasattr(type(X), "ndim")
+
+
 def to_host(X: Data) -> Data:
-    """`Input.on_host` of anything."""
-    return Input.of(X).on_host()
+    """`Input.on_host` of anything. A Dask collection is computed."""
+    return Input.of(X.compute() if is_lazy(X) else X).on_host()

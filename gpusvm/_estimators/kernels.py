@@ -18,14 +18,18 @@ KernelFunction: TypeAlias = Callable[[Data, Data], Data]
 
 def resolve_gamma(gamma: str | float, xp: Namespace, matrix: Matrix, tile_bytes: int) -> float:
     """The number that `gamma` stands for on this data."""
+    return gamma_for(gamma, matrix.shape[1], lambda: variance(xp, matrix, tile_bytes))
+
+
+def gamma_for(gamma: str | float, width: int, measure: Callable[[], float]) -> float:
+    """The same, for rows of this width whose variance a function can `measure`."""
     if not isinstance(gamma, str):
         return float(gamma)
     if gamma == "auto":
-        return float(1 / matrix.shape[1])
-    spread = variance(xp, matrix, tile_bytes)
-    if not np.isfinite(spread):
+        return float(1 / width)
+    if not np.isfinite(spread := measure()):
         raise ValueError(OVERFLOW)
-    return 1.0 / (matrix.shape[1] * spread) if spread else 1.0
+    return 1.0 / (width * spread) if spread else 1.0
 
 
 def call_kernel(function: KernelFunction, left: Input, right: Input, backend: Backend) -> Array:

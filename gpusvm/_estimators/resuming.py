@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -18,19 +19,28 @@ from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks
 from .._solvers.problem.warm_start import WarmStart
 from .assembly import coefficients_at
-from .inputs import Input
+from .chunks import Chunks
+from .inputs import Data, Input
 from .model import FittedModel
 
 
 def _fingerprint(kernel: Kernel, rows: Input, problems: Problems) -> str:
     """A digest of all that the scores depend on, besides the coefficients."""
-    X = rows.on_host()
-    digest = hashlib.sha256(f"{kernel!r} {X.shape} {X.dtype} {problems.start.shape}".encode())
-    for array in (
-        problems.rows,
-        problems.offsets,
-        *((X.data, X.indices, X.indptr) if is_sparse(X) else (X,)),
-    ):
+    X = np.array(rows.data.map(_of_chunk)) if isinstance(rows.data, Chunks) else rows.on_host()
+    return _digest(
+        f"{kernel!r} {X.shape} {X.dtype} {problems.start.shape}", problems.rows, problems.offsets, X
+    )
+
+
+def _of_chunk(chunk: Input) -> bytes:
+    X = chunk.on_host()
+    return _digest(f"{X.shape} {X.dtype}", X).encode()
+
+
+def _digest(title: str, *matrices: Data) -> str:
+    digest = hashlib.sha256(title.encode())
+    parts = ((X.data, X.indices, X.indptr) if is_sparse(X) else (X,) for X in matrices)
+    for array in chain.from_iterable(parts):
         for start in range(0, len(array), 1 << 14):  # A strided array is not copied whole.
             digest.update(np.ascontiguousarray(array[start : start + (1 << 14)]).data)
     return digest.hexdigest()

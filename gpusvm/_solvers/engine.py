@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels.gram import Gram
+from .._kernels.sharded import ShardedSet
 from .._kernels.training import OVERFLOW, FeatureSet, TrainingSet
 from .checks import precision
 from .checks.audit import BLAME, AuditError, audit
 from .other_methods import interior
 from .other_methods.gradient_batch import solve_by_gradient
 from .plan.planner import Method, Plan, Settings, make_plan, rows_to_merge
+from .plan.shards import for_shards
 from .problem.duplicates import Merger
 from .problem.feasible import restart
 from .problem.iterate import Iterate
@@ -107,6 +109,8 @@ class Engine:
             plain = self.data.gram(np.float64)
             settings.clock.measure(lambda: plain.sample_product(self.data.size))
         plan = make_plan(self.data, problems, settings, last)
+        if isinstance(self.data, ShardedSet):
+            plan = for_shards(plan, self.data, problems)
         if settings.announce is not None:
             settings.announce(plan)
         if last is None or gram is None or last.dtype != plan.dtype:
@@ -137,7 +141,7 @@ class Engine:
             return
         if not problems.largest_bound * self.data.resolution(np.float64) < 1e150:
             raise ValueError(OVERFLOW)
-        where = self.backend.name
+        where = self.data.device
         raise AuditError(f"The fit on {where} failed its audit twice: {found.fault}. {BLAME}")
 
     def gram_of(self, solution: Solution) -> Gram:

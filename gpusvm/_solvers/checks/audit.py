@@ -5,11 +5,15 @@ computes the scores of a sample of rows afresh, from the final coefficients and 
 rows, in float64 and with none of the solver's code (see `_kernels/reference.py`).
 """
 
-from functools import lru_cache
+from functools import lru_cache, reduce
+from typing import NamedTuple
 
 import numpy as np
 
+from ..._kernels.jobs import ranges
 from ..._kernels.layout import spans
+from ..._kernels.shard import HostRows, Shard, row_bytes, stack
+from ..._kernels.sharded import ShardedSet
 from ..._kernels.training import FeatureSet, TrainingSet
 from ..problem.iterate import Iterate
 from ..problem.solution import Findings
@@ -68,7 +72,7 @@ def audit(
         if (wrong := ~(errors <= np.maximum(HARMLESS * tol, unit * walk))).any():
             fault = f"a score is off by {errors[wrong].max():.3g}"
     error = largest_error(errors, owners, point.length)
-    if isinstance(data, FeatureSet) and point.rounded.any() and data.rounding:
+    if isinstance(data, FeatureSet | ShardedSet) and point.rounded.any() and data.rounding:
         # A row's value against itself rounds worst, and in a few rows far worse than in most.
         own = np.abs(point.dual_coef[support]) * point.rounded[support] * data.rounding.worst
         np.maximum.at(error, p.owners(support), own)
@@ -123,30 +127,71 @@ def _choose_rows(
     return taken
 
 
+class Terms(NamedTuple):
+    """Support vectors, and their coefficients in the order of those."""
+
+    vectors: np.ndarray  # data rows
+    column: np.ndarray  # each coefficient's place in `vectors`
+    owners: np.ndarray  # its problem
+    values: np.ndarray
+
+    def among(self, places: np.ndarray, vectors: np.ndarray) -> "Terms":
+        """The terms of the vectors at these places, which are in order, under new row numbers."""
+        starts, ends = self.column.searchsorted([places, places + 1])
+        own, column = ranges(starts, ends - starts), np.arange(len(places)).repeat(ends - starts)
+        return Terms(vectors, column, self.owners[own], self.values[own])
+
+
 def _recompute(
     data: TrainingSet, point: Iterate, support: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    """(problems, rows): the scores of these data rows.
+    """(problems, rows): the scores of these data rows. Shards each sum their own vectors' terms."""
+    p = point.problems
+    keys = p.rows[support]
+    keys += p.partition.of_row[keys] * data.size
+    order, opens = keys.argsort(kind="stable"), np.ones(len(keys), bool)
+    keys, owners, values = keys[order], p.owners(support)[order], point.dual_coef[support][order]
+    opens[1:] = keys[1:] != keys[:-1]
+    terms = Terms(keys[opens] % data.size, opens.cumsum() - 1, owners, values)
+    if not isinstance(data, ShardedSet):
+        return _sums(data, rows, terms, len(p))
+    if not len(support):
+        return np.zeros((len(p), len(rows)))
+    sample, local = data.fetch(rows), data.local[terms.vectors]
+    shares = data.split(terms.vectors).items()
+    requests = {shard: (sample, terms.among(at, local[at]), len(p)) for shard, at in shares}
+    return reduce(np.add, data.shards.ask(_sums_on_shard, requests).values())
+
+
+def _sums_on_shard(shard: Shard, sample: HostRows, terms: Terms, count: int) -> np.ndarray:
+    """`_sums` against any rows. They join a piece of the shard's vectors at a time."""
+    rows = np.arange(sample.shape[0])
+    scores, each = np.zeros((count, len(rows))), row_bytes(sample) + 8 * len(rows)
+    for span in spans(len(terms.vectors), each, shard.facts.piece_bytes):
+        data = shard.feature_set(stack([sample, shard.take(terms.vectors[span])]))
+        own = terms.among(np.arange(span.start, span.stop), np.arange(len(rows), data.size))
+        scores += _sums(data, rows, own, count)
+    return scores
+
+
+def _sums(data: TrainingSet, rows: np.ndarray, terms: Terms, count: int) -> np.ndarray:
+    """(count of problems, rows): the sums of these terms.
 
     Each kernel value serves all problems. The support vectors go by in tiles, class by class, so
     that a tile has weights in only a few class pairs.
     """
-    backend, p, reference = data.backend, point.problems, data.reference(rows)
-    keys = p.rows[support]
-    keys += p.partition.of_row[keys] * data.size
-    order, opens = keys.argsort(kind="stable"), np.ones(len(keys), bool)
-    keys, owners, terms = keys[order], p.owners(support)[order], point.dual_coef[support][order]
-    opens[1:] = keys[1:] != keys[:-1]
-    vectors, column = keys[opens] % data.size, opens.cumsum() - 1
-
-    scores = np.zeros((len(p), len(rows)))
-    row_bytes = reference.row_bytes + 8 * len(rows)
-    with backend.serial_blas(len(vectors) * len(rows) * (reference.row_bytes / 8 + len(p))):
-        for span in spans(len(vectors), row_bytes, backend.tuning.tile_bytes / 2):
+    backend, reference, (vectors, column, owners, values) = (
+        data.backend,
+        data.reference(rows),
+        terms,
+    )
+    scores, each = np.zeros((count, len(rows))), reference.row_bytes + 8 * len(rows)
+    with backend.serial_blas(len(vectors) * len(rows) * (reference.row_bytes / 8 + count)):
+        for span in spans(len(vectors), each, backend.tuning.tile_bytes / 2):
             own = slice(*column.searchsorted([span.start, span.stop]))
             problems = np.bincount(owners[own]).nonzero()[0]
             weights = np.zeros((len(problems), span.stop - span.start))
-            weights[problems.searchsorted(owners[own]), column[own] - span.start] = terms[own]
-            values = reference.values(vectors[span])
-            scores[problems] += backend.download(backend.asarray(weights) @ values)[0]
+            weights[problems.searchsorted(owners[own]), column[own] - span.start] = values[own]
+            tile = reference.values(vectors[span])
+            scores[problems] += backend.download(backend.asarray(weights) @ tile)[0]
     return scores

@@ -1,4 +1,7 @@
-"""All that SMO's outer loop knows of the variables. `state.py` keeps them on one device."""
+"""All that SMO's outer loop knows of the variables.
+
+`state.py` keeps them on one device, and `sharded.py` on several.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager

@@ -15,6 +15,7 @@ from ..problem.problems import Problems
 from ..problem.warm_start import WarmStart
 from .batch import Batch
 from .loop import Smo
+from .sharded import spread
 from .sharing import pool_mask
 from .state import DeviceState
 
@@ -31,11 +32,17 @@ def solve_by_smo(smo: Smo, plan: Plan, gram: Gram, problems: Problems, start: Wa
         state = DeviceState(batch, gram, plan.block_bytes, plan.set_size)
         _catch_up(smo, state, wave, start.take(span))
         if np.isfinite(wave.largest_bound):
-            smo.solve(state, check_first=start.active is not None)
+            _solve(smo, state, check_first=start.active is not None)
         else:
             _solve_without_bounds(smo, state, wave)
         coefficients[:, span], scores[span] = batch.download()
     return Iterate.of(problems, coefficients, scores, plan.dtype)
+
+
+def _solve(smo: Smo, state: DeviceState, *, check_first: bool = False) -> np.ndarray:
+    """`Smo.solve`, on the shards if the rows are there."""
+    with spread(state) as placed:
+        return smo.solve(placed, check_first=check_first)
 
 
 def _catch_up(smo: Smo, state: DeviceState, wave: Problems, start: WarmStart) -> None:
@@ -53,14 +60,14 @@ def _catch_up(smo: Smo, state: DeviceState, wave: Problems, start: WarmStart) ->
         cramped = wave.reduce(np.add, active[None]) < costs.ROOMY * support
         tol[state.numbers[cramped]] *= costs.ROUGHLY
         with state.shrunk(send(active), scored=send(start.dual_coef)) as smaller:
-            replace(smo, tol=tol).solve(smaller)
+            _solve(replace(smo, tol=tol), smaller)
 
 
 def _solve_without_bounds(smo: Smo, state: DeviceState, wave: Problems) -> None:
     """Pause now and then to see whether SMO can ever end."""
     pause = FIRST_PAUSE
     while True:
-        replace(smo, progress=smo.progress.until(pause)).solve(state)
+        _solve(replace(smo, progress=smo.progress.until(pause)), state)
         coefficients, scores = state.batch.download()
         refuse_if_unbounded(state.gram, Iterate.of(wave, coefficients, scores))
         if smo.progress.steps[state.numbers].max() < pause:
@@ -99,5 +106,5 @@ def _finish(smo: Smo, state: DeviceState, exact: Gram, wave: Iterate, error: np.
         batch.set_scores(fresh, batch.products(exact, batch.dual_coef, fresh))
         redone = redone | near
         with state.shrunk(redone, gram=exact) as smaller:
-            smo.solve(smaller)
-        extremes = smo.solve(DeviceState(batch, exact, state.block_bytes), check_first=True)
+            _solve(smo, smaller)
+        extremes = _solve(smo, DeviceState(batch, exact, state.block_bytes), check_first=True)

@@ -1,0 +1,219 @@
+"""Shards on a Dask cluster: an actor on each worker, which is made anew if its worker is lost."""
+
+from __future__ import annotations
+
+import asyncio
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from .._backends import choose_backend
+from .._kernels.formulas import Formula
+from .._kernels.jobs import offsets_of, ranges
+from .._kernels.layout import is_sparse
+from .._kernels.shard import HostRows, Reply, Shard, stack
+from .chunks import Checked, Chunks, releasing
+from .inputs import Input
+
+if TYPE_CHECKING:
+    from distributed import Actor, Future
+
+SLACK = 1.02
+"""A worker keeps its rows unless they are over so many even shares. All wait for the slowest."""
+
+MOST_LOSSES = 3
+"""Times in a row that a shard is made anew. One that kills each worker must not go on for ever."""
+
+POLL, REPLACEMENT, ANY_WORKER = 0.2, 10, 300
+"""Seconds between looks at a silent worker, to wait for a lost one's successor, and for any."""
+
+
+class Piece(NamedTuple):
+    """A run of the rows of a chunk."""
+
+    chunk: int
+    start: int
+    stop: int
+
+
+def share_out(
+    counts: np.ndarray, holders: Sequence[str | None], workers: Sequence[str]
+) -> dict[str, list[Piece]]:
+    """Even shares of the chunks' rows. Only those that a worker has too many of must move."""
+    even = -(-int(counts.sum()) // len(workers))
+    shares: dict[str, list[Piece]] = {worker: [] for worker in workers}
+    loads, left = Counter[str](), []
+
+    def give(worker: str, piece: Piece, most: int) -> Piece:
+        """Add what fits of a piece to a share, and return the rest."""
+        stop = min(piece.stop, piece.start + max(most - loads[worker], 0))
+        shares[worker] += [piece._replace(stop=stop)] * (stop > piece.start)
+        loads[worker] += stop - piece.start
+        return piece._replace(start=stop)
+
+    for chunk, (count, holder) in enumerate(zip(counts.tolist(), holders, strict=True)):
+        piece = Piece(chunk, 0, count)
+        if holder in shares:
+            piece = give(holder, piece, even if loads[holder] + count > SLACK * even else 2 * even)
+        left.append(piece)
+    for piece in left:
+        while piece.start < piece.stop:
+            piece = give(min(workers, key=loads.__getitem__), piece, even)
+    return {worker: pieces for worker, pieces in shares.items() if pieces}
+
+
+def _cut(chunk: Checked, start: int, stop: int) -> HostRows:
+    return Input.of(chunk.rows).take(slice(start, stop)).on_host()
+
+
+class ShardActor:
+    """A `Shard` on a worker. Messages are bytes, which Dask passes on without looking inside."""
+
+    def __init__(self, device: str, kernel: Formula, work: float, *pieces: HostRows) -> None:
+        from distributed import get_worker
+
+        rows, self.threads = stack(pieces), int(get_worker().state.nthreads)
+        backend = choose_backend(device, None, work, kernel.term, is_sparse(rows))
+        self.shard = Shard(backend, kernel, rows)
+
+    def run(self, message: bytes) -> bytes:
+        from .._backends.cpu.threads import granted
+
+        with granted(self.threads):
+            return _pack(self.shard.run(*pickle.loads(message)))
+
+
+def _pack(value: object) -> bytes:
+    return pickle.dumps(value, 4)  # Version 5 keeps arrays read-only, and Numba compiles again.
+
+
+class Cluster:
+    """`Shards` on the workers that a client has when the fit begins."""
+
+    keep_state = True
+
+    def __init__(self, chunks: Chunks, device: str, kernel: Formula, work: float) -> None:
+        from distributed import wait
+
+        self.client, self.chunks = chunks.client, chunks
+        wait(chunks.filled)
+        held, workers = self.client.who_has(chunks.filled), self._workers()
+        holders = [min(held.get(future.key, ()), default=None) for future in chunks.filled]
+        shares, firsts = share_out(chunks.counts, holders, workers), offsets_of(chunks.counts)
+        self.workers, self.pieces = list(shares), list(shares.values())
+        runs = (np.array(pieces).T for pieces in self.pieces)
+        self.members = [ranges(firsts[chunk] + start, stop - start) for chunk, start, stop in runs]
+        device = "cuda" if device == "auto" and chunks.on_gpu else device
+        self._recipe, self._size = (device, kernel, work / len(shares)), len(workers)
+        self._futures: dict[int, Future] = {}
+        self._actors: dict[int, Actor] = {}
+
+    def _workers(self, wanted: int = 1) -> list[str]:
+        """The live workers, after a wait for there to be so many."""
+        with suppress(TimeoutError):
+            self.client.wait_for_workers(wanted, REPLACEMENT if wanted > 1 else ANY_WORKER)
+        return sorted(self.client.nthreads()) or self._none(wanted)
+
+    def _none(self, wanted: int) -> list[str]:
+        if wanted > 1:
+            return self._workers()
+        raise RuntimeError(f"The Dask cluster has had no workers for {ANY_WORKER} seconds.")
+
+    def _start(self, shard: int) -> None:
+        chunks, submit = self.chunks.filled, self.client.submit
+        cuts = [submit(_cut, chunks[k], *run, pure=False) for k, *run in self.pieces[shard]]
+        with releasing(cuts):
+            place = {"workers": [self.workers[shard]], "actor": True, "pure": False}
+            self._futures[shard] = submit(ShardActor, *self._recipe, *cuts, **place)
+
+    def _await_start(self, shard: int) -> None:
+        """Wait for an actor, unless its worker goes first."""
+        future = self._futures[shard]
+        while shard not in self._actors and self.workers[shard] in self.client.nthreads():
+            try:
+                self._actors[shard] = future.result(POLL)
+            except TimeoutError:
+                continue
+            except CancelledError as error:
+                raise RuntimeError(
+                    "A Dask worker was lost with chunks of X that cannot be computed again, as "
+                    "after `scatter`. Let the workers load their chunks from storage."
+                ) from error
+            except Exception:
+                if self.workers[shard] in self.client.nthreads():
+                    raise
+
+    def _move(self, lost: Iterable[int]) -> None:
+        """Give these shards to the workers that have fewest: new ones, if the lost are replaced."""
+        gone = [self.workers[shard] for shard in lost]
+        for shard in lost:
+            self._actors.pop(shard, None)
+            self._futures.pop(shard).release()
+        workers = self._workers(self._size)
+        self._size, loads = len(workers), Counter(self.workers) - Counter(gone)
+        for shard in lost:
+            self.workers[shard] = min(workers, key=lambda w: (loads[w], w in gone))
+            loads[self.workers[shard]] += 1
+
+    async def _reply(self, shard: int, message: bytes) -> bytes | None:
+        """An actor's answer, or None if it is lost."""
+        future = self._futures[shard]
+        if shard not in self._actors or future.status != "finished":
+            return None
+        call = asyncio.ensure_future(self._actors[shard].run(message))
+        while future.status == "finished" and not call.done():
+            await asyncio.wait([call], timeout=POLL)
+        if call.cancel():
+            return None
+        if isinstance(call.exception(), OSError):  # Give the scheduler time to see it too.
+            await asyncio.sleep(POLL)
+            return None
+        return bytes(call.result())
+
+    def exchange(self, messages: Mapping[int, bytes]) -> list[bytes | None]:
+        """One round trip to some of the shards."""
+
+        async def all_replies() -> list[bytes | None]:
+            return await asyncio.gather(*map(self._reply, messages, messages.values()))
+
+        return list(self.client.sync(all_replies))
+
+    def ask(
+        self, function: Callable[..., Reply], arguments: Mapping[int, tuple[object, ...]]
+    ) -> dict[int, Reply]:
+        messages, replies = {k: _pack((function, *own)) for k, own in arguments.items()}, {}
+        for losses in range(MOST_LOSSES + 1):
+            if losses:
+                self._move(messages)
+            missing = [shard for shard in messages if shard not in self._futures]
+            for action in (self._start, self._await_start):
+                for shard in missing:
+                    action(shard)
+            for shard, reply in zip(list(messages), self.exchange(messages), strict=True):
+                if reply is not None:
+                    replies[shard], _ = pickle.loads(reply), messages.pop(shard)
+            if not messages:
+                return {shard: replies[shard] for shard in arguments}
+        raise RuntimeError(
+            f"A shard of the rows lost its Dask worker {MOST_LOSSES + 1} times in a row. The "
+            "workers may have too little memory for their shares; their logs will say."
+        )
+
+    def close(self) -> None:
+        """Leave nothing on the workers. One that is busy is not waited for."""
+
+        async def tell() -> None:
+            calls = [self._reply(shard, _pack((Shard.close,))) for shard in self._actors]
+            await asyncio.wait_for(asyncio.gather(*calls, return_exceptions=True), POLL)
+
+        with releasing(list(self._futures.values())), suppress(Exception):
+            self.client.sync(tell)
+        # An actor's handle has a future of its own.
+        for actor in self._actors.values():
+            actor._future.release()
+        self._actors.clear()
