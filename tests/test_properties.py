@@ -1,5 +1,7 @@
 """Small random fits through combinations of the fast paths, whose thresholds are turned down."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
@@ -7,7 +9,9 @@ from hypothesis import strategies as st
 
 from gpusvm._backends.cpu import CpuBackend
 from gpusvm._backends.cuda import CudaBackend, tiles
-from gpusvm._solvers.plan import costs
+from gpusvm._estimators import fitting
+from gpusvm._kernels import shard, sharded
+from gpusvm._solvers.plan import costs, shards
 
 from . import scenarios
 
@@ -43,7 +47,39 @@ def turn_down(patch, choose, rows):
     return rows * rows / 2**20 if cache == "full" else None
 
 
-def check(random, device, rows, max_iter, coarse=False):
+class Workers:
+    """`Shards` of uneven sizes that get copies of their messages, and now and then are lost."""
+
+    def __init__(self, backend, kernel, rows, seed, room):
+        self.random, count = np.random.default_rng(seed), rows.shape[0]
+        order = self.random.permutation(count) if seed % 2 else np.arange(count)
+        self.members = np.split(order, np.unique(self.random.integers(1, count, 1 + seed % 3)))
+        self.shards = [shard.Shard(backend, kernel, rows[own], room) for own in self.members]
+        self.keep_state = room is None
+
+    def ask(self, function, arguments):
+        if self.random.random() < 0.02:
+            self.shards[self.random.integers(len(self.shards))].close()
+        sent = pickle.loads(pickle.dumps(arguments, 4))
+        replies = {number: self.shards[number].run(function, *own) for number, own in sent.items()}
+        return pickle.loads(pickle.dumps(replies, 4))
+
+    def close(self):
+        for own in self.shards:
+            own.close()
+
+
+def cut_into_shards(patch, choose):
+    """Make every fit a sharded one, as on a cluster or in turns."""
+    seed, room = choose(range(1000)), choose([None, None, None, 0, 50])
+    patch.setattr(fitting, "is_too_large", lambda *_: True)
+    patch.setattr(fitting, "Turns", lambda *given: Workers(*given, seed, room))
+    patch.setattr(shards, "WORTH_SHARDING", choose([0, 0, 2000]))
+    patch.setattr(shard, "PIECE_BYTES", choose([0, 1 << 20]))
+    patch.setattr(sharded, "SURVEY_ROWS", choose([16, 512]))
+
+
+def check(random, device, rows, max_iter, coarse=False, in_shards=False):
     scenario = scenarios.draw(random.choice, rows, [2, 6, 40], max_iter)
     if coarse:
         scenario.form = "far clusters"
@@ -52,6 +88,8 @@ def check(random, device, rows, max_iter, coarse=False):
         cache_size = turn_down(patch, random.choice, scenario.rows)
         if coarse:
             patch.setattr(costs, "HOPELESS", np.inf)
+        if in_shards:
+            cut_into_shards(patch, random.choice)
         violations = scenarios.run(scenario, device=device, cache_size=cache_size)
     assert max(violations, default=0) <= 2, scenario
 
@@ -72,6 +110,13 @@ def test_so_is_every_fit_that_float32_gets_wrong(hardware, random):
 @given(RANDOM)
 def test_every_emulated_fit_is_what_it_says(emulated, random):
     check(random, "cuda:1", rows=[48, 72], max_iter=400, coarse=random.random() < 0.3)
+
+
+@settings(SEEDED, max_examples=80)
+@given(RANDOM)
+def test_so_is_every_fit_in_shards(hardware, random):
+    coarse = random.random() < 0.25
+    check(random, hardware, rows=[120, 250, 400], max_iter=10_000, coarse=coarse, in_shards=True)
 
 
 HARD_TO_ROUND = {

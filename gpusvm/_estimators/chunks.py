@@ -10,21 +10,19 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .._kernels.formulas import Kernel
 from .._kernels.layout import is_sparse, to_device, variance
 from .callbacks import HAS_CALLBACKS
-from .inputs import Data, Input, is_lazy, to_host
+from .inputs import Data, Input, digest_of, is_lazy, to_host
 from .state import Versioned, unfitted
 from .validation import check_input
 
 if TYPE_CHECKING:
     from distributed import Client, Future
-
-Answer = TypeVar("Answer")
 
 
 def _is_in_a_task() -> bool:
@@ -77,34 +75,40 @@ def answers(client: Client, X: Data, evaluate: Callable[[Data], Data]) -> np.nda
     return np.concatenate(found) if found else evaluate(np.empty((0, X.shape[1])))
 
 
+class Summary(NamedTuple):
+    """What the client knows of a chunk."""
+
+    count: int
+    size: int  # stored entries
+    on_gpu: bool
+    digest: str
+    columns: dict[str, Any]  # the attributes that validating it has set
+
+
 class Checked(NamedTuple):
-    """A chunk that has passed validation, and the attributes that validating it has set."""
+    """A chunk that has passed validation."""
 
     rows: Data
-    columns: dict[str, Any]
+    summary: Summary
 
 
 def _check(chunk: Data, *, kind: type[Kernel], estimator: Versioned) -> Checked | None:
     if not chunk.shape[0]:
         return None
     rows = check_input(Input.of(chunk), kind, seen := unfitted(estimator), reset=True)
-    return Checked(rows.data, {k: v for k, v in vars(seen).items() if k.endswith("_in_")})
+    X, columns = rows.on_host(), {k: v for k, v in vars(seen).items() if k.endswith("_in_")}
+    digest = digest_of(f"{X.shape} {X.dtype}", X)
+    return Checked(rows.data, Summary(rows.count, X.size, rows.gpu is not None, digest, columns))
 
 
-def _describe(chunk: Checked | None) -> tuple[int, int, bool, dict[str, Any]] | None:
-    if chunk is None:
-        return None
-    on_gpu = Input.of(chunk.rows).gpu is not None
-    return int(chunk.rows.shape[0]), int(chunk.rows.size), on_gpu, chunk.columns
+def _summarise(chunk: Checked | None) -> Summary | None:
+    return None if chunk is None else chunk.summary
 
 
-def _apply(chunk: Checked, function: Callable[[Input], Answer]) -> Answer:
-    return function(Input.of(chunk.rows))
-
-
-def _moments(chunk: Input) -> tuple[float, float]:
+def _moments(chunk: Checked) -> tuple[float, float]:
     """The mean and variance of all entries. A constant chunk's mean is exact."""
-    X, home = chunk.as_floats().data, chunk.home
+    rows = Input.of(chunk.rows).as_floats()
+    X, home = rows.data, rows.home
     with home.active():
         spread = variance(home.xp, to_device(home, X), home.tuning.tile_bytes)
         values, size = X.data if is_sparse(X) else X, X.shape[0] * X.shape[1]
@@ -126,12 +130,12 @@ class Chunks:
         bare.__dict__ = {k: v for k, v in vars(bare).items() if k[0] != "_"}  # Callbacks stay here.
         check = partial(_check, kind=kind, estimator=bare)
         self.futures += _on_each_chunk(client, self._given, check)
-        with releasing(client.map(_describe, self.futures, pure=False)) as futures:
+        with releasing(client.map(_summarise, self.futures, pure=False)) as futures:
             found = client.gather(futures)
         if not any(found):
             check_input(Input.of(np.empty((0, self._given.shape[1]))), kind, estimator, reset=True)
         self.filled = [future for future, own in zip(self.futures, found, strict=True) if own]
-        counts, sizes, on_gpu, columns = zip(*filter(None, found), strict=True)
+        counts, sizes, on_gpu, self.digests, columns = zip(*filter(None, found), strict=True)
         if len(widths := {own["n_features_in_"] for own in columns}) > 1:
             raise ValueError(f"The chunks of X differ in their numbers of features: {widths}.")
         estimator.__dict__ |= columns[0]
@@ -148,15 +152,10 @@ class Chunks:
         )
         return self._given.compute()
 
-    def map(self, function: Callable[[Input], Answer]) -> list[Answer]:
-        """A small result for each chunk."""
-        each = self.client.map(_apply, self.filled, [function] * len(self.filled), pure=False)
-        with releasing(each):
-            return list(self.client.gather(each))
-
     def variance(self) -> float:
         """The variance of all entries. Constant data gives exactly zero."""
-        means, spreads = np.array(self.map(_moments)).T
+        with releasing(self.client.map(_moments, self.filled, pure=False)) as futures:
+            means, spreads = np.array(self.client.gather(futures)).T
         means -= means[0]
         between = (means - np.average(means, weights=self.counts)) ** 2
         return float(np.average(spreads + between, weights=self.counts))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import pickle
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,9 +18,10 @@ from .._backends import choose_backend
 from .._kernels.formulas import Formula
 from .._kernels.jobs import offsets_of, ranges
 from .._kernels.layout import is_sparse
-from .._kernels.shard import HostRows, Reply, Shard, stack
+from .._kernels.shard import HostRows, Reply, Shard, row_bytes, stack
 from .chunks import Checked, Chunks, releasing
 from .inputs import Input
+from .turns import plan_turns
 
 if TYPE_CHECKING:
     from distributed import Actor, Future
@@ -67,19 +70,42 @@ def share_out(
     return {worker: pieces for worker, pieces in shares.items() if pieces}
 
 
-def _cut(chunk: Checked, start: int, stop: int) -> HostRows:
+def _within(pieces: list[Piece], run: slice) -> list[Piece]:
+    """A run of the rows of some pieces that lie end to end."""
+    found, first = [], 0
+    for chunk, start, stop in pieces:
+        low, high = max(start + run.start - first, start), min(start + run.stop - first, stop)
+        found += [Piece(chunk, low, high)] * (low < high)
+        first += stop - start
+    return found
+
+
+def _cut(chunk: Checked | None, digest: str, start: int, stop: int) -> HostRows:
+    if chunk is None or chunk.summary.digest != digest:
+        raise RuntimeError(
+            "A Dask worker was lost, and its chunk of X held other rows when it was computed "
+            "again. Make X reproducible: fix its seeds, or write it to storage first."
+        )
     return Input.of(chunk.rows).take(slice(start, stop)).on_host()
+
+
+def _free_bytes(device: str, work: float) -> int:
+    gc.collect()  # The traceback of a failed attempt may still hold device memory.
+    with (backend := choose_backend(device, None, work)).active():
+        return backend.free_bytes()
 
 
 class ShardActor:
     """A `Shard` on a worker. Messages are bytes, which Dask passes on without looking inside."""
 
-    def __init__(self, device: str, kernel: Formula, work: float, *pieces: HostRows) -> None:
+    def __init__(
+        self, device: str, work: float, kernel: Formula, room: int | None, *pieces: HostRows
+    ) -> None:
         from distributed import get_worker
 
         rows, self.threads = stack(pieces), int(get_worker().state.nthreads)
         backend = choose_backend(device, None, work, kernel.term, is_sparse(rows))
-        self.shard = Shard(backend, kernel, rows)
+        self.shard = Shard(backend, kernel, rows, room)
 
     def run(self, message: bytes) -> bytes:
         from .._backends.cpu.threads import granted
@@ -88,62 +114,82 @@ class ShardActor:
             return _pack(self.shard.run(*pickle.loads(message)))
 
 
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except CancelledError as error:
+        raise RuntimeError(
+            "A Dask worker was lost with chunks of X that cannot be computed again, as after "
+            "`scatter`. Let the workers load their chunks from storage."
+        ) from error
+
+
 def _pack(value: object) -> bytes:
     return pickle.dumps(value, 4)  # Version 5 keeps arrays read-only, and Numba compiles again.
 
 
 class Cluster:
-    """`Shards` on the workers that a client has when the fit begins."""
+    """`Shards` on the workers that a client has when the fit begins.
 
-    keep_state = True
+    A worker has one or, `in_turns`, as many as it takes for each to fit on its device.
+    """
 
-    def __init__(self, chunks: Chunks, device: str, kernel: Formula, work: float) -> None:
-        from distributed import wait
-
-        self.client, self.chunks = chunks.client, chunks
-        wait(chunks.filled)
+    def __init__(
+        self, chunks: Chunks, device: str, kernel: Formula, work: float, in_turns: bool
+    ) -> None:
+        self.client, self.chunks, self.kernel = chunks.client, chunks, kernel
         held, workers = self.client.who_has(chunks.filled), self._workers()
         holders = [min(held.get(future.key, ()), default=None) for future in chunks.filled]
         shares, firsts = share_out(chunks.counts, holders, workers), offsets_of(chunks.counts)
-        self.workers, self.pieces = list(shares), list(shares.values())
-        runs = (np.array(pieces).T for pieces in self.pieces)
+        self._device = "cuda" if device == "auto" and chunks.on_gpu else device, work / len(shares)
+        self.keep_state, self._size = not in_turns, len(workers)
+        shards = self._turns(shares) if in_turns else [(*share, None) for share in shares.items()]
+        self.workers = [worker for worker, *_ in shards]
+        self._contents = [(pieces, room) for _, pieces, room in shards]
+        runs = (np.array(pieces).T for pieces, _ in self._contents)
         self.members = [ranges(firsts[chunk] + start, stop - start) for chunk, start, stop in runs]
-        device = "cuda" if device == "auto" and chunks.on_gpu else device
-        self._recipe, self._size = (device, kernel, work / len(shares)), len(workers)
         self._futures: dict[int, Future] = {}
         self._actors: dict[int, Actor] = {}
 
-    def _workers(self, wanted: int = 1) -> list[str]:
-        """The live workers, after a wait for there to be so many."""
-        with suppress(TimeoutError):
-            self.client.wait_for_workers(wanted, REPLACEMENT if wanted > 1 else ANY_WORKER)
-        return sorted(self.client.nthreads()) or self._none(wanted)
+    def _turns(self, shares: dict[str, list[Piece]]) -> list[tuple[str, list[Piece], int | None]]:
+        """Each turn's worker, pieces and room."""
+        ask = partial(self.client.submit, _free_bytes, *self._device, pure=False)
+        with releasing([ask(workers=[w], allow_other_workers=True) for w in shares]) as futures:
+            free, each = min(self.client.gather(futures)), row_bytes(self.chunks)
+        turns: list[tuple[str, list[Piece], int | None]] = []
+        for worker, pieces in shares.items():
+            runs, room = plan_turns(sum(stop - start for _, start, stop in pieces), each, free)
+            turns += [(worker, _within(pieces, run), room) for run in runs]
+        return turns
 
-    def _none(self, wanted: int) -> list[str]:
-        if wanted > 1:
-            return self._workers()
+    def _workers(self, wanted: int = 1) -> list[str]:
+        """The live workers, after a wait for there to be so many, or else for any."""
+        for count, patience in ((wanted, REPLACEMENT), (1, ANY_WORKER)):
+            with suppress(TimeoutError):
+                self.client.wait_for_workers(count, patience)
+            if workers := sorted(self.client.nthreads()):
+                return workers
         raise RuntimeError(f"The Dask cluster has had no workers for {ANY_WORKER} seconds.")
 
     def _start(self, shard: int) -> None:
-        chunks, submit = self.chunks.filled, self.client.submit
-        cuts = [submit(_cut, chunks[k], *run, pure=False) for k, *run in self.pieces[shard]]
-        with releasing(cuts):
-            place = {"workers": [self.workers[shard]], "actor": True, "pure": False}
-            self._futures[shard] = submit(ShardActor, *self._recipe, *cuts, **place)
+        chunks, (pieces, room) = self.chunks, self._contents[shard]
+        submit = partial(self.client.submit, pure=False)
+        with _unless_gone():
+            cuts = [submit(_cut, chunks.filled[k], chunks.digests[k], *run) for k, *run in pieces]
+            with releasing(cuts):
+                recipe, place = (*self._device, self.kernel, room, *cuts), [self.workers[shard]]
+                self._futures[shard] = submit(ShardActor, *recipe, workers=place, actor=True)
 
     def _await_start(self, shard: int) -> None:
         """Wait for an actor, unless its worker goes first."""
         future = self._futures[shard]
         while shard not in self._actors and self.workers[shard] in self.client.nthreads():
             try:
-                self._actors[shard] = future.result(POLL)
+                with _unless_gone():
+                    self._actors[shard] = future.result(POLL)
             except TimeoutError:
                 continue
-            except CancelledError as error:
-                raise RuntimeError(
-                    "A Dask worker was lost with chunks of X that cannot be computed again, as "
-                    "after `scatter`. Let the workers load their chunks from storage."
-                ) from error
             except Exception:
                 if self.workers[shard] in self.client.nthreads():
                     raise

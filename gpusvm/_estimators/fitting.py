@@ -69,7 +69,7 @@ class Fit:
     may_hold_nan: bool  # The device that is to have the rows can look through them soonest.
     n_features: int | None
     feature_names: np.ndarray | None
-    in_turns: bool = False  # whether the device has proved too small for the rows
+    in_turns: bool = False  # whether a device has proved too small for the rows
 
     @classmethod
     def checked(
@@ -129,8 +129,7 @@ class Fit:
         try:
             return self._run(last, clock, observer, callbacks)
         except MemoryError:  # Callbacks cannot begin again, and other kernels have no rows to cut.
-            has_rows = issubclass(kind_of(self.estimator.kernel), Formula)
-            if callbacks or not has_rows or isinstance(self.rows.data, Chunks):
+            if callbacks or not issubclass(kind_of(self.estimator.kernel), Formula):
                 raise
         return replace(self, in_turns=True)._run(last, clock, observer, callbacks)
 
@@ -223,8 +222,8 @@ class Fit:
         given, rows, kind = self.estimator, self.rows, kind_of(self.estimator.kernel)
         if isinstance(chunks := rows.data, Chunks):
             kernel = self._formula(gamma_for(given.gamma, chunks.shape[1], chunks.variance))
-            cluster = stack.enter_context(closing(Cluster(chunks, given.device, kernel, work)))
-            return ShardedSet(cluster, kernel)
+            cluster = Cluster(chunks, given.device, kernel, work, self.in_turns)
+            return ShardedSet(stack.enter_context(closing(cluster)), kernel)
         backend = choose_backend(
             given.device, rows.gpu_index, work, kind.term, is_sparse(rows.data)
         )

@@ -1,5 +1,6 @@
 """Input from any library and device: finding out once where it is, and answering in kind."""
 
+import hashlib
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -109,6 +110,16 @@ class Input:
                 return answer
             answer = array_namespace(X).from_dlpack(answer)
             return answer if device(answer) == device(X) else to_device(answer, device(X))
+
+
+def digest_of(title: str, *matrices: Data) -> str:
+    """A digest of some text and of host arrays, dense or CSR."""
+    digest = hashlib.sha256(title.encode())
+    for X in matrices:
+        for array in (X.data, X.indices, X.indptr) if is_sparse(X) else (X,):
+            for start in range(0, len(array), 1 << 14):  # A strided array is not copied whole.
+                digest.update(np.ascontiguousarray(array[start : start + (1 << 14)]).data)
+    return digest.hexdigest()
 
 
 def is_lazy(X: Data) -> bool:

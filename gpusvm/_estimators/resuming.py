@@ -1,17 +1,14 @@
 """Going on from an earlier fit, and keeping a fit that Ctrl-C interrupts."""
 
-import hashlib
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
 from .._kernels.formulas import Formula, Kernel
-from .._kernels.layout import is_sparse
 from .._solvers.clock import Clock
 from .._solvers.problem.feasible import restart
 from .._solvers.problem.problems import Problems
@@ -20,30 +17,15 @@ from .._solvers.problem.tasks import Tasks
 from .._solvers.problem.warm_start import WarmStart
 from .assembly import coefficients_at
 from .chunks import Chunks
-from .inputs import Data, Input
+from .inputs import Input, digest_of
 from .model import FittedModel
 
 
 def _fingerprint(kernel: Kernel, rows: Input, problems: Problems) -> str:
     """A digest of all that the scores depend on, besides the coefficients."""
-    X = np.array(rows.data.map(_of_chunk)) if isinstance(rows.data, Chunks) else rows.on_host()
-    return _digest(
-        f"{kernel!r} {X.shape} {X.dtype} {problems.start.shape}", problems.rows, problems.offsets, X
-    )
-
-
-def _of_chunk(chunk: Input) -> bytes:
-    X = chunk.on_host()
-    return _digest(f"{X.shape} {X.dtype}", X).encode()
-
-
-def _digest(title: str, *matrices: Data) -> str:
-    digest = hashlib.sha256(title.encode())
-    parts = ((X.data, X.indices, X.indptr) if is_sparse(X) else (X,) for X in matrices)
-    for array in chain.from_iterable(parts):
-        for start in range(0, len(array), 1 << 14):  # A strided array is not copied whole.
-            digest.update(np.ascontiguousarray(array[start : start + (1 << 14)]).data)
-    return digest.hexdigest()
+    X = np.array(rows.data.digests) if isinstance(rows.data, Chunks) else rows.on_host()
+    title = f"{kernel!r} {X.shape} {X.dtype} {problems.start.shape}"
+    return digest_of(title, problems.rows, problems.offsets, X)
 
 
 def with_checkpoint(model: FittedModel, rows: Input, solution: Solution) -> FittedModel:

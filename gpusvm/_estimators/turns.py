@@ -32,16 +32,22 @@ def is_too_large(rows: Input, backend: Backend) -> bool:
     return bool(needed > backend.free_bytes() or host_copy > cpu_backend().free_bytes())
 
 
+def plan_turns(count: int, each: float, free: int) -> tuple[list[slice], int]:
+    """The rows of each turn, and how many of them may stay on the device between turns.
+
+    Half of the `free` bytes are for the shard at work, and a quarter for what all of them keep.
+    """
+    runs = list(spans(count, COPIES * each + INDEX_BYTES, min(free / 2, COPIES * LONGEST_TURN)))
+    return runs, int(free / 4 / (each + 16) / len(runs))
+
+
 class Turns:
-    """`Shards` in this process, on one device. Half of its memory is for the one at work."""
+    """`Shards` in this process, on one device."""
 
     keep_state = False
 
     def __init__(self, backend: Backend, kernel: Formula, rows: HostRows) -> None:
-        count, each = rows.shape[0], COPIES * row_bytes(rows) + INDEX_BYTES
-        free = backend.free_bytes()
-        runs = list(spans(count, each, min(free / 2, COPIES * LONGEST_TURN)))
-        room = int(free / 4 / (row_bytes(rows) + 16) / len(runs))
+        runs, room = plan_turns(rows.shape[0], row_bytes(rows), backend.free_bytes())
         self.members: list[np.ndarray] = [np.arange(run.start, run.stop) for run in runs]
         self.shards = [Shard(backend, kernel, rows[run], room) for run in runs]
 

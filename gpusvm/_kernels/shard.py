@@ -29,7 +29,10 @@ def stack(parts: Sequence[HostRows]) -> HostRows:
 
 
 def row_bytes(rows: HostRows) -> float:
-    """The size of an average row in float64, or dense if a device may make it so."""
+    """The size of an average row in float64, or dense if a device may make it so.
+
+    It reads only the shape and the number of stored entries.
+    """
     height, width = rows.shape
     return 8.0 * min(width, 1 + 50 * rows.size / height)
 

@@ -13,6 +13,8 @@ WORTH_SHARDING = 4e5
 The coordinator solves a smaller batch itself. That many multiply-adds are 3 MB of rows at most.
 """
 
+ENLARGEMENT = 1.0
+
 
 def for_shards(plan: Plan, data: ShardedSet, p: Problems) -> Plan:
     """Each shard proposes at least a grain of a working set, so many shards make larger blocks."""

@@ -60,7 +60,8 @@ class ShardedState:
     def _deal(self) -> None:
         """Send each shard its variables. Its share of a working set follows its share of those."""
         batch, parts, grain = self.batch, {}, costs.GRAIN * self.groups
-        grains = self.home.subproblems.sets.members.shape[1] / grain / batch.offsets[-1]
+        size = self.home.subproblems.sets.members.shape[1] * shards.ENLARGEMENT
+        grains = size / grain / batch.offsets[-1]
         for shard, at in self.positions.items():
             rows, *others = (array.take(at, axis=-1) for array in batch.variables)
             own = Variables(self.data.local[rows], *others), at.searchsorted(batch.offsets)

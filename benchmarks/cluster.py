@@ -1,0 +1,258 @@
+"""Fits on a `LocalCluster` of one-thread workers on loopback. docs/clusters.md has the results.
+
+python -m benchmarks.cluster workloads --data FOLDER
+python -m benchmarks.cluster flights --data FOLDER --rows 250000 --alone --out small.json
+python -m benchmarks.cluster flights --data FOLDER --rows 1000000 --out large.json
+python -m benchmarks.cluster estimate small.json large.json
+"""
+
+import argparse
+import json
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import dask
+import dask.array as da
+import numpy as np
+from distributed import Client, LocalCluster, wait
+from sklearn.preprocessing import scale
+from threadpoolctl import threadpool_limits
+
+import gpusvm
+from gpusvm._estimators.cluster import Cluster
+from gpusvm._solvers.smo.sharded import ShardedState
+
+from . import audit
+from .run import alone
+from .workloads import SUITES
+
+FLIGHTS = {"C": 1, "gamma": 0.5, "device": "cpu"}
+TEST_ROWS, CHUNK_ROWS, WARM_UP_ROWS = 50_000, 25_000, 25_000
+
+
+@contextmanager
+def local_client(workers: int) -> Iterator[Client]:
+    """One-thread workers, and a client that also computes on one thread."""
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        LocalCluster(n_workers=workers, **options) as cluster,
+        Client(cluster, direct_to_workers=True) as client,
+        threadpool_limits(1),
+    ):
+        yield client
+
+
+@contextmanager
+def metered() -> Iterator[dict[str, list[tuple[float, ...]]]]:
+    """Record the round trips as (bytes, seconds), and the outer steps that run on the shards.
+
+    A step is (round trips, bytes, seconds, seconds in round trips, active rows, kernel values).
+    The first of a run is left out, since it deals the variables out.
+    """
+    log: dict[str, list[tuple[float, ...]]] = {"trips": [], "steps": []}
+    exchange, run = Cluster.exchange, ShardedState.run
+
+    def timed_exchange(self: Cluster, messages: dict[int, bytes]) -> Any:
+        began = time.perf_counter()
+        replies = exchange(self, messages)
+        size = sum(len(message or b"") for message in (*messages.values(), *replies))
+        log["trips"].append((size, time.perf_counter() - began))
+        return replies
+
+    def timed_run(self: ShardedState, outer_step: Any, goals: Any) -> Any:
+        moves = next(iter(self._unsent.values()), [None])[0]
+        first, began = len(log["trips"]), time.perf_counter()
+        outcome = run(self, outer_step, goals)
+        if moves is not None and goals.steps.any():
+            seconds, (size, waited) = time.perf_counter() - began, np.sum(log["trips"][first:], 0)
+            work = int(self.counts.sum()), int(moves.counts @ self.counts[moves.problems])
+            log["steps"].append((len(log["trips"]) - first, size, seconds, waited, *work))
+        return outcome
+
+    with (
+        patch.object(Cluster, "exchange", timed_exchange),
+        patch.object(ShardedState, "run", timed_run),
+    ):
+        yield log
+
+
+def peak_megabytes() -> float:
+    """This process's largest resident size. `ru_maxrss` would inherit its parent's."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def timed_fit(model: Any, X: Any, y: Any) -> float:
+    began = time.perf_counter()
+    model.fit(X, y)
+    return time.perf_counter() - began
+
+
+def in_chunks(client: Client, X: Any, count: int) -> Any:
+    """Dense or CSR rows as a Dask array that is already on the workers."""
+    step = -(-X.shape[0] // count)
+    parts = [X[at : at + step] for at in range(0, X.shape[0], step)]
+    sent = zip(client.scatter(parts, hash=False), parts, strict=True)
+    empty = np.empty((0, 0))
+    return da.concatenate([da.from_delayed(own, part.shape, float, empty) for own, part in sent])
+
+
+def workloads(options: argparse.Namespace) -> bool:
+    """Whether two workers reach each workload's single-process objective, by `audit.py`."""
+    print("| Workload | Objective | Relative difference | Violation | One process | Two workers |")
+    passed = True
+    with local_client(2) as client:
+        for name in options.only or SUITES["main"]:
+            workload = SUITES["main"][name]
+            X, y = workload.load(options.data)
+            make = getattr(gpusvm, workload.model)
+            single, spread = (make(**workload.params, device="cpu") for _ in range(2))
+            with threadpool_limits(2):
+                seconds = timed_fit(single, X, y)
+            shared = timed_fit(spread, in_chunks(client, X, 4), y)
+            with threadpool_limits(2):
+                objective, violation = audit.optimality(spread, X, y, workload.params)
+            difference = abs(objective / single.objective_.sum() - 1)
+            passed &= difference < 1e-6 and violation <= 2 * spread.tol
+            print(
+                f"| {name} | {objective:,.3f} | {difference:.0e} "
+                f"| {violation / spread.tol:.2f} tol | {seconds:.1f} s | {shared:.1f} s |",
+                flush=True,
+            )
+    return bool(passed)
+
+
+def write_flights(folder: Path, into: Path) -> None:
+    """Eight standard columns and `delay > 0`, shuffled, from the two files of vega-datasets."""
+    import pandas as pd
+
+    table = pd.read_parquet(folder / "flights-3m.parquet")
+    places = pd.read_csv(folder / "airports.csv", index_col="iata")[["latitude", "longitude"]]
+    date, ends = table["date"].dt, (places.loc[table[end]] for end in ("origin", "destination"))
+    times = date.dayofyear, date.dayofweek, 60 * date.hour + date.minute
+    order = np.random.default_rng(0).permutation(len(table))
+    np.save(into / "X.npy", scale(np.column_stack([*times, table["distance"], *ends]))[order])
+    np.save(into / "y.npy", (table["delay"] > 0).to_numpy()[order])
+
+
+def read(path: Path, start: int, stop: int | None) -> np.ndarray:
+    return np.array(np.load(path, mmap_mode="r")[start:stop])
+
+
+def on_workers(path: Path, start: int, stop: int) -> Any:
+    """Rows that the workers have read for themselves."""
+    runs = [(at, min(at + CHUNK_ROWS, stop)) for at in range(start, stop, CHUNK_ROWS)]
+    parts = [da.from_delayed(dask.delayed(read)(path, a, b), (b - a, 8), float) for a, b in runs]
+    wait(rows := da.concatenate(parts).persist())
+    return rows
+
+
+def flights_alone(folder: Path, rows: int) -> dict[str, float]:
+    """The same fit on one thread, without Dask."""
+    X, y = (read(folder / name, 0, rows) for name in ("X.npy", "y.npy"))
+    with threadpool_limits(1):
+        model = gpusvm.SVC(**FLIGHTS).fit(X[:WARM_UP_ROWS], y[:WARM_UP_ROWS])
+        return {"seconds": timed_fit(model, X, y), "objective": float(model.objective_[0])}
+
+
+def flights_on_cluster(folder: Path, rows: int, workers: int) -> dict[str, Any]:
+    """One fit, after a small one that loads the compiled loops."""
+    y, path, model = np.load(folder / "y.npy"), folder / "X.npy", gpusvm.SVC(**FLIGHTS)
+    with local_client(workers) as client:
+        model.fit(on_workers(path, 0, WARM_UP_ROWS), y[:WARM_UP_ROWS])
+        X, idle = on_workers(path, 0, rows), peak_megabytes()
+        with metered() as log:
+            seconds = timed_fit(model, X, y[:rows])
+        peaks = [peak_megabytes(), *client.run(peak_megabytes).values()]
+        accuracy = model.score(on_workers(path, len(y) - TEST_ROWS, len(y)), y[-TEST_ROWS:])
+    trips, size, spent, waited, _, values = np.array(log["steps"]).T
+    return {
+        "rows": rows,
+        "workers": workers,
+        "seconds": seconds,
+        "accuracy": accuracy,
+        "support vectors": len(model.support_),
+        "objective": float(model.objective_[0]),
+        "violation": float(model.kkt_violation_[0]),
+        "client's peak MB before the fit": idle,
+        "peak MB of the client and each worker": peaks,
+        "outer steps": len(trips),
+        "most round trips in a step": trips.max(),
+        "median and most bytes in a step": [np.median(size), size.max()],
+        "other round trips": len(log["trips"]) - trips.sum(),
+        "other bytes": np.sum(log["trips"], 0)[0] - size.sum(),
+        "seconds in round trips": np.sum(log["trips"], 0)[1],
+        "subproblem seconds": (spent - waited).sum(),
+        "round trip seconds of a step without work": np.polyfit(values, waited, 1, w=1 / waited)[1],
+    }
+
+
+def flights(options: argparse.Namespace) -> bool:
+    with tempfile.TemporaryDirectory() as name:
+        alone(write_flights, options.data, folder := Path(name))
+        record = flights_on_cluster(folder, options.rows, options.workers)
+        if options.alone:
+            record["one thread"] = alone(flights_alone, folder, options.rows)
+            record["speed-up"] = record["one thread"]["seconds"] / record["seconds"]
+    print(text := json.dumps(record, indent=1))
+    if options.out:
+        options.out.write_text(text)
+    return True
+
+
+def estimate(options: argparse.Namespace) -> bool:
+    """Extend each part of two measured fits as a power of the rows.
+
+    Kernel work divides among the workers. The client's work does not. A step's round trip is
+    taken to grow in proportion to the workers, as if the client's messages were all of its cost.
+    """
+    small, large = (json.loads(path.read_text()) for path in options.records)
+
+    def parts(record: dict[str, Any]) -> np.ndarray:
+        trips = record["outer steps"] + record["other round trips"]
+        latency = trips * record["round trip seconds of a step without work"]
+        waited, workers = record["seconds in round trips"], record["workers"]
+        return np.array(
+            [(waited - latency) * workers, record["seconds"] - waited, latency / workers]
+        )
+
+    powers = np.log(parts(large) / parts(small)) / np.log(large["rows"] / small["rows"])
+    print(f"Powers of the rows for kernel work, the client and messages: {powers.round(2)}")
+    print("| Rows | Workers | Kernel work | Client | Messages | Estimate in minutes |")
+    for rows in (3_000_000, 30_000_000):
+        for workers in (8, 64):
+            each = parts(large) * (rows / large["rows"]) ** powers * [1 / workers, 1, workers] / 60
+            print(f"| {rows:,} | {workers} |", *(f"{m:,.1f} |" for m in (*each, each.sum())))
+    return True
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    commands = parser.add_subparsers(required=True)
+    each = {run: commands.add_parser(run.__name__) for run in (workloads, flights, estimate)}
+    for run, command in each.items():
+        command.set_defaults(run=run)
+    each[workloads].add_argument("--data", type=Path, required=True)
+    each[workloads].add_argument("--only", nargs="+", choices=SUITES["main"])
+    each[flights].add_argument(
+        "--data", type=Path, required=True, help="vega-datasets' data folder"
+    )
+    each[flights].add_argument("--rows", type=int, default=250_000)
+    each[flights].add_argument("--workers", type=int, default=2)
+    each[flights].add_argument("--alone", action="store_true", help="also time one thread")
+    each[flights].add_argument("--out", type=Path)
+    each[estimate].add_argument("records", type=Path, nargs=2)
+    options = parser.parse_args()
+    return 0 if options.run(options) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
