@@ -39,9 +39,10 @@ TEST_ROWS, CHUNK_ROWS, WARM_UP_ROWS = 50_000, 25_000, 25_000
 
 @contextmanager
 def local_client(workers: int) -> Iterator[Client]:
-    """One-thread workers, and a client that also computes on one thread."""
+    """One-thread workers without Dask's profiler, and a client that also has one thread."""
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),
         LocalCluster(n_workers=workers, **options) as cluster,
         Client(cluster, direct_to_workers=True) as client,
         threadpool_limits(1),
@@ -198,6 +199,7 @@ def flights(options: argparse.Namespace) -> bool:
         alone(write_flights, options.data, folder := Path(name))
         record = flights_on_cluster(folder, options.rows, options.workers)
         if options.alone:
+            print(f"On the cluster: {record['seconds']:.1f} s", flush=True)
             record["one thread"] = alone(flights_alone, folder, options.rows)
             record["speed-up"] = record["one thread"]["seconds"] / record["seconds"]
     print(text := json.dumps(record, indent=1))

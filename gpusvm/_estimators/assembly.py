@@ -1,5 +1,7 @@
 """Between the solver's positions and a model's table of coefficients."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .._kernels.formulas import Function, Kernel
@@ -14,6 +16,9 @@ from .._solvers.problem.tasks import Tasks
 from .inputs import Input
 from .model import FittedModel, HostMatrix, as_csr, dense
 from .preparation import make_predictor
+
+MOST_TRIALS = 1024
+"""The audited rows of a sharded fit that the coordinator, which works alone, tries in float32."""
 
 
 def assemble(
@@ -88,10 +93,15 @@ def predicts_in_float32(model: FittedModel, engine: Engine, solution: Solution) 
     # Prediction centres rows anew, so a long row that rounded well against itself may not again.
     if engine.data.own_rounding(model.support, model.dual_coef) > engine.settings.tol / 2:
         return False
-    predictor = make_predictor(model, backend, engine.data.gram(np.float32))
     rows, column = np.unique(point.problems.rows[found.positions], return_inverse=True)
-    (sums,) = backend.download(predictor.sums(backend.asarray(rows)))
-    owners = point.problems.owners(found.positions)
-    errors = np.abs(sums[owners, column] - found.scores / point.scale[owners])
+    if isinstance(engine.data, ShardedSet):  # Shards add up other runs of terms than a model does.
+        predictor = make_predictor(replace(model, dtype="float32"), backend)
+        sums = predictor.sums(engine.data.fetch(rows[:: (step := -(-len(rows) // MOST_TRIALS))]))
+    else:
+        predictor, step = make_predictor(model, backend, engine.data.gram(np.float32)), 1
+        (sums,) = backend.download(predictor.sums(backend.asarray(rows)))
+    tried = column % step == 0
+    owners = point.problems.owners(found.positions[tried])
+    errors = np.abs(sums[owners, column[tried] // step] - found.scores[tried] / point.scale[owners])
     worst = largest_error(errors, owners, point.length / np.abs(point.scale)).max()
     return bool(worst <= engine.settings.tol / 2)

@@ -13,7 +13,13 @@ WORTH_SHARDING = 4e5
 The coordinator solves a smaller batch itself. That many multiply-adds are 3 MB of rows at most.
 """
 
-ENLARGEMENT = 1.0
+ENLARGEMENT = 1.5
+"""A round trip adds to a step's fixed cost, so sets may be this much over `costs.LARGEST_SET`."""
+
+
+def set_size(alone: int) -> float:
+    """About the slots that all shards propose together, given those of a set on one device."""
+    return alone * ENLARGEMENT if alone >= costs.LARGEST_SET else alone
 
 
 def for_shards(plan: Plan, data: ShardedSet, p: Problems) -> Plan:

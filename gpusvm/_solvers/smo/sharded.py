@@ -60,7 +60,7 @@ class ShardedState:
     def _deal(self) -> None:
         """Send each shard its variables. Its share of a working set follows its share of those."""
         batch, parts, grain = self.batch, {}, costs.GRAIN * self.groups
-        size = self.home.subproblems.sets.members.shape[1] * shards.ENLARGEMENT
+        size = shards.set_size(self.home.subproblems.sets.members.shape[1])
         grains = size / grain / batch.offsets[-1]
         for shard, at in self.positions.items():
             rows, *others = (array.take(at, axis=-1) for array in batch.variables)
