@@ -54,6 +54,8 @@ def kernel_values(X, Z, kernel, gamma=1.0, degree=3, coef0=0.0):
     if kernel == "laplacian":
         return np.exp(-gamma * cdist(X, Z, "cityblock"))
     if kernel == "chi2":
+        if not len(X):  # A fit that was stopped at once has no support vectors.
+            return np.empty((0, len(Z)))
         return np.exp(gamma * additive_chi2_kernel(X.copy(), Z.copy()))
     dots = X @ Z.T
     if kernel == "tanimoto":
