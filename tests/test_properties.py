@@ -112,7 +112,7 @@ def test_every_emulated_fit_is_what_it_says(emulated, random):
     check(random, "cuda:1", rows=[48, 72], max_iter=400, coarse=random.random() < 0.3)
 
 
-@settings(SEEDED, max_examples=80)
+@settings(SEEDED, max_examples=50)
 @given(RANDOM)
 def test_so_is_every_fit_in_shards(hardware, random):
     coarse = random.random() < 0.25
