@@ -26,6 +26,7 @@ from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
 import gpusvm
+from gpusvm._backends.cpu.threads import granted
 from gpusvm._estimators.cluster import Cluster
 from gpusvm._solvers.smo.sharded import ShardedState
 
@@ -39,7 +40,7 @@ TEST_ROWS, CHUNK_ROWS, WARM_UP_ROWS = 50_000, 25_000, 25_000
 
 @contextmanager
 def local_client(workers: int) -> Iterator[Client]:
-    """One-thread workers without Dask's profiler, and a client that also has one thread."""
+    """One-thread workers without Dask's profiler. The client borrows their cores in turn."""
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
         dask.config.set({"distributed.worker.profile.enabled": False}),
@@ -114,7 +115,7 @@ def workloads(options: argparse.Namespace) -> bool:
             X, y = workload.load(options.data)
             make = getattr(gpusvm, workload.model)
             single, spread = (make(**workload.params, device="cpu") for _ in range(2))
-            with threadpool_limits(2):
+            with granted(2), threadpool_limits(2):  # Dask has set OMP_NUM_THREADS=1 here too.
                 seconds = timed_fit(single, X, y)
             shared = timed_fit(spread, in_chunks(client, X, 4), y)
             with threadpool_limits(2):

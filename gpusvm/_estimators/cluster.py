@@ -8,13 +8,14 @@ import pickle
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from .._backends import choose_backend
+from .._backends.cpu.threads import granted
 from .._kernels.formulas import Formula
 from .._kernels.jobs import offsets_of, ranges
 from .._kernels.layout import is_sparse
@@ -108,8 +109,6 @@ class ShardActor:
         self.shard = Shard(backend, kernel, rows, room)
 
     def run(self, message: bytes) -> bytes:
-        from .._backends.cpu.threads import granted
-
         with granted(self.threads):
             return _pack(self.shard.run(*pickle.loads(message)))
 
@@ -151,6 +150,14 @@ class Cluster:
         self.members = [ranges(firsts[chunk] + start, stop - start) for chunk, start, stop in runs]
         self._futures: dict[int, Future] = {}
         self._actors: dict[int, Actor] = {}
+
+    def borrowing_threads(self) -> AbstractContextManager[None]:
+        """Let the client use as many threads as its loopback workers have. They wait for it.
+
+        Starting a `LocalCluster` sets OMP_NUM_THREADS=1 in the client's process too.
+        """
+        threads = self.client.nthreads().items()
+        return granted(max(sum(count for address, count in threads if "//127." in address), 1))
 
     def _turns(self, shares: dict[str, list[Piece]]) -> list[tuple[str, list[Piece], int | None]]:
         """Each turn's worker, pieces and room."""

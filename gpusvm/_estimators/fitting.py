@@ -223,6 +223,7 @@ class Fit:
         if isinstance(chunks := rows.data, Chunks):
             kernel = self._formula(gamma_for(given.gamma, chunks.shape[1], chunks.variance))
             cluster = Cluster(chunks, given.device, kernel, work, self.in_turns)
+            stack.enter_context(cluster.borrowing_threads())
             return ShardedSet(stack.enter_context(closing(cluster)), kernel)
         backend = choose_backend(
             given.device, rows.gpu_index, work, kind.term, is_sparse(rows.data)
