@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import threading
 import time
 import tracemalloc
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm._backends.cpu import CpuBackend, threads
-from gpusvm._estimators import cluster
+from gpusvm._estimators import cluster, turns
 from gpusvm._kernels.shard import Shard
 from gpusvm._kernels.sharded import ShardedSet
 from gpusvm._solvers.checks.audit import AuditError
@@ -288,6 +289,25 @@ def test_ctrl_c_leaves_nothing_on_the_cluster(client, warm_start):
     assert raised.traceback and hasattr(model, "dual_coef_") == warm_start
 
 
+def test_ctrl_c_does_not_wait_for_a_busy_worker(monkeypatch):
+    (X, y), add, returned, waits = noisy_sign(400), Shard.add_products, threading.Event(), []
+
+    def busy(self, *arguments):
+        if X[0, 0] in self.rows and not returned.is_set():
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            waits.append(returned.wait(30))
+        add(self, *arguments)
+
+    monkeypatch.setattr(Shard, "add_products", busy)
+    with threaded_client() as client:
+        with pytest.raises(KeyboardInterrupt) as raised:
+            SVC().fit(chunked(X, 200), y)
+        assert raised.traceback and not waits
+        returned.set()
+        assert_nothing_is_left(client)
+        assert_same_optimum(SVC(tol=1e-4).fit(chunked(X, 200), y), X, y)
+
+
 def test_the_audit_catches_a_shard_that_computes_wrongly(monkeypatch):
     X, y = noisy_sign(400)
     add = Shard.add_products
@@ -415,6 +435,7 @@ def test_a_memory_map_that_is_too_large_is_not_copied(tmp_path, monkeypatch, dty
     np.save(tmp_path / "X.npy", X := (30 * X).astype(dtype))
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     monkeypatch.setattr(CpuBackend, "free_bytes", lambda _: X.size)
+    monkeypatch.setattr(turns, "LONGEST_TURN", 1 << 20)
     SVC(device="cpu").fit(X[:3000], y[:3000])  # Compiling takes memory too.
     tracemalloc.start()
     try:

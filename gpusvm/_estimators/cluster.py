@@ -22,7 +22,7 @@ from .._kernels.layout import is_sparse
 from .._kernels.shard import HostRows, Reply, Shard, row_bytes, stack
 from .chunks import Checked, Chunks, releasing
 from .inputs import Input
-from .turns import plan_turns
+from .turns import plan_turns, room_on
 
 if TYPE_CHECKING:
     from distributed import Actor, Future
@@ -93,7 +93,7 @@ def _cut(chunk: Checked | None, digest: str, start: int, stop: int) -> HostRows:
 def _free_bytes(device: str, work: float) -> int:
     gc.collect()  # The traceback of a failed attempt may still hold device memory.
     with (backend := choose_backend(device, None, work)).active():
-        return backend.free_bytes()
+        return room_on(backend)
 
 
 class ShardActor:

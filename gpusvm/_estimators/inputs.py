@@ -124,7 +124,7 @@ def digest_of(title: str, *matrices: Data) -> str:
 
 def is_lazy(X: Data) -> bool:
     """Whether X is a Dask array, frame or series."""
-    return hasattr(type(X), "__dask_graph__") and hasattr(type(X), "ndim")
+    return hasattr(type(X), "to_delayed")
 
 
 def to_host(X: Data) -> Data:

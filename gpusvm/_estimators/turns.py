@@ -18,6 +18,11 @@ LONGEST_TURN = 256 << 20
 """The most bytes of rows that are read at once, which the host must have room for too."""
 
 
+def room_on(backend: Backend) -> int:
+    """A device's free bytes. The host's are only a share, so it is always allowed one turn."""
+    return max(backend.free_bytes(), LONGEST_TURN * backend.shares_host_memory)
+
+
 def is_too_large(rows: Input, backend: Backend) -> bool:
     """Whether there is no room for the rows as floats, and for a copy of them in float32."""
     X, on_host = rows.data, backend.shares_host_memory
@@ -27,9 +32,9 @@ def is_too_large(rows: Input, backend: Backend) -> bool:
     floats = X.size * (X.dtype.itemsize if are_floats else 8)
     host_copy = floats * (not are_floats or not (is_sparse(X) or X.flags.c_contiguous))
     if on_host:
-        return bool(host_copy + 4 * X.size > backend.free_bytes())
+        return bool(host_copy + 4 * X.size > room_on(backend))
     needed = floats * (rows.home.name != backend.name) + 4 * X.size
-    return bool(needed > backend.free_bytes() or host_copy > cpu_backend().free_bytes())
+    return bool(needed > room_on(backend) or host_copy > room_on(cpu_backend()))
 
 
 def plan_turns(count: int, each: float, free: int) -> tuple[list[slice], int]:
@@ -47,7 +52,7 @@ class Turns:
     keep_state = False
 
     def __init__(self, backend: Backend, kernel: Formula, rows: HostRows) -> None:
-        runs, room = plan_turns(rows.shape[0], row_bytes(rows), backend.free_bytes())
+        runs, room = plan_turns(rows.shape[0], row_bytes(rows), room_on(backend))
         self.members: list[np.ndarray] = [np.arange(run.start, run.stop) for run in runs]
         self.shards = [Shard(backend, kernel, rows[run], room) for run in runs]
 

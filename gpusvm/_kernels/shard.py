@@ -70,7 +70,9 @@ class Shard:
             return function(self, *arguments)
 
     def _survey(self) -> tuple[Any, Facts]:
-        backend, piece = self.backend, min(PIECE_BYTES, self.backend.free_bytes() // 16)
+        backend, piece = self.backend, PIECE_BYTES
+        if not backend.shares_host_memory:
+            piece = min(piece, backend.free_bytes() // 16)
         data = self.feature_set(self.take(slice(None)))
         units = {np.dtype(dtype): data.resolution(dtype) for dtype in (np.float32, np.float64)}
         device = backend.name, backend.tuning.step_cost, max(piece, 1 << 12)
