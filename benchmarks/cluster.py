@@ -116,6 +116,7 @@ def workloads(options: argparse.Namespace) -> bool:
             make = getattr(gpusvm, workload.model)
             single, spread = (make(**workload.params, device="cpu") for _ in range(2))
             with granted(2), threadpool_limits(2):  # Dask has set OMP_NUM_THREADS=1 here too.
+                single.fit(X[:: len(y) // 2500], y[:: len(y) // 2500])  # It loads the loops.
                 seconds = timed_fit(single, X, y)
             shared = timed_fit(spread, in_chunks(client, X, 4), y)
             with threadpool_limits(2):
