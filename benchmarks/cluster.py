@@ -213,8 +213,8 @@ def flights(options: argparse.Namespace) -> bool:
 def estimate(options: argparse.Namespace) -> bool:
     """Extend each part of two measured fits as a power of the rows.
 
-    Kernel work divides among the workers. The client's work does not. A step's round trip is
-    taken to grow in proportion to the workers, as if the client's messages were all of its cost.
+    Kernel work divides among the workers. The client's work does not. A round trip's fixed
+    cost stays as it was measured at best, and grows in proportion to the workers at worst.
     """
     small, large = (json.loads(path.read_text()) for path in options.records)
 
@@ -228,11 +228,15 @@ def estimate(options: argparse.Namespace) -> bool:
 
     powers = np.log(parts(large) / parts(small)) / np.log(large["rows"] / small["rows"])
     print(f"Powers of the rows for kernel work, the client and messages: {powers.round(2)}")
-    print("| Rows | Workers | Kernel work | Client | Messages | Estimate in minutes |")
+    print("| Rows | Workers | Kernel work | Client | Round trips | Estimate, all in hours |")
     for rows in (3_000_000, 30_000_000):
+        work, client, trips = parts(large) * (rows / large["rows"]) ** powers / 3600
         for workers in (8, 64):
-            each = parts(large) * (rows / large["rows"]) ** powers * [1 / workers, 1, workers] / 60
-            print(f"| {rows:,} | {workers} |", *(f"{m:,.1f} |" for m in (*each, each.sum())))
+            rest, low, high = work / workers + client, trips * large["workers"], trips * workers
+            print(
+                f"| {rows:,} | {workers} | {work / workers:.2f} | {client:.2f} "
+                f"| {low:.2f} to {high:.2f} | {rest + low:.1f} to {rest + high:.1f} |"
+            )
     return True
 
 
