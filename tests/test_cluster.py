@@ -432,6 +432,8 @@ def test_nan_in_a_late_turn(emulated):
 @pytest.mark.parametrize("dtype", [np.float64, np.int16])
 def test_a_memory_map_that_is_too_large_is_not_copied(tmp_path, monkeypatch, dtype):
     X, y = far_apart(20_000, 400)
+    X[:, 2:] *= 0.05
+    monkeypatch.setattr(costs, "LARGEST_SET", 256)
     np.save(tmp_path / "X.npy", X := (30 * X).astype(dtype))
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     monkeypatch.setattr(CpuBackend, "free_bytes", lambda _: X.size)

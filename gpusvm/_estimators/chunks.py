@@ -78,7 +78,7 @@ def answers(client: Client, X: Data, evaluate: Callable[[Data], Data]) -> np.nda
 class Summary(NamedTuple):
     """What the client knows of a chunk."""
 
-    count: int
+    height: int
     size: int  # stored entries
     on_gpu: bool
     digest: str
