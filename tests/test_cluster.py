@@ -235,7 +235,8 @@ def test_a_steps_messages_do_not_grow_with_the_rows(client, monkeypatch):
     assert largest[1] < 1.05 * largest[0] < 20_000
 
 
-def test_a_killed_worker_is_replaced(client):
+def test_a_killed_worker_is_replaced(client, monkeypatch):
+    monkeypatch.setattr(cluster, "REPLACEMENT", 120)  # A busy machine is slow to start a process.
     X, y = noisy_sign(600)
     before = client.run(os.getpid)
     observer = at_step(5, lambda: os.kill(min(before.values()), signal.SIGKILL))

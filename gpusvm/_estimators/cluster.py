@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import gc
 import pickle
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
@@ -172,12 +173,15 @@ class Cluster:
 
     def _workers(self, wanted: int = 1) -> list[str]:
         """The live workers, after a wait for there to be so many, or else for any."""
-        for count, patience in ((wanted, REPLACEMENT), (1, ANY_WORKER)):
-            with suppress(TimeoutError):
-                self.client.wait_for_workers(count, patience)
-            if workers := sorted(self.client.nthreads()):
-                return workers
-        raise RuntimeError(f"The Dask cluster has had no workers for {ANY_WORKER} seconds.")
+        began = time.monotonic()  # `wait_for_workers` may go by a list that still has the lost.
+        while len(workers := sorted(self.client.nthreads())) < wanted:
+            waited = time.monotonic() - began
+            if workers and waited > REPLACEMENT:
+                break
+            if waited > ANY_WORKER:
+                raise RuntimeError(f"The Dask cluster has had no workers for {ANY_WORKER} seconds.")
+            time.sleep(POLL)
+        return workers
 
     def _start(self, shard: int) -> None:
         chunks, (pieces, room) = self.chunks, self._contents[shard]
