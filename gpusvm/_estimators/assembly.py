@@ -1,10 +1,13 @@
 """Between the solver's positions and a model's table of coefficients."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .._kernels.formulas import Function, Kernel
 from .._kernels.jobs import grouped
 from .._kernels.layout import is_sparse
+from .._kernels.sharded import ShardedSet
 from .._kernels.training import OVERFLOW, FeatureSet, TrainingSet
 from .._solvers.checks.audit import largest_error
 from .._solvers.engine import Engine
@@ -13,6 +16,9 @@ from .._solvers.problem.tasks import Tasks
 from .inputs import Input
 from .model import FittedModel, HostMatrix, as_csr, dense
 from .preparation import make_predictor
+
+MOST_TRIALS = 1024
+"""The audited rows of a sharded fit that the coordinator, which works alone, tries in float32."""
 
 
 def assemble(
@@ -45,6 +51,8 @@ def assemble(
         on_gpu = not (is_sparse(rows.data) or data.backend.shares_host_memory)
         on_gpu = on_gpu and 16 * len(support) * rows.data.shape[1] < data.backend.free_bytes()
         vectors = data.rows(support) if on_gpu else rows.take(support).on_host()
+    elif isinstance(data, ShardedSet):
+        vectors = data.fetch(support)
     if is_sparse(vectors):
         vectors, dual_coef = as_csr(vectors), as_csr(dual_coef)
     return FittedModel(
@@ -85,10 +93,15 @@ def predicts_in_float32(model: FittedModel, engine: Engine, solution: Solution) 
     # Prediction centres rows anew, so a long row that rounded well against itself may not again.
     if engine.data.own_rounding(model.support, model.dual_coef) > engine.settings.tol / 2:
         return False
-    predictor = make_predictor(model, backend, engine.data.gram(np.float32))
     rows, column = np.unique(point.problems.rows[found.positions], return_inverse=True)
-    (sums,) = backend.download(predictor.sums(backend.asarray(rows)))
-    owners = point.problems.owners(found.positions)
-    errors = np.abs(sums[owners, column] - found.scores / point.scale[owners])
+    if isinstance(engine.data, ShardedSet):  # Shards add up other runs of terms than a model does.
+        predictor = make_predictor(replace(model, dtype="float32"), backend)
+        sums = predictor.sums(engine.data.fetch(rows[:: (step := -(-len(rows) // MOST_TRIALS))]))
+    else:
+        predictor, step = make_predictor(model, backend, engine.data.gram(np.float32)), 1
+        (sums,) = backend.download(predictor.sums(backend.asarray(rows)))
+    tried = column % step == 0
+    owners = point.problems.owners(found.positions[tried])
+    errors = np.abs(sums[owners, column[tried] // step] - found.scores[tried] / point.scale[owners])
     worst = largest_error(errors, owners, point.length / np.abs(point.scale)).max()
     return bool(worst <= engine.settings.tol / 2)

@@ -1,5 +1,6 @@
 """Input from any library and device: finding out once where it is, and answering in kind."""
 
+import hashlib
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -111,6 +112,21 @@ class Input:
             return answer if device(answer) == device(X) else to_device(answer, device(X))
 
 
+def digest_of(title: str, *matrices: Data) -> str:
+    """A digest of some text and of host arrays, dense or CSR."""
+    digest = hashlib.sha256(title.encode())
+    for X in matrices:
+        for array in (X.data, X.indices, X.indptr) if is_sparse(X) else (X,):
+            for start in range(0, len(array), 1 << 14):  # A strided array is not copied whole.
+                digest.update(np.ascontiguousarray(array[start : start + (1 << 14)]).data)
+    return digest.hexdigest()
+
+
+def is_lazy(X: Data) -> bool:
+    """Whether X is a Dask array, frame or series."""
+    return hasattr(type(X), "to_delayed")
+
+
 def to_host(X: Data) -> Data:
-    """`Input.on_host` of anything."""
-    return Input.of(X).on_host()
+    """`Input.on_host` of anything. A Dask collection is computed."""
+    return Input.of(X.compute() if is_lazy(X) else X).on_host()
