@@ -209,7 +209,8 @@ class Cluster:
         """Give these shards to the workers that have fewest: new ones, if the lost are replaced."""
         gone = [self.workers[shard] for shard in lost]
         for shard in lost:
-            self._actors.pop(shard, None)
+            if (actor := self._actors.pop(shard, None)) is not None:
+                actor._future.release()  # A call that never ended still holds the handle.
             self._futures.pop(shard).release()
         workers = self._workers(self._size)
         self._size, loads = len(workers), Counter(self.workers) - Counter(gone)
