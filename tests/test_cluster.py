@@ -39,6 +39,7 @@ def small_fits_are_sharded(monkeypatch):
     """A few hundred rows take many outer steps, and none of them on the client alone."""
     monkeypatch.setattr(shards, "WORTH_SHARDING", 0)
     monkeypatch.setattr(costs, "LARGEST_SET", 64)
+    monkeypatch.setattr(costs, "WHOLE_SET_FACTOR", 4)
     monkeypatch.setattr(costs, "SMALL", 0)
 
 

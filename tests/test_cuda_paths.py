@@ -102,6 +102,7 @@ def test_float32_steps_keep_the_bounds_and_the_sum(gpu, C):
 
 def test_a_burst_takes_the_steps_that_single_waits_would(gpu, monkeypatch):
     (X, y), models = noisy_wave(200), []
+    monkeypatch.setattr(costs, "NEIGHBOURHOODS", 0)  # Only single waits would allow them.
     monkeypatch.setattr(costs, "LARGEST_SET", 64)
     for steps in (1, 7):
         tuning = CudaBackend.tuning._replace(largest_set=64, steps_per_wait=steps)

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import FrozenInstanceError
+from functools import partial
 
 import numpy as np
 import pytest
@@ -71,7 +72,7 @@ def test_the_device_of_the_rows_is_asked_once(monkeypatch):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("form", [np.asarray, thinned])
+@pytest.mark.parametrize("form", [np.asarray, thinned, partial(thinned, width=200)])
 def test_without_compiled_code(monkeypatch, kernel, form):
     X, y = blobs(90, 30, spread=3)
     X = form(abs(X))
@@ -91,10 +92,11 @@ def test_without_compiled_code(monkeypatch, kernel, form):
 def test_a_linear_model_predicts_through_its_weights(device, backend, form, multi_class):
     X, y = blobs(60, 30, spread=9)
     X[:, 3] = 0  # No support vector has this feature, but new rows do.
+    X = form(X)
     shape = {"multi_class": multi_class, "decision_function_shape": multi_class}
-    model = gpusvm.SVC(kernel="linear", C=0.01, device=device, **shape).fit(form(X), y)
+    model = gpusvm.SVC(kernel="linear", C=0.01, device=device, **shape).fit(X, y)
     assert isinstance(make_predictor(model_of(model), backend).expansion, LinearExpansion)
-    new = (X[:9] + 1) * (np.arange(9) != 4)[:, None]
+    new = (dense(X[:9]) + 1) * (np.arange(9) != 4)[:, None]
     values = kernel_values(model.support_vectors_, new, "linear", 0)
     expected = (model_of(model).coefficient_rows() @ values).T + model.intercept_
     for rows in (new, sparse.csr_matrix(new)):

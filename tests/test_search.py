@@ -18,7 +18,7 @@ from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, cross_validate
 
 from gpusvm import SVC, SVCCV, SVR, SVRCV
-from gpusvm._backends.cpu import CpuBackend, memory, threads
+from gpusvm._backends.cpu import CpuBackend, memory, primitives, threads
 from gpusvm._backends.types import Computed
 
 from .oracle import blobs, kernel_values, noisy_wave, thinned
@@ -164,14 +164,14 @@ def test_default_grids_are_numbers():
 
 def test_costly_kernel_values_are_computed_about_once(monkeypatch):
     X, y = blobs(600, 400, classes=2, spread=12)
-    entries, evaluate = [], CpuBackend._evaluate
+    entries, evaluate = [], primitives._evaluate
 
-    def counted(self, source, work, values):
+    def counted(source, work, values):
         computed = isinstance(source, Computed)
         entries.append(computed * work.jobs["target_count"] @ work.jobs["source_count"])
-        evaluate(self, source, work, values)
+        evaluate(source, work, values)
 
-    monkeypatch.setattr(CpuBackend, "_evaluate", counted)
+    monkeypatch.setattr(primitives, "_evaluate", counted)
     SVCCV(Cs=6, gammas=1, refit=False, device="cpu").fit(X, y)
     assert sum(entries) <= 600**2
 

@@ -104,7 +104,7 @@ def _by_tiles(left: Input, right: Input, term: Term, formula: FormulaOf, budget:
     form = RowFormat(backend, formula(xp, matrix), matrix)
     columns, _ = form.prepare(matrix, xp.float64)
     out = xp.empty((height, count), dtype=xp.float32 if single else xp.float64)
-    for span in spans(height, 8 * (count + width * (not form.sparse)), budget):
+    for span in spans(height, 8 * (count + width * form.densifies), budget):
         tile = to_device(backend, left.take(span).as_floats().for_backend(backend))
         rows, _ = form.prepare(tile, xp.float64)
         lists = (xp.arange(size, dtype=xp.int64) for size in (count, span.stop - span.start))

@@ -25,6 +25,9 @@ from .predictor import Pairs, Predictor
 MOST_WEIGHTS = 1 << 26
 """The largest table of a linear model's weights that prediction will hold."""
 
+FEW_VECTORS = 16
+"""Weights must stand in for so many more support vectors than they cost, to be worth making."""
+
 PLAIN_COST = 500
 """What NumPy takes for a kernel value, besides its terms, in float32 multiply-adds."""
 
@@ -34,7 +37,8 @@ def _linear_expansion(model: FittedModel, backend: Backend) -> LinearExpansion |
     vectors, problems = model.support_vectors, len(model.intercept)
     count, width = vectors.shape
     # Sparse support vectors make weights that are far denser than they are.
-    if not isinstance(model.kernel, Linear) or problems * (8 if is_sparse(vectors) else 1) > count:
+    needed = problems * (8 if is_sparse(vectors) else 1) + FEW_VECTORS
+    if not isinstance(model.kernel, Linear) or count < needed:
         return None
     used = np.arange(width)
     if not isinstance(vectors, np.ndarray):

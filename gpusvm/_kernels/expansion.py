@@ -74,7 +74,7 @@ class FeatureExpansion(Expansion):
         self.vectors, _ = self.format.prepare(matrix, self.dtype)
 
     def row_bytes(self, X: Array) -> float:
-        if self.format.sparse and self.format.origin is None and hasattr(X, "nnz"):
+        if not self.format.densifies and hasattr(X, "nnz"):
             return float(8 * (self.outputs + 2 * X.nnz / X.shape[0]))
         return super().row_bytes(X)
 

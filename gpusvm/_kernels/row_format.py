@@ -40,13 +40,14 @@ class RowFormat:
             self.centre = xp.mean(xp.astype(survey, xp.float64), axis=0)
             self.far = not self._is_near(self.centre)
         if not isinstance(matrix, Csr) and width > 16 and stride > 1:
-            self._try_sparse(xp.astype(survey, xp.float64))
+            self._try_sparse(survey)
 
     def _try_sparse(self, survey: Array) -> None:
         backend, xp, origin = self.backend, self.backend.xp, None
         if self.centre is not None:
-            origin = xp.sort(survey, axis=0, stable=False)[survey.shape[0] // 2, :]
-            survey = survey - origin
+            middle = survey.shape[0] // 2
+            origin = xp.astype(xp.sort(survey, axis=0, stable=False)[middle, :], xp.float64)
+            survey = survey != origin
         if not density(xp, survey) < backend.tuning.sparse_below:
             return
         if origin is not None and not self._is_near(self.centre - origin):
@@ -65,8 +66,14 @@ class RowFormat:
         if not self.kernel.translation_invariant or matrix.shape[0] == 0:
             return False
         xp = self.backend.xp
-        _, norms = self.backend.convert(matrix, None, xp.float64)
-        return not self.kernel.gamma * float(xp.min(norms)) < FAR
+        squares = xp.astype(matrix.values, xp.float64) ** 2
+        ends = xp.take(xp.cumulative_sum(squares, include_initial=True), matrix.indptr)
+        return not self.kernel.gamma * float(xp.min(ends[1:] - ends[:-1])) < FAR
+
+    @property
+    def densifies(self) -> bool:
+        """Whether `lay_out` makes sparse rows dense, if only on the way."""
+        return not self.sparse or self.origin is not None
 
     def lay_out(self, matrix: Matrix) -> Matrix:
         """Rows in this layout."""

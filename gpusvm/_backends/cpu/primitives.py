@@ -94,7 +94,7 @@ def _evaluate(source: Source, work: Work, values: np.ndarray | None) -> None:
 
         def arguments() -> tuple[object, ...]:
             sums = _aligned(len(work.weights) * stored.ROOM, dtype)
-            scratch = stored.Scratch(*np.empty((2, width), np.int64), sums)
+            scratch = stored.Scratch(np.empty(width, np.int64), np.empty(width, np.int64), sums)
             return work, out, frozen, scratch
 
     else:

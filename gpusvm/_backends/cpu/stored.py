@@ -37,7 +37,7 @@ def row_start(stored: Stored, sources: np.ndarray, source: int, block: int) -> i
 @inlined
 def find_run(
     stored: Stored, targets: np.ndarray, first: int, most: int, scratch: Scratch
-) -> tuple[int, int]:
+) -> tuple[np.intp, np.intp]:
     """Cover the next targets with packs. Return the numbers of targets and of packs."""
     n, block = lanes(scratch.sums), item(stored.block, item(targets, first))
     count = packs = start = np.intp(0)
@@ -55,7 +55,7 @@ def find_run(
 
 @inlined
 def sum_run(
-    stored: Stored, work: Work, job: np.record, block: int, packs: int, scratch: Scratch
+    stored: Stored, work: Work, job: np.record, block: int, packs: np.intp, scratch: Scratch
 ) -> None:
     """Sum the run's packs over all sources, four at a time, while the next four are fetched."""
     values, sums, sources, weights = stored.values, scratch.sums, work.sources, work.weights
@@ -93,7 +93,7 @@ def copy_run(
     height: int,
     block: int,
     columns: np.ndarray,
-    count: int,
+    count: np.intp,
     layout: tuple[int, int, int],
     out: np.ndarray,
 ) -> None:

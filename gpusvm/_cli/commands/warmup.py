@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._backends import DEVICE_PATTERN, Backend, DeviceUnavailableError, choose_backend
+from ..._backends.types import DType
 from ..._kernels.formulas import KERNELS, Formula
 from ..._kernels.gram import Gram, stored
 from ..._kernels.layout import to_device
@@ -20,7 +21,7 @@ from ..._solvers.problem.formulations import c_svc
 from ..._solvers.problem.tasks import one_vs_one
 
 FORMULAS = {name: kind for name, kind in KERNELS.items() if issubclass(kind, Formula)}
-TYPES = (np.float32, np.float64)
+TYPES: tuple[DType, ...] = (np.float32, np.float64)
 
 
 def _evaluate(gram: Gram) -> None:

@@ -38,7 +38,7 @@ def _nearest(
     pool, ones = batch.where(among), np.ones(len(problems), np.int64)
     starts, counts = pool.offsets[problems], pool.counts[problems]
     sources = xp.take(rows, backend.asarray(centres))
-    hint = Hint(*backend.download(sources), batch.parts[problems])
+    hint = Hint(backend.download(sources)[0], batch.parts[problems])
     # Values lie in [0, 1], so that these keys sort by problem and then by distance.
     keys = backend.asarray(pool.spread(2.0 * np.arange(len(batch))))
     jobs = product_jobs(starts, counts, np.arange(len(problems)), ones)

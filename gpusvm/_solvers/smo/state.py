@@ -66,7 +66,7 @@ class DeviceState:
 
     def select_working_sets(self, burst: Burst) -> WorkingSets:
         sets = self.subproblems.select(burst.problems)
-        if burst.moving and self.waits_each_step:
+        if burst.moving and self.batch.backend.tuning.cheap_waits:
             return self.subproblems.localised(sets, burst.problems)
         return sets
 
