@@ -87,10 +87,10 @@ def test_without_compiled_code(monkeypatch, kernel, form):
         assert_allclose(model.decision_function(rows[:1]), expected[:1], atol=1e-9)
 
 
-@pytest.mark.parametrize("multi_class", ["ovo", "ovr"])
+@pytest.mark.parametrize(("classes", "multi_class"), [(2, "ovo"), (3, "ovo"), (3, "ovr")])
 @pytest.mark.parametrize("form", [np.asarray, thinned])
-def test_a_linear_model_predicts_through_its_weights(device, backend, form, multi_class):
-    X, y = blobs(60, 30, spread=9)
+def test_a_linear_model_predicts_through_its_weights(device, backend, form, classes, multi_class):
+    X, y = blobs(60, 30, classes, spread=9)
     X[:, 3] = 0  # No support vector has this feature, but new rows do.
     X = form(X)
     shape = {"multi_class": multi_class, "decision_function_shape": multi_class}
@@ -100,7 +100,7 @@ def test_a_linear_model_predicts_through_its_weights(device, backend, form, mult
     values = kernel_values(model.support_vectors_, new, "linear", 0)
     expected = (model_of(model).coefficient_rows() @ values).T + model.intercept_
     for rows in (new, sparse.csr_matrix(new)):
-        assert_allclose(model.decision_function(rows), expected, atol=1e-9)
+        assert_allclose(model.decision_function(rows), expected.squeeze(), atol=1e-9)
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian"])

@@ -13,6 +13,8 @@ from .layout import is_sparse, spans, to_device
 from .reference import against_dense, against_sparse
 from .row_format import RowFormat
 
+FEW_PROBLEMS = 2
+
 
 class Expansion:
     """Support vectors in consecutive groups, each vector with a column of weights.
@@ -135,11 +137,16 @@ class LinearExpansion(Expansion):
         flat, xp = backend.xp.reshape(self.lines, (-1,)), backend.xp
         self.problems = xp.arange(problems, dtype=xp.int64)
         self.table = Stored(flat, backend.asarray(starts), 0 * self.problems, self.problems)
+        # So few problems cannot fill a vector register, and SciPy's plain loop is quicker.
+        narrow = backend.shares_host_memory and problems <= FEW_PROBLEMS
+        self.narrow = lines[starts[:, 0] // problems] if narrow else None
 
     def row_bytes(self, X: Array) -> float:
         return float(8 * (self.outputs + 2 * X.size / X.shape[0]))
 
     def sums(self, X: Array) -> Array:
+        if self.narrow is not None and is_sparse(X):
+            return (X @ self.narrow).T
         backend, xp, rows = self.backend, self.backend.xp, to_device(self.backend, X)
         if not isinstance(rows, Csr):
             rows = rows if self.used.shape[0] == self.width else xp.take(rows, self.used, axis=1)
