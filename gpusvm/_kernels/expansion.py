@@ -5,12 +5,12 @@ from itertools import pairwise
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import JOB, Array, Csr, Stored, Term, table
+from .._backends.types import JOB, Array, Csr, Stored, table
 from .formulas import Formula
 from .gram import Gram, stored
 from .jobs import offsets_of, product_jobs
 from .layout import is_sparse, spans, to_device
-from .reference import against_dense, against_sparse
+from .reference import against
 from .row_format import RowFormat
 
 FEW_PROBLEMS = 2
@@ -98,8 +98,8 @@ class PlainExpansion(Expansion):
         vectors: Array,
     ) -> None:
         super().__init__(backend, weights, counts, np.arange(weights.shape[1]), vectors.shape[1])
-        self.kernel, self.vectors = kernel, vectors
-        form = RowFormat(backend, kernel, to_device(backend, vectors))
+        self.kernel, self.vectors, self.matrix = kernel, vectors, to_device(backend, vectors)
+        form = RowFormat(backend, kernel, self.matrix)
         self.centre = form.centre if form.far else None
 
     def row_bytes(self, X: Array) -> float:
@@ -108,18 +108,10 @@ class PlainExpansion(Expansion):
 
     def sums(self, X: Array) -> Array:
         backend, vectors, rows = self.backend, self.vectors, to_device(self.backend, X)
-        if is_sparse(vectors) and self.centre is None:
-            against, row_bytes = against_sparse(backend, self.kernel, rows), 0.0
-            if self.kernel.term is not Term.PRODUCT:
-                row_bytes = 8 * X.shape[0] * vectors.nnz / max(vectors.shape[0], 1)
-        else:
-            against, row_bytes = (
-                against_dense(backend, self.kernel, rows, self.centre),
-                8 * self.width,
-            )
+        values_of, row_bytes = against(backend, self.kernel, self.matrix, self.centre, rows)
         values = np.empty((vectors.shape[0], X.shape[0]))
         for span in spans(len(values), row_bytes + 8 * X.shape[0], backend.tuning.tile_bytes):
-            values[span] = against(to_device(backend, vectors[span]))
+            values[span] = values_of(to_device(backend, vectors[span]))
         groups = pairwise(offsets_of(self.counts))
         return np.concatenate([self.weights[:, a:b] @ values[a:b] for a, b in groups])
 

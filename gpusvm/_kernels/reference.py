@@ -27,7 +27,7 @@ Against: TypeAlias = Callable[[Matrix], Array]
 """The kernel between any rows and some fixed ones: (rows given, fixed rows)."""
 
 
-def against_dense(
+def _against_dense(
     backend: Backend, kernel: Formula, fixed: Matrix, centre: Array | None
 ) -> Against:
     """For rows that may be made dense, measured from `centre` if there is one."""
@@ -47,7 +47,7 @@ def against_dense(
     return values
 
 
-def against_sparse(backend: Backend, kernel: Formula, fixed: Matrix) -> Against:
+def _against_sparse(backend: Backend, kernel: Formula, fixed: Matrix) -> Against:
     """For sparse rows. Only the columns that the fixed ones use are made dense."""
 
     def measured(rows: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -75,18 +75,23 @@ def against_sparse(backend: Backend, kernel: Formula, fixed: Matrix) -> Against:
     return values
 
 
+def against(
+    backend: Backend, kernel: Formula, matrix: Matrix, centre: Array | None, fixed: Matrix
+) -> tuple[Against, float]:
+    """The kernel of a matrix's rows against `fixed` ones, and the memory that each row takes."""
+    if not isinstance(matrix, Csr) or centre is not None:
+        return _against_dense(backend, kernel, fixed, centre), 8 * matrix.shape[1]
+    entry_bytes = 12 if kernel.term is Term.PRODUCT else 8 * fixed.shape[0]
+    entries = matrix.values.shape[0] / max(matrix.shape[0], 1)
+    return _against_sparse(backend, kernel, fixed), entry_bytes * entries
+
+
 def feature_reference(
     backend: Backend, kernel: Formula, matrix: Matrix, centre: Array | None, sample: np.ndarray
 ) -> Reference:
     """The reference for the rows of a matrix, measured from `centre` if there is one."""
-    fixed = take_rows(backend, matrix, sample)
-    if isinstance(matrix, Csr) and centre is None:
-        entry_bytes = 12 if kernel.term is Term.PRODUCT else 8 * len(sample)
-        against = against_sparse(backend, kernel, fixed)
-        row_bytes = entry_bytes * matrix.values.shape[0] / matrix.shape[0]
-    else:
-        against, row_bytes = against_dense(backend, kernel, fixed, centre), 8 * matrix.shape[1]
-    return Reference(lambda rows: against(take_rows(backend, matrix, rows)), row_bytes)
+    values, row_bytes = against(backend, kernel, matrix, centre, take_rows(backend, matrix, sample))
+    return Reference(lambda rows: values(take_rows(backend, matrix, rows)), row_bytes)
 
 
 def stored_reference(backend: Backend, matrix: Array, sample: np.ndarray) -> Reference:

@@ -54,10 +54,8 @@ class RowFormat:
             return
         # Dense input has not had a GPU test its sparse code.
         if backend.shares_host_memory or fault_of(backend, self.kernel.term, sparse=True) is None:
-            self.sparse, self.origin = (
-                True,
-                origin if origin is not None and xp.any(origin) else None,
-            )
+            self.sparse = True
+            self.origin = origin if origin is not None and xp.any(origin) else None
 
     def _is_near(self, row: Array) -> bool:
         return self.kernel.gamma * float(self.backend.xp.sum(row * row)) < FAR

@@ -180,11 +180,8 @@ def _sums(data: TrainingSet, rows: np.ndarray, terms: Terms, count: int) -> np.n
     Each kernel value serves all problems. The support vectors go by in tiles, class by class, so
     that a tile has weights in only a few class pairs.
     """
-    backend, reference, (vectors, column, owners, values) = (
-        data.backend,
-        data.reference(rows),
-        terms,
-    )
+    backend, reference = data.backend, data.reference(rows)
+    vectors, column, owners, values = terms
     scores, each = np.zeros((count, len(rows))), reference.row_bytes + 8 * len(rows)
     with backend.serial_blas(len(vectors) * len(rows) * (reference.row_bytes / 8 + count)):
         for span in spans(len(vectors), each, backend.tuning.tile_bytes / 2):
