@@ -7,10 +7,12 @@ from scipy import sparse
 
 from gpusvm import SVC
 from gpusvm._backends import cpu_backend
-from gpusvm._backends.types import MOST_ONES
-from gpusvm._kernels.formulas import KERNELS
+from gpusvm._backends.cpu import lookup, simd
+from gpusvm._backends.types import MOST_ONES, whole_job
+from gpusvm._kernels.formulas import KERNELS, Rbf
 from gpusvm._kernels.layout import to_device
 from gpusvm._kernels.row_format import RowFormat
+from gpusvm._kernels.training import FeatureSet
 
 from .oracle import assert_truthful, kernel_values
 
@@ -58,6 +60,28 @@ def test_a_count_never_overflows_its_byte(ones):
     assert unit_for(sparse.csr_matrix(X)) == (ones <= MOST_ONES)
     model = SVC(gamma=0.01, device="cpu").fit(sparse.csr_matrix(X), y)
     assert assert_truthful(model, X, y) <= 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("gamma", [1e-4, 0.03, 0.108, 0.11, 5.0])
+def test_values_are_right_at_every_count_with_and_without_tables(gamma, dtype):
+    """Row k has its first k ones, so every length meets every count, over two panels."""
+    X = np.pad(np.tri(MOST_ONES + 1, k=-1), [(0, 0), (0, 2000)])
+    X = sparse.csr_matrix(np.vstack([X, X[:70, ::-1]]))
+    backend, rows = cpu_backend(), np.arange(X.shape[0])
+    gram = FeatureSet(backend, Rbf(gamma), to_device(backend, X), None).gram(dtype)
+    tabulated = lookup.applies(gram.source)
+    assert tabulated == (gamma < 0.109 and "+avx2" in simd.CPU_FEATURES)
+
+    ones, eps = X.getnnz(axis=1), np.finfo(dtype).eps
+    K = np.exp(-gamma * (ones + ones[:, None] - 2 * (X @ X.T).toarray()))
+    cancels = not tabulated or dtype == np.float64  # Tables are made in float64.
+    error = 4 * eps * (1 + cancels * gamma * MOST_ONES)
+    assert_allclose(gram.matrix(rows, rows), K, rtol=error, atol=1e-20)
+    for columns in (1, 2):
+        weights, out = np.random.default_rng(0).random((columns, len(K))), np.zeros(2 * len(K))
+        gram.add_products(rows, rows, weights, whole_job(len(K), len(K)), out)
+        assert_allclose(out.reshape(2, -1)[:columns], weights @ K, rtol=2 * error)
 
 
 def test_one_other_value_makes_rows_ordinary():

@@ -287,7 +287,7 @@ def test_hot_loops_are_vector_code():
         pytest.skip("reads x86 assembly")
     SVC(device="cpu", precision="float32").fit([[0], [1]], [0, 1])
     for loop, instruction in [
-        (computed.evaluator(0, 2, False, False), "pslld"),
+        (computed.evaluator(0, 2, False, False, False), "pslld"),
         (subproblem.solve, "divps"),
     ]:
         fresh = jit.numba.njit(**jit.OPTIONS)(loop.py_func)
@@ -322,7 +322,8 @@ def test_tiles_are_right_on_a_processor_without_wide_registers(tmp_path):
     code = (
         "from gpusvm._backends.cpu import CpuBackend, simd;"
         "from tests.test_primitives import check_tiles_and_products;"
-        "[check_tiles_and_products(CpuBackend(), layout=x) for x in ('dense', 'quantised')];"
+        "layouts = 'dense', 'quantised', 'binary';"
+        "[check_tiles_and_products(CpuBackend(), layout=x) for x in layouts];"
         "print(simd.BAND)"
     )
     assert python(code, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path)) == "1\n"

@@ -97,7 +97,8 @@ class Computed(NamedTuple):
     """K(t, s) = link(scale * total + left.shift[t] + right.shift[s]).
 
     The total is the sum of `term` over the features of left[t] and right[s]. Both sides have
-    the same layout and the same floating type.
+    the same layout and the same floating type. The product under `EXP2` is the RBF kernel, so there
+    a row's shift must be -scale * |x|² / 2.
     """
 
     left: Features
@@ -124,7 +125,7 @@ class Computed(NamedTuple):
         """The work for one value, in dense float32 multiply-adds."""
         matrix = self.right.matrix
         if isinstance(matrix, Csr):
-            terms = (1 if self.unit else 3) * matrix.values.shape[0] / max(matrix.shape[0], 1)
+            terms = (0.5 if self.unit else 3) * matrix.values.shape[0] / max(matrix.shape[0], 1)
         else:
             terms = matrix.shape[1] / (2 if self.unit else 1)
         return float((12 + terms * TERM_COST[self.term]) * self.right.shift.dtype.itemsize / 4)

@@ -3,10 +3,14 @@
 `Backend` states their contracts. Importing this module imports Numba.
 """
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import numpy as np
 
 from ..types import (
     Array,
+    Computed,
     Csr,
     DType,
     Features,
@@ -19,11 +23,14 @@ from ..types import (
     largest_code,
     number_items,
 )
-from . import computed, conversion, selection, stored, subproblem, threads
+from . import computed, conversion, lookup, panels, selection, stored, subproblem, threads
 from .extrapolation import PERIOD, Trail
 from .memory import aligned
 from .simd import PACK_BYTES
 from .work import Work
+
+Call: TypeAlias = tuple[Callable[..., None], Callable[[], tuple[object, ...]]]
+"""A loop, and a function that makes its arguments for one thread."""
 
 TILE_SPAN = 8 * computed.STRIP
 """The fewest sources in an item of `tiles`. One of `products` takes all, to own its sums."""
@@ -42,14 +49,14 @@ _EXTRAPOLATING: set[np.dtype] = set()  # see `solve_subproblems`
 NO_INDICES, NO_INDPTR = _frozen(np.empty(0, np.int32)), _frozen(np.empty(0, np.int64))
 
 
-def _rows(features: Features, whole: bool) -> computed.Rows:
+def _rows(features: Features, whole: bool) -> panels.Rows:
     """With `whole`, dense rows are given as their codes."""
     matrix, shift, _, codes = features
     matrix = codes if whole and codes is not None else matrix
     if isinstance(matrix, Csr):
         values, indices, indptr = map(_frozen, matrix[:3])
-        return computed.Rows(values, indices, indptr, shift, matrix.shape[1])
-    return computed.Rows(_frozen(matrix), NO_INDICES, NO_INDPTR, shift, matrix.shape[1])
+        return panels.Rows(values, indices, indptr, shift, matrix.shape[1])
+    return panels.Rows(_frozen(matrix), NO_INDICES, NO_INDPTR, shift, matrix.shape[1])
 
 
 def convert(matrix: Matrix, centre: Array | None, dtype: DType) -> tuple[Matrix, Array]:
@@ -76,11 +83,15 @@ def quantise(rows: Array, unit: float, slack: float, lowest: Array) -> Array | N
     return None if failed[0] else codes.view(np.int32)
 
 
+def _is_binary(source: Computed) -> bool:
+    return isinstance(source.left.matrix, Csr) and source.unit != 0
+
+
 def _panel_width(source: Source) -> int:
     """The targets in one item."""
     if isinstance(source, Stored):
         return stored.WIDTH
-    return int(computed.PACKS * PACK_BYTES // source.left.shift.dtype.itemsize)
+    return panels.PACKS * PACK_BYTES // (1 if _is_binary(source) else source.left.shift.itemsize)
 
 
 def tiles(source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array) -> None:
@@ -104,44 +115,56 @@ def products(
 
 
 def _evaluate(source: Source, work: Work, values: np.ndarray | None) -> None:
-    dtype = np.dtype(float) if isinstance(source, Stored) else source.left.shift.dtype
-    out, width = np.empty(0, dtype) if values is None else values, _panel_width(source)
-
     if isinstance(source, Stored):
-        loop = stored.read
-        frozen = source._replace(values=_frozen(source.values))
-
-        def arguments() -> tuple[object, ...]:
-            sums = aligned(len(work.weights) * stored.ROOM, dtype, np.empty)
-            scratch = stored.Scratch(np.empty(width, np.int64), np.empty(width, np.int64), sums)
-            return work, out, frozen, scratch
-
+        loop, arguments = _reading(source, work, values)
     else:
-        sparse = isinstance(source.left.matrix, Csr)
-        whole = source.unit != 0
-        loop = computed.evaluator(int(source.term), int(source.link), sparse, whole)
-        left, right = _rows(source.left, whole), _rows(source.right, whole)
-        formula = (float(source.scale), int(source.degree), float(source.unit or 1))
-        lines = min(left.width, len(left.values)) + PACK_BYTES // left.values.itemsize
-        if sparse and lines > 1 << 16:
-            lines = min(lines, width * int(np.diff(left.indptr).max()) + 1)
-        strip, panel = (computed.STRIP + 1) * width, (computed.STRIP + 3) * width
-
-        def arguments() -> tuple[object, ...]:
-            floats = aligned(panel + lines * width, dtype, np.empty)
-            floats[: panel if sparse else None] = 0
-            scratch = computed.Scratch(
-                panel=floats[panel:].view(np.uint8 if sparse and whole else left.values.dtype),
-                lines=np.zeros(left.width, np.int32),
-                shift=floats[strip : strip + width],
-                sizes=floats[strip + width : panel],
-                strip=floats[:strip],
-            )
-            return work, out, left, right, formula, scratch
-
+        loop, arguments = _computing(source, work, values)
     entries = int(work.jobs["target_count"] @ work.jobs["source_count"])
-    items = number_items(work.jobs, width, work.span)
+    items = number_items(work.jobs, _panel_width(source), work.span)
     threads.run(loop, arguments, items, entries * (source.cost + len(work.weights)))
+
+
+def _reading(source: Stored, work: Work, values: np.ndarray | None) -> Call:
+    out, frozen = NO_SUMS if values is None else values, source._replace(values=_frozen(source[0]))
+
+    def arguments() -> tuple[object, ...]:
+        sums = aligned(len(work.weights) * stored.ROOM, np.dtype(float), np.empty)
+        packs, places = np.empty((2, stored.WIDTH), np.int64)
+        return work, out, frozen, stored.Scratch(packs, places, sums)
+
+    return stored.read, arguments
+
+
+def _computing(source: Computed, work: Work, values: np.ndarray | None) -> Call:
+    dtype, width, whole = source.left.shift.dtype, _panel_width(source), source.unit != 0
+    sparse, binary = isinstance(source.left.matrix, Csr), _is_binary(source)
+    left, right = _rows(source.left, whole), _rows(source.right, whole)
+    tabulated, nothing = binary and lookup.applies(source), np.empty(0, dtype)
+    table = lookup.tables(source.scale * source.unit, dtype) if tabulated else nothing
+    formula = float(source.scale), int(source.degree), float(source.unit or 1), table
+    lines = min(left.width, len(left.values)) + PACK_BYTES // left.values.itemsize
+    if sparse and lines > 1 << 16:
+        lines = min(lines, width * int(np.diff(left.indptr).max()) + 1)
+    strip, panel = (computed.STRIP + 1) * width, (computed.STRIP + 4) * width
+    size = panel + lines * width // (dtype.itemsize if binary else 1)
+
+    def arguments() -> tuple[object, ...]:
+        floats = aligned(size, dtype, np.empty)
+        floats[: panel if sparse else None] = 0
+        shift, sizes, counts = floats[strip:panel].reshape(3, width)
+        scratch = panels.Scratch(
+            panel=floats[panel:].view(np.uint8 if binary else left.values.dtype),
+            lines=np.zeros(left.width, np.int32),
+            features=np.empty(lines, np.int32),
+            shift=shift,
+            sizes=sizes,
+            counts=counts.view(np.uint8),
+            strip=floats[:strip],
+        )
+        return work, nothing if values is None else values, left, right, formula, scratch
+
+    loop = computed.evaluator(int(source.term), int(source.link), sparse, whole, tabulated)
+    return loop, arguments
 
 
 def select(variables: Variables, sets: WorkingSets, requests: np.ndarray, groups: int) -> None:

@@ -30,8 +30,8 @@ Definition: TypeAlias = tuple[Signature, Emitter]
 PACK_BYTES = 64
 INT32 = ir.IntType(32)
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-BAND = 4 if "+avx512f" in _FEATURES else 1
+CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+BAND = 4 if "+avx512f" in CPU_FEATURES else 1
 """The packs in a *band*, of which six fit in the registers. Numba's cache knows the features."""
 
 
@@ -110,7 +110,8 @@ _define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), com
 _define(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), compares=True)
 
 
-def _call(builder: IRBuilder, name: str, result: ir.Type, operands: Values) -> Value:
+def call(builder: IRBuilder, name: str, result: ir.Type, operands: Values) -> Value:
+    """Call a function that LLVM knows by name."""
     kind = ir.FunctionType(result, [operand.type for operand in operands])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
@@ -119,7 +120,7 @@ def _llvm(name: str, builder: IRBuilder, *packs: Value) -> Value:
     """One of LLVM's own functions of vectors."""
     vector = packs[0].type
     suffix = f"v{vector.count}{vector.element.intrinsic_name}"
-    return _call(builder, f"llvm.{name}.{suffix}", vector, packs)
+    return call(builder, f"llvm.{name}.{suffix}", vector, packs)
 
 
 _fmuladd = partial(_llvm, "fmuladd")
@@ -133,7 +134,7 @@ def _lesser(builder: IRBuilder, a: Value, b: Value) -> Value:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
-def _address(
+def address_of(
     context: BaseContext, builder: IRBuilder, array: types.Array, pack: Pack, values: Values
 ) -> Value:
     """The pack at a flat index of a contiguous array, which are the first two `values`."""
@@ -151,7 +152,7 @@ def lanes(_: Context, like: types.Array | Pack) -> Definition:
 
 def _loading(array: types.Array, pack: Pack) -> Emitter:
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
-        return builder.load(_address(context, builder, array, pack, values), align=1)
+        return builder.load(address_of(context, builder, array, pack, values), align=1)
 
     return generate
 
@@ -219,7 +220,7 @@ def _load_some(builder: IRBuilder, address: Value, vector: ir.VectorType, count:
     """The first `count` elements at an address, and then zeros."""
     mask = _first_lanes(builder, count, vector.count)
     name = f"llvm.masked.load.v{vector.count}{vector.element.intrinsic_name}.p0"
-    return _call(builder, name, vector, [address, INT32(4), mask, vector(None)])
+    return call(builder, name, vector, [address, INT32(4), mask, vector(None)])
 
 
 @intrinsic
@@ -228,7 +229,7 @@ def load_before(_: Context, array: types.Array, index: types.Type, end: types.Ty
     pack = Pack(array.dtype)
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
-        address = _address(context, builder, array, pack, values)
+        address = address_of(context, builder, array, pack, values)
         count = builder.sub(values[2], values[1])
         return _load_some(builder, address, context.get_value_type(pack), count)
 
@@ -243,7 +244,7 @@ def load_as_float64(_: Context, array: types.Array, index: types.Integer) -> Def
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
         address, vector = (
-            _address(context, builder, array, pack, values),
+            address_of(context, builder, array, pack, values),
             context.get_value_type(pack),
         )
         count = builder.sub(
@@ -266,7 +267,7 @@ def store(_: Context, array: types.Array, index: types.Integer, pack: Pack) -> D
     """Write a pack at a flat index."""
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> None:
-        builder.store(values[2], _address(context, builder, array, pack, values), align=4)
+        builder.store(values[2], address_of(context, builder, array, pack, values), align=4)
 
     return types.void(array, types.intp, pack), generate
 
@@ -278,7 +279,7 @@ def store_some(
     """Write a pack's first `count` lanes at a flat index."""
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> None:
-        address, (vector, count) = _address(context, builder, array, pack, values), values[2:]
+        address, (vector, count) = address_of(context, builder, array, pack, values), values[2:]
         name = f"llvm.masked.store.v{pack.lanes}{vector.type.element.intrinsic_name}.p0"
         whole = builder.icmp_signed(">=", count, count.type(pack.lanes))
         with builder.if_else(whole, likely=True) as (plain, masked):
@@ -286,7 +287,7 @@ def store_some(
                 builder.store(vector, address, align=4)
             with masked:
                 mask = _first_lanes(builder, count, pack.lanes)
-                _call(builder, name, ir.VoidType(), [vector, address, INT32(4), mask])
+                call(builder, name, ir.VoidType(), [vector, address, INT32(4), mask])
 
     return types.void(array, types.intp, pack, types.intp), generate
 
@@ -304,7 +305,7 @@ def transpose(_: Context, array: types.Array, index: types.Type, stride: types.T
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> None:
         data, first, step = values
         starts = (builder.add(first, builder.mul(step, step.type(k))) for k in range(n))
-        addresses = [_address(context, builder, array, pack, [data, at]) for at in starts]
+        addresses = [address_of(context, builder, array, pack, [data, at]) for at in starts]
         packs = [builder.load(address, align=4) for address in addresses]
         picks = [ir.VectorType(INT32, n)(order) for order in zips]
         for _round in range(half.bit_length()):
@@ -321,9 +322,9 @@ def prefetch(_: Context, array: types.Array, index: types.Integer) -> Definition
     """Start to bring the cache line at a flat index near. A wrong index does no harm."""
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> None:
-        address = _address(context, builder, array, Pack(array.dtype), values)
+        address = address_of(context, builder, array, Pack(array.dtype), values)
         operands = [builder.bitcast(address, cgutils.voidptr_t), INT32(0), INT32(3), INT32(1)]
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), operands)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), operands)
 
     return types.void(array, types.intp), generate
 

@@ -35,7 +35,8 @@ def _evaluate(gram: Gram) -> None:
 def _compile_kernel(backend: Backend, kind: type[Formula]) -> None:
     """Its tiles and products, for dense, quantised, sparse and binary rows of either type."""
     levels = np.random.default_rng(0).integers(9, size=(SURVEY_ROWS + 1, 64))
-    layouts = np.ones((2, 2)), levels, sparse.diags(1.0 + levels[0]).tocsr(), sparse.eye(64).tocsr()
+    diagonals = 1.0 + levels[0], np.ones(64), np.full(64, 9.0)  # The last is too long to look up.
+    layouts = np.ones((2, 2)), levels, *(sparse.diags(values).tocsr() for values in diagonals)
     for rows, given, dtype in product(layouts, TYPES, TYPES):
         data = FeatureSet(backend, kind(1.0), to_device(backend, rows.astype(given)), None)
         _evaluate(data.gram(dtype))
