@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from gpusvm._backends.types import JOB, MOST_ONES, Csr, Report, Term, table
+from gpusvm._backends import cpu_backend
+from gpusvm._backends.types import JOB, MOST_ONES, Csr, Report, Term, table, whole_job
 from gpusvm._kernels.formulas import KERNELS as KINDS
 from gpusvm._kernels.formulas import Rbf
 from gpusvm._kernels.gram import Gram, stored
@@ -95,6 +96,17 @@ def check_tiles_and_products(backend, name="rbf", layout="dense", dtype=np.float
 @pytest.mark.parametrize("name", KERNELS)
 def test_tiles_and_products(backend, name, layout, dtype):
     check_tiles_and_products(backend, name, layout, dtype)
+
+
+def test_float32_sums_on_the_cpu_do_not_suffer_from_weights_in_order_of_sign():
+    """A model's support vectors come class by class. In that order the error is over 1e-3."""
+    random, backend = np.random.default_rng(0), cpu_backend()
+    X, weights = random.standard_normal((8003, 4)), np.where(np.arange(8003) < 4000, 10.0, -10.0)
+    form = RowFormat(backend, Rbf(0.01), X)
+    rows, out = np.arange(len(X)), np.zeros(500)
+    source = form.source(*[form.prepare(X, np.float32)[0]] * 2)
+    backend.products(source, rows, rows, weights[None], whole_job(500, len(X)), out)
+    assert_allclose(out, kernel_values(X[:500], X, "rbf", 0.01) @ weights, rtol=0, atol=5e-4)
 
 
 @pytest.mark.parametrize("layout", ["dense", "csr", "binary", "quantised"])

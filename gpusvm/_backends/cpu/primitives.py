@@ -110,8 +110,22 @@ def products(
     jobs: np.ndarray,
     out: Array,
 ) -> None:
+    if len(jobs) == 1 and isinstance(source, Computed) and source.left.shift.itemsize == 4:
+        order = jobs["source_start"] + _riffled(int(jobs["source_count"][0]))
+        sources, weights, jobs = sources[order], weights.take(order, axis=1), jobs.copy()
+        jobs["source_start"] = 0
     work = Work(targets, sources, np.ascontiguousarray(weights), out, jobs, 1 << 62)
     _evaluate(source, work, None)
+
+
+def _riffled(count: int) -> np.ndarray:
+    """An order that takes from eight runs in turn, so that float32 sums round less.
+
+    Weights come in runs of one sign, such as a class. Mixed, they keep the partial sums small.
+    """
+    order = np.arange(count)
+    order[: count // 8 * 8] = order[: count // 8 * 8].reshape(8, -1).T.ravel()
+    return order
 
 
 def _evaluate(source: Source, work: Work, values: np.ndarray | None) -> None:
