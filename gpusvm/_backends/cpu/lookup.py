@@ -6,7 +6,6 @@ picks 32 bytes at a time from a table of 16. So a table of 16 floats is stored a
 their first bytes, then all their second bytes, and so on.
 """
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -21,7 +20,19 @@ from numba.extending import intrinsic
 from ..types import MOST_ONES, Computed, Link
 from .jit import inlined
 from .panels import Rows, Scratch
-from .simd import CPU_FEATURES, INT32, Definition, Pack, Values, address_of, call, item, load_like
+from .simd import (
+    CPU_FEATURES,
+    INT32,
+    Definition,
+    Pack,
+    Values,
+    address_of,
+    call,
+    item,
+    load_like,
+    shuffle,
+    zipped,
+)
 
 LOWEST_SHIFT = -40
 """Down to this shift, no factor overflows and no value comes near the subnormal numbers."""
@@ -51,19 +62,13 @@ def tables(scale: float, dtype: np.dtype) -> np.ndarray:
     return np.concatenate([planes.ravel().view(dtype), floats[FACTORS:]])
 
 
-def _shuffle(builder: IRBuilder, order: Sequence[int] | np.ndarray, *vectors: Value) -> Value:
-    picks = ir.VectorType(INT32, len(order))(list(map(int, order)))
-    return builder.shuffle_vector(vectors[0], vectors[-1], picks)
-
-
 def _interleaved(builder: IRBuilder, planes: Values) -> list[Value]:
     """Whole floats from planes of 32 bytes. Each half of a register is zipped on its own."""
     if not (half := len(planes) // 2):
         return list(planes)
-    orders = np.arange(64).reshape(2, 2, 2, -1, half).transpose(2, 1, 3, 0, 4).reshape(2, 32)
     low, high = _interleaved(builder, planes[:half]), _interleaved(builder, planes[half:])
     pairs = zip(low, high, strict=True)
-    return [_shuffle(builder, order, *pair) for pair in pairs for order in orders]
+    return [floats for pair in pairs for floats in zipped(builder, *pair, 2, half)]
 
 
 @intrinsic
@@ -76,14 +81,14 @@ def look_up(_: Context, table: types.Array, index: types.Integer, digits: Pack) 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
         first = address_of(context, builder, table, Pack(types.uint8, 16), values)
         planes = [builder.load(builder.gep(first, [INT32(k)]), align=1) for k in range(size)]
-        planes, parts = [_shuffle(builder, [*range(16)] * 2, plane) for plane in planes], []
+        planes, parts = [shuffle(builder, [*range(16)] * 2, plane) for plane in planes], []
         for start in range(0, digits.lanes, 32):
-            keys = _shuffle(builder, start + dealt, values[2])
+            keys = shuffle(builder, start + dealt, values[2])
             found = [call(builder, "llvm.x86.avx2.pshuf.b", keys.type, [p, keys]) for p in planes]
             parts += _interleaved(builder, found)
         while len(parts) > 1:
             both = range(2 * parts[0].type.count)
-            parts = [_shuffle(builder, both, *parts[k : k + 2]) for k in range(0, len(parts), 2)]
+            parts = [shuffle(builder, both, *parts[k : k + 2]) for k in range(0, len(parts), 2)]
         return builder.bitcast(parts[0], context.get_value_type(result))
 
     return result(table, types.intp, digits), generate

@@ -187,11 +187,11 @@ def add_bytes(_: Context, a: Pack, b: Pack) -> Definition:
 def add_pair_products(_: Context, total: Pack, x: Pack, z: types.Integer) -> Definition:
     """Add dot products of pairs of int16, each held in an int32. On x86 this is `pmaddwd`."""
     halves, wide = (ir.VectorType(ir.IntType(bits), 2 * x.lanes) for bits in (16, 32))
-    picks = [ir.VectorType(INT32, x.lanes)(list(range(k, 2 * x.lanes, 2))) for k in (0, 1)]
+    picks = [range(k, 2 * x.lanes, 2) for k in (0, 1)]
 
     def emit(builder: IRBuilder, total: Value, *pairs: Value) -> Value:
         products = builder.mul(*(builder.sext(builder.bitcast(p, halves), wide) for p in pairs))
-        sums = builder.add(*(builder.shuffle_vector(products, products, pick) for pick in picks))
+        sums = builder.add(*(shuffle(builder, pick, products) for pick in picks))
         return builder.add(total, sums)
 
     return total(total, x, z), _lanewise(emit)
@@ -292,25 +292,48 @@ def store_some(
     return types.void(array, types.intp, pack, types.intp), generate
 
 
+def shuffle(builder: IRBuilder, order: Sequence[int] | np.ndarray, *vectors: Value) -> Value:
+    """The listed elements of one vector, or of two end to end."""
+    picks = ir.VectorType(INT32, len(order))(list(map(int, order)))
+    return builder.shuffle_vector(vectors[0], vectors[-1], picks)
+
+
+def zipped(builder: IRBuilder, a: Value, b: Value, parts: int, run: int) -> list[Value]:
+    """Take runs of elements from a and b in turn, within each of so many parts of the two.
+
+    The first result is made of the parts' first halves. x86 does this fastest in 16-byte parts.
+    """
+    orders = np.arange(2 * a.type.count).reshape(2, parts, 2, -1, run).transpose(2, 1, 3, 0, 4)
+    return [shuffle(builder, order.ravel(), a, b) for order in orders]
+
+
+def _transposed(builder: IRBuilder, rows: Values, parts: int, run: int) -> Values:
+    """Transpose the square of runs in each part, by perfect shuffles of the rows."""
+    half = len(rows) // 2
+    for _ in range(half.bit_length()):
+        pairs = zip(rows[:half], rows[half:], strict=True)
+        rows = [row for pair in pairs for row in zipped(builder, *pair, parts, run)]
+    return rows
+
+
 @intrinsic
 def transpose(_: Context, array: types.Array, index: types.Type, stride: types.Type) -> Definition:
     """Transpose, in place, the square of packs that start at a flat index and lie `stride` apart.
 
-    Each round interleaves the first half of the packs with the second, as in a perfect shuffle.
+    It is four by four tiles, 16 bytes wide. Each is transposed, and then they change places.
     """
     pack = Pack(array.dtype)
-    n, half = pack.lanes, pack.lanes // 2
-    zips = [[start + k // 2 + k % 2 * n for k in range(n)] for start in (0, half)]
+    n, tile = pack.lanes, pack.lanes // 4
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> None:
         data, first, step = values
         starts = (builder.add(first, builder.mul(step, step.type(k))) for k in range(n))
         addresses = [address_of(context, builder, array, pack, [data, at]) for at in starts]
         packs = [builder.load(address, align=4) for address in addresses]
-        picks = [ir.VectorType(INT32, n)(order) for order in zips]
-        for _round in range(half.bit_length()):
-            pairs = zip(packs[:half], packs[half:], strict=True)
-            packs = [builder.shuffle_vector(a, b, pick) for a, b in pairs for pick in picks]
+        for start in range(0, n, tile):
+            packs[start : start + tile] = _transposed(builder, packs[start : start + tile], 4, 1)
+        for start in range(tile):
+            packs[start::tile] = _transposed(builder, packs[start::tile], 1, tile)
         for vector, address in zip(packs, addresses, strict=True):
             builder.store(vector, address, align=4)
 
@@ -421,8 +444,8 @@ def absolute(_: Context, pack: Pack) -> Definition:
 def _fold(combine: Emitter) -> Emitter:
     def emit(builder: IRBuilder, pack: Value) -> Value:
         while (half := pack.type.count // 2) > 0:
-            picks = (ir.VectorType(INT32, half)(list(range(s, s + half))) for s in (0, half))
-            pack = combine(builder, *(builder.shuffle_vector(pack, pack, pick) for pick in picks))
+            halves = (shuffle(builder, range(start, start + half), pack) for start in (0, half))
+            pack = combine(builder, *halves)
         return builder.extract_element(pack, INT32(0))
 
     return _lanewise(emit)
