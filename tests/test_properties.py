@@ -32,6 +32,7 @@ def turn_down(patch, choose, rows):
     tuning = {
         "largest_set": slots,
         "cache_above": 1e9 if cache == "none" else 0,
+        "halve_above": 1e9 if cache == "none" else 0,
         "wave_bytes": choose([1 << 24, 1 << 13]),
         "sparse_below": 0.2,
         "quantised_from": 32,

@@ -114,6 +114,11 @@ class Computed(NamedTuple):
         return self.left.unit * self.right.unit * (self.term is Term.PRODUCT)
 
     @property
+    def binary(self) -> bool:
+        """Whether the total is a count of shared features."""
+        return isinstance(self.left.matrix, Csr) and self.unit != 0
+
+    @property
     def without_codes(self) -> "Computed":
         """The same source as it rounds when some rows are off their levels."""
         if self.left.codes is None:
@@ -245,6 +250,7 @@ class Tuning(NamedTuple):
     quantised_from: float  # the fewest features of dense rows that are faster as integers
     most_levels: int  # that such rows may take
     cache_above: float  # cost of a value over which reading it back beats computing it
+    halve_above: float  # and over which mirroring it in a symmetric block does
     step_cost: float  # fixed cost of an outer step (one working set), in multiply-adds
     largest_set: int  # the most slots in a subproblem
     steps_per_wait: int  # outer steps that run before the host reads their report

@@ -48,6 +48,7 @@ class CpuBackend:
         quantised_from=32 if platform.machine() in ("x86_64", "AMD64") else float("inf"),
         most_levels=1024,
         cache_above=120,
+        halve_above=0,
         step_cost=3e7,
         largest_set=1984,
         steps_per_wait=1,

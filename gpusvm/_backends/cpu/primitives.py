@@ -83,15 +83,11 @@ def quantise(rows: Array, unit: float, slack: float, lowest: Array) -> Array | N
     return None if failed[0] else codes.view(np.int32)
 
 
-def _is_binary(source: Computed) -> bool:
-    return isinstance(source.left.matrix, Csr) and source.unit != 0
-
-
 def _panel_width(source: Source) -> int:
     """The targets in one item."""
     if isinstance(source, Stored):
         return stored.WIDTH
-    return panels.PACKS * PACK_BYTES // (1 if _is_binary(source) else source.left.shift.itemsize)
+    return panels.PACKS * PACK_BYTES // (1 if source.binary else source.left.shift.itemsize)
 
 
 def tiles(source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array) -> None:
@@ -151,7 +147,7 @@ def _reading(source: Stored, work: Work, values: np.ndarray | None) -> Call:
 
 def _computing(source: Computed, work: Work, values: np.ndarray | None) -> Call:
     dtype, width, whole = source.left.shift.dtype, _panel_width(source), source.unit != 0
-    sparse, binary = isinstance(source.left.matrix, Csr), _is_binary(source)
+    sparse, binary = isinstance(source.left.matrix, Csr), source.binary
     left, right = _rows(source.left, whole), _rows(source.right, whole)
     tabulated, nothing = binary and lookup.applies(source), np.empty(0, dtype)
     table = lookup.tables(source.scale * source.unit, dtype) if tabulated else nothing

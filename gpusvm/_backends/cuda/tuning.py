@@ -14,6 +14,7 @@ H100 = Tuning(
     quantised_from=64,
     most_levels=256,
     cache_above=200,
+    halve_above=200,
     step_cost=1e9,
     largest_set=1024,  # MOST_SLOTS of pair_updates.cuh
     steps_per_wait=16,
