@@ -192,7 +192,7 @@ FIT = "import gpusvm; print(gpusvm.SVC(device='cpu').fit([[0], [1]], [0, 1]).pre
 def test_compiled_code_is_cached_on_disk():
     SVC(device="cpu").fit([[0], [1]], [0, 1]).predict([[2]])
     report = "from gpusvm._backends.cpu.computed import evaluator as e;"
-    report += "print(len(e(0, 2, False, False).stats.cache_misses))"
+    report += "print(len(e(0, 2, False, False, False).stats.cache_misses))"
     assert python(FIT + report).split() == ["[1]", "0"]
 
 
