@@ -8,7 +8,7 @@ from gpusvm import SVC, kernel_matrix
 from gpusvm._backends import cpu_backend
 from gpusvm._backends.types import Computed, Features, Link
 from gpusvm._kernels import row_format
-from gpusvm._kernels.formulas import Linear, Rbf
+from gpusvm._kernels.formulas import Linear, Rbf, Tanimoto
 from gpusvm._kernels.gram import Gram
 from gpusvm._kernels.levels import levels_of
 from gpusvm._kernels.training import FeatureSet
@@ -119,3 +119,14 @@ def test_float32_is_judged_as_rows_off_the_levels_would_round():
     off = FeatureSet(cpu_backend(), Rbf(0.01), X / 255 + 1e-5 * np.sin(X), None)
     assert data.rounded.unit and not off.rounded.unit
     assert data.rounding.typical == pytest.approx(off.rounding.typical, rel=0.3)
+
+
+@pytest.mark.parametrize(("dtype", "tiny"), [(np.float32, 1e-5), (np.float64, 1e-14)])
+def test_tanimoto_tells_tiny_rows_from_zeros(backend, dtype, tiny):
+    X = np.random.default_rng(0).integers(256, size=(300, 64)).astype(float)
+    X[1], X[3], X[5] = tiny, 2 * tiny, 0
+    data = FeatureSet(backend, Tanimoto(), backend.asarray(X), None)
+    assert data.format.levels
+    rows = backend.asarray(np.array([1, 3, 5]))
+    (K,) = backend.download(data.gram(dtype).matrix(rows, rows))
+    assert_allclose(K, [[1, 2 / 3, 0], [2 / 3, 1, 0], [0, 0, 1]], atol=1e-5)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._backends import Backend, fault_of
-from .._backends.types import Array, Computed, Csr, DType, Features, Layout, Matrix, Term
+from .._backends.types import Array, Computed, Csr, DType, Features, Layout, Link, Matrix, Term
 from .formulas import Formula
 from .layout import densify, density, sparsify, take_rows, unit_of
 from .levels import Levels, levels_of
@@ -126,12 +126,18 @@ class RowFormat:
         centred = not self.sparse and (self.far or dtype == xp.float32)
         rows, norms = backend.convert(matrix, self.centre if centred else None, dtype)
         unit, codes = unit_of(xp, rows) if backend.tuning.binary_below else 0.0, None
-        if levels := self.levels:
+        if (levels := self.levels) and not self._would_lose_rows(norms, levels):
             origin = self.centre if centred and self.centre is not None else xp.zeros(rows.shape[1])
             lowest = levels.lowest_codes(xp, origin, backend.tuning.most_levels)
             codes = backend.quantise(rows, levels.unit, levels.slack(dtype), lowest)
             unit = 0.0 if codes is None else levels.unit
         return Features(rows, xp.astype(self.kernel.shift(norms), dtype), unit, codes), norms
+
+    def _would_lose_rows(self, norms: Array, levels: Levels) -> bool:
+        """Whether tiny rows would count as zeros, under a kernel for which size does not matter."""
+        if self.kernel.link is not Link.RATIO:
+            return False
+        return bool(self.backend.xp.any((norms > 0) & (norms < levels.unit**2 / 4)))
 
     def source(self, left: Features, right: Features) -> Computed:
         """The kernel between two sets of prepared rows."""
