@@ -41,9 +41,9 @@ class Gram:
         self.dtype = np.dtype(dtype) if isinstance(source, Stored) else source.left.shift.dtype
         self.cost = source.cost
         self.decays = not isinstance(source, Stored) and source.link is Link.EXP2
-        # Binary rows are counted many more at a time than a band has.
-        narrow = not (isinstance(source, Stored) or source.binary)
-        self.halves = narrow and self.cost > backend.tuning.halve_above
+        # A panel of binary rows is wider than a band, so bands would leave most of it empty.
+        mirrorable = not (isinstance(source, Stored) or source.binary)
+        self.halves = mirrorable and self.cost > backend.tuning.halve_above
 
     @property
     def product_cost(self) -> float:

@@ -181,7 +181,6 @@ def evaluator(
                 source += STRIP
 
             if sparse:
-                for line in range(1, lines):
-                    scratch.lines[np.uintp(item(scratch.features, line))] = 0
+                panels.forget_lines(lines, scratch)
 
     return evaluate

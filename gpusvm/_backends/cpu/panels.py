@@ -81,7 +81,7 @@ def pack_sparse(
 ) -> int:
     """Lay targets out as panel[line, target], with a line for each feature that they use.
 
-    Return the number of lines. The caller must point their features back at line 0.
+    Return the number of lines, for `forget_lines`.
     """
     zero = full(load_four(scratch.panel, 0), 0)
     store(scratch.panel, 0, zero)
@@ -97,6 +97,13 @@ def pack_sparse(
                 line, used = used, used + 1
             scratch.panel[np.uintp(line * width + t)] = 1 if binary else item(rows.values, k)
     return used
+
+
+@inlined
+def forget_lines(used: int, scratch: Scratch) -> None:
+    """Point the features of a finished CSR panel back at the line of zeros."""
+    for line in range(1, used):
+        scratch.lines[np.uintp(item(scratch.features, line))] = 0
 
 
 @inlined

@@ -135,7 +135,8 @@ def _evaluate(source: Source, work: Work, values: np.ndarray | None) -> None:
 
 
 def _reading(source: Stored, work: Work, values: np.ndarray | None) -> Call:
-    out, frozen = NO_SUMS if values is None else values, source._replace(values=_frozen(source[0]))
+    out = NO_SUMS if values is None else values
+    frozen = source._replace(values=_frozen(source.values))
 
     def arguments() -> tuple[object, ...]:
         sums = aligned(len(work.weights) * stored.ROOM, np.dtype(float), np.empty)
@@ -147,23 +148,23 @@ def _reading(source: Stored, work: Work, values: np.ndarray | None) -> Call:
 
 def _computing(source: Computed, work: Work, values: np.ndarray | None) -> Call:
     dtype, width, whole = source.left.shift.dtype, _panel_width(source), source.unit != 0
-    sparse, binary = isinstance(source.left.matrix, Csr), source.binary
+    sparse = isinstance(source.left.matrix, Csr)
     left, right = _rows(source.left, whole), _rows(source.right, whole)
-    tabulated, nothing = binary and lookup.applies(source), np.empty(0, dtype)
+    tabulated, nothing = source.binary and lookup.applies(source), np.empty(0, dtype)
     table = lookup.tables(source.scale * source.unit, dtype) if tabulated else nothing
     formula = float(source.scale), int(source.degree), float(source.unit or 1), table
     lines = min(left.width, len(left.values)) + PACK_BYTES // left.values.itemsize
     if sparse and lines > 1 << 16:
         lines = min(lines, width * int(np.diff(left.indptr).max()) + 1)
     strip, panel = (computed.STRIP + 1) * width, (computed.STRIP + 4) * width
-    size = panel + lines * width // (dtype.itemsize if binary else 1)
+    size = panel + lines * width // (dtype.itemsize if source.binary else 1)
 
     def arguments() -> tuple[object, ...]:
         floats = aligned(size, dtype, np.empty)
         floats[: panel if sparse else None] = 0
         shift, sizes, counts = floats[strip:panel].reshape(3, width)
         scratch = panels.Scratch(
-            panel=floats[panel:].view(np.uint8 if binary else left.values.dtype),
+            panel=floats[panel:].view(np.uint8 if source.binary else left.values.dtype),
             lines=np.zeros(left.width, np.int32),
             features=np.empty(lines, np.int32),
             shift=shift,
