@@ -5,6 +5,7 @@ import importlib
 import os
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -20,6 +21,7 @@ os.environ["NUMBA_CACHE_DIR"] = str(CACHE)
 os.environ["CUPY_CACHE_DIR"] = str(ROOT / "build" / "cupy")
 os.environ["MPLBACKEND"] = "Agg"
 
+from gpusvm import _backends  # noqa: E402
 from gpusvm._backends import DeviceUnavailableError, cpu_backend, cuda, fault_of  # noqa: E402
 
 # Loaded from the start, so that no test's predictions depend on which tests ran before it.
@@ -61,6 +63,16 @@ def emulated():
     """The stand-in for CuPy, installed in the CUDA backend."""
     with emulation() as cupy:
         yield cupy
+
+
+@pytest.fixture
+def untested(emulated):
+    """The stand-in, as a process first finds it."""
+    with (
+        mock.patch.dict(_backends.VERDICTS, clear=True),
+        mock.patch.dict(_backends._REPORTED, clear=True),
+    ):
+        yield emulated
 
 
 def open_device(request):

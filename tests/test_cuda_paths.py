@@ -9,7 +9,8 @@ from gpusvm import SVC, SVR, kernel_matrix
 from gpusvm._backends import cuda_backend
 from gpusvm._backends.cuda import CudaBackend, tiles
 from gpusvm._backends.cuda.tuning import describe
-from gpusvm._backends.self_test import first_fault
+from gpusvm._backends.self_test import fault_in
+from gpusvm._backends.types import Routine
 from gpusvm._estimators import probability
 from gpusvm._solvers.plan import costs
 
@@ -63,7 +64,7 @@ def test_a_missing_cublas_is_named(emulated, monkeypatch):
         raise ImportError("libcublas")
 
     monkeypatch.setattr(emulated.ndarray, "__matmul__", missing)
-    assert first_fault(cuda_backend()) == ("matmul", "ImportError: libcublas")
+    assert fault_in(cuda_backend(), Routine("matmul")) == ("matmul", "ImportError: libcublas")
 
 
 @pytest.mark.parametrize("name", ["rbf", "laplacian", "chi2"])

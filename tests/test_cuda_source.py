@@ -7,6 +7,7 @@ import re
 import signal
 from functools import partial, reduce
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, NuSVR
-from gpusvm._backends import DeviceUnavailableError, choose_backend, cuda, cuda_backend
+from gpusvm._backends import DeviceUnavailableError, choose_backend, cuda, cuda_backend, types
 from gpusvm._backends.cuda import launch
-from gpusvm._backends.self_test import first_fault
-from gpusvm._backends.types import JOB, REQUEST, Layout, Link, Report, Term
+from gpusvm._backends.self_test import fault_in
+from gpusvm._backends.types import JOB, REQUEST, Layout, Link, Report, Routine, Term
 
+from . import test_cells
 from . import test_primitives as primitives
 from .emulator.nvrtc import compile_for
 from .oracle import blobs, thinned
@@ -38,6 +40,7 @@ INSTANTIATIONS = {
     ],
     "selection.cu": ["select_sets", "screen_rows"],
     "subproblem.cu": [f"solve_subproblems<{T}>" for T in FLOATS],
+    "cells.cu": [*(f"deal_cells<{T}>" for T in FLOATS), "shorten_moves", "add_changes"],
     "conversion.cu": [
         *(f"convert_rows<{a}, {b}>" for a in FLOATS for b in FLOATS),
         *(f"quantise_rows<{T}>" for T in FLOATS),
@@ -87,7 +90,14 @@ def test_structs_and_enums_mirror_python():
         assert {k: int(v) for k, v in re.findall(r"(\w+) = (\d+)", body)} == dict(enum.__members__)
 
 
+def test_the_constants_of_cells_mirror_python():
+    for name in ("CELLS", "LENGTH_SWEEPS", "GOLDEN"):
+        written = re.search(rf"\b{name} = (\w+)", launch.source("cells.cu"))[1]
+        assert int(written, 0) == getattr(types, name)
+
+
 CHECKS = {
+    "cells.cu": test_cells.check_steps,
     "dense.cuh": primitives.check_tiles_and_products,
     "items.cuh": primitives.check_tiles_and_products,
     "sparse.cuh": partial(primitives.check_tiles_and_products, layout="csr"),
@@ -148,7 +158,9 @@ def test_cards_without_hardware_reductions_take_the_same_steps(emulated):
 
 def test_cards_without_dp4a_multiply_bytes_too(emulated):
     emulated.state.edit = lambda code: code.replace("__CUDA_ARCH__ >= 610", "0")
-    assert first_fault(cuda_backend(), layout=Layout.QUANTISED) is None
+    for primitive, dtype in product(("tiles", "products"), map(np.dtype, "fd")):
+        routine = Routine(primitive, (dtype,), layout=Layout.QUANTISED)
+        assert fault_in(cuda_backend(), routine) is None
 
 
 def test_a_wrong_scalar_type_is_caught(emulated, monkeypatch):

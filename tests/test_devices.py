@@ -110,9 +110,9 @@ def test_auto_sends_only_large_host_input(emulated, monkeypatch):
     assert SVC().fit(X, y).device_ == "cuda:0"
 
 
-def test_auto_counts_starting_and_compiling(emulated, monkeypatch, tmp_path):
+def test_auto_counts_starting_and_compiling(untested, monkeypatch, tmp_path):
     def chosen(work):
-        monkeypatch.setattr(_backends, "_VERDICTS", {})  # as in a new process
+        _backends.VERDICTS.clear()  # as in a new process
         return choose_backend("auto", None, work * _backends.WORTH_A_GPU).name
 
     monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))

@@ -48,11 +48,25 @@ def turn_down(patch, choose, rows):
     patch.setattr(costs, "MANY_FREE", choose([-1, -1, costs.MANY_FREE]))
     patch.setattr(costs, "ONE_SIDED", choose([costs.ONE_SIDED, 100]))
     patch.setattr(row_format, "SURVEY_ROWS", 32)
+    patch.setattr(costs, "POOL_SIZE", 4 * slots)
+    patch.setattr(costs, "CELL_SIZE", min(slots, 64))
+    patch.setattr(costs, "CHAIN", min(slots // 4, 16))
     compiled = choose([True, True, False])
     patch.setattr(CpuBackend, "repays_loading", lambda *_: compiled)
     for backend in (CpuBackend, CudaBackend):
         patch.setattr(backend, "tuning", backend.tuning._replace(**tuning))
     return rows * rows / 2**20 if cache == "full" else None
+
+
+def cut_into_cells(patch, choose):
+    """Make every lone problem with a decaying kernel take steps in cells, after its first burst."""
+    sizes = {"LARGEST_SET": 32, "POOL_SIZE": choose([128, 32, 512]), "CELL_SIZE": choose([32, 64])}
+    for name, value in (sizes | {"CHAIN": choose([8, 3, 20]), "LONG": 0, "SWEEPS": 99}).items():
+        patch.setattr(costs, name, value)
+    patch.setattr(costs, "PAIR_UPDATES_IN_A_STEP", 1e-9)
+    tuning = {"largest_set": 32, "steps_per_wait": 3, "cache_above": choose([1e9, 1e9, 0])}
+    for backend in (CpuBackend, CudaBackend):
+        patch.setattr(backend, "tuning", backend.tuning._replace(**tuning))
 
 
 class Workers:
@@ -87,8 +101,10 @@ def cut_into_shards(patch, choose):
     patch.setattr(sharded, "SURVEY_ROWS", choose([16, 512]))
 
 
-def check(random, device, rows, max_iter, coarse=False, in_shards=False, **fixed):
+def check(random, device, rows, max_iter, coarse=False, in_shards=False, in_cells=False, **fixed):
     scenario = scenarios.draw(random.choice, rows, [2, 6, 40], max_iter)
+    while in_cells and scenario.params["kernel"] not in scenarios.DECAYING:
+        scenario = scenarios.draw(random.choice, rows, [2, 6, 40], max_iter)
     vars(scenario).update(fixed)
     if coarse:
         scenario.form = "far clusters"
@@ -97,6 +113,8 @@ def check(random, device, rows, max_iter, coarse=False, in_shards=False, **fixed
         cache_size = turn_down(patch, random.choice, scenario.rows)
         if coarse:
             patch.setattr(costs, "HOPELESS", np.inf)
+        if in_cells:
+            cut_into_cells(patch, random.choice)
         if in_shards:
             cut_into_shards(patch, random.choice)
         violations = scenarios.run(scenario, device=device, cache_size=cache_size)
@@ -132,6 +150,19 @@ def test_so_is_every_emulated_fit_of_bytes(emulated, random):
 def test_so_is_every_fit_in_shards(hardware, random):
     coarse = random.random() < 0.25
     check(random, hardware, rows=[120, 250, 400], max_iter=10_000, coarse=coarse, in_shards=True)
+
+
+@settings(SEEDED, max_examples=60)
+@given(RANDOM)
+def test_so_is_every_fit_in_cells(hardware, random):
+    coarse, in_shards = random.random() < 0.25, random.random() < 0.15
+    check(random, hardware, [120, 250], 10_000, coarse, in_shards, in_cells=True)
+
+
+@settings(SEEDED, max_examples=8)
+@given(RANDOM)
+def test_so_is_every_emulated_fit_in_cells(emulated, random):
+    check(random, "cuda:1", rows=[48, 72], max_iter=600, in_cells=True)
 
 
 HARD_TO_ROUND = {

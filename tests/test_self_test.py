@@ -8,15 +8,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpusvm import SVC, SVCCV, _backends, kernel_matrix, show_versions
-from gpusvm._backends import Backend, choose_backend, cuda_backend, self_test
+from gpusvm import SVC, SVCCV, SVR, _backends, kernel_matrix, show_versions
+from gpusvm._backends import Backend, choose_backend, cuda_backend, fault_of, self_test, verdicts
 from gpusvm._backends.cuda import CudaBackend, launch
-from gpusvm._backends.self_test import VARIANTS, first_fault
-from gpusvm._backends.types import Layout, Link, Term
+from gpusvm._backends.self_test import ROUTINES, VARIANTS, fault_in
+from gpusvm._backends.types import Layout, Link, Routine, Term
 
 from .oracle import assert_truthful, blobs, pixels, thinned
 from .test_cuda_source import INSTANTIATIONS
 from .test_devices import send
+from .test_properties import cut_into_cells
 
 # The primitive and variant that must be blamed, and the text that is replaced.
 FAULTS = [
@@ -40,16 +41,18 @@ FAULTS = [
     ("solve_subproblems", "coefficients", "(diagonals[i] - from_i", "(diagonals[i] + from_i"),
     ("solve_subproblems", "coefficients", "request.problem / copies", "0"),
     ("solve_subproblems", "moves", "earlier += other < warp", "earlier += other > warps"),
+    ("deal", "members", "value > most", "value >= most"),
+    ("deal", "members", "lane < warp ?", "lane > warp ?"),
+    ("deal", "coefficients", "slot] = v < 0 ? 0 : coefficients[v]", "slot] = 0"),
+    ("deal", "centres", "* GOLDEN * positions", "* positions"),
+    ("join", "coefficients", "turn < LENGTH_SWEEPS * CELLS", "turn < 2 * CELLS"),
+    ("join", "coefficients", "totals[c][other] *", "totals[other][c] *"),
+    ("join", "coefficients", "linear[v] - low", "linear[v]"),
+    ("join", "scores", "scores[position] += total", "scores[position] -= total"),
+    ("join", "counts", "(length_of[c] == 1) *", "(length_of[c] > 0) *"),
+    ("join", "cleared", "changes[cell * positions + position] = 0", ""),
 ]
-WRONG_TILES = ("if (job.mirrored) mirror", "if (false) mirror")
-
-
-@pytest.fixture
-def untested(emulated, monkeypatch):
-    """The stand-in, as a process first finds it."""
-    monkeypatch.setattr(_backends, "_VERDICTS", {})
-    monkeypatch.setattr(_backends, "_REPORTED", {})
-    return emulated
+WRONG_TILES = ("exp2(lesser(x, T(0)))", "exp2(T(0.999) * x)")
 
 
 @pytest.fixture
@@ -69,32 +72,100 @@ def raising(error):
 
 @pytest.mark.parametrize(("term", "layout"), VARIANTS)
 def test_a_sound_backend_passes(backend, term, layout):
-    assert first_fault(backend, term, layout) is None
+    own = [routine for routine in ROUTINES if routine[2:] == (term, layout)]
+    assert {fault_in(backend, routine) for routine in own} == {None}
 
 
 def test_every_link_is_asked():
     """So a backend that lacks a link's case fails `test_a_sound_backend_passes`."""
-    assert self_test.LINKS.keys() == set(Link) and self_test.TERMS.keys() == set(Term)
+    assert self_test.values.LINKS.keys() == set(Link) and self_test.values.TERMS.keys() == set(Term)
 
 
-def test_every_primitive_and_kernel_is_asked(emulated, monkeypatch):
+def test_every_primitive_and_kernel_is_asked(untested, monkeypatch):
     methods = {name for name in vars(Backend) if not name.startswith("_")}
     others = {"active", "serial_blas", "free_bytes", "asarray", "download", "repeat"}
-    others |= {"repays_loading", "zeros", "quantise"}  # The last is asked with its layout.
+    others |= {"repays_loading", "zeros"}
     assert self_test.QUESTIONS.keys() == methods - others | {"transfers", "matmul"}
 
     launched, compiled = set(), launch._compiled
     monkeypatch.setattr(launch, "_compiled", lambda *a: launched.add(a[-1]) or compiled(*a))
-    held = emulated.state.used
-    first_fault(cuda_backend(1))
-    assert emulated.state.counts["launches"] < 150 and emulated.state.counts["syncs"] < 80
-    assert emulated.state.peak - held < 1 << 20 and emulated.state.used <= held
+    state, held = untested.state, untested.state.used
+    fault_of(cuda_backend(1))
+    assert state.counts["launches"] < 200 and state.counts["syncs"] < 80
+    assert state.peak - held < 1 << 20 and state.used <= held
     assert not any(name.endswith((", 1>", ", 2>")) or "true" in name for name in launched)
     assert not any("quantise" in name for name in launched)
     for variant in VARIANTS:
-        first_fault(cuda_backend(1), *variant)
-    untested = {name for names in INSTANTIATIONS.values() for name in names} - launched
-    assert untested == {"multiplied_tiles<float>", "multiplied_tiles<double>"}  # test_cuda_paths.py
+        fault_of(cuda_backend(1), *variant)
+    left = {name for names in INSTANTIATIONS.values() for name in names} - launched
+    assert left == {"multiplied_tiles<float>", "multiplied_tiles<double>"}  # test_cuda_paths.py
+
+
+@pytest.fixture
+def kernels(untested, monkeypatch):
+    """Those launched by the self-test, and by the work, which must never be the first."""
+    asked, used, now, compiled = set(), set(), [], launch._compiled
+
+    def asking(*given):
+        now.append(given)
+        return (fault_in(*given), now.pop())[0]
+
+    def launching(*given):
+        (asked if now else used).add(given[-1])
+        assert used <= asked
+        return compiled(*given)
+
+    monkeypatch.setattr(verdicts, "fault_in", asking)
+    monkeypatch.setattr(launch, "_compiled", launching)
+    return asked, used
+
+
+USES = {
+    "float32": lambda X, y: SVC(device="cuda", precision="float32").fit(X, y),
+    "float64": lambda X, y: SVC(device="cuda").fit(X.astype("f4"), y),
+    "cells": lambda X, y: SVR(device="cuda", tol=0.1).fit(X, y),
+    "sparse": lambda X, y: SVC(device="cuda", kernel="laplacian").fit(thinned(X), y),
+    "bytes": lambda *_: SVC(device="cuda", tol=0.5).fit(*pixels(260, 64)),
+    "stored": lambda X, y: SVC(device="cuda", kernel="precomputed").fit(X @ X.T, y),
+    "predict": lambda X, y: SVC().fit(X, y).set_params(device="cuda").predict(X),
+    "matrix": lambda X, _: kernel_matrix(cuda_backend().asarray(X), kernel="laplacian"),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_only_what_is_used_is_compiled_and_it_is_tested_first(kernels, monkeypatch, use):
+    if use == "cells":
+        cut_into_cells(monkeypatch, lambda options: options[0])
+    USES[use](*blobs(60))
+    asked, used = kernels
+    assert used and asked - used <= {"add_partials"}  # It comes with any product.
+    assert ("shorten_moves" in used) == (use == "cells")
+
+
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_a_fault_that_shows_in_the_middle_of_a_fit(untested, monkeypatch, device):
+    (X, y), seen = blobs(60), []
+    cut_into_cells(monkeypatch, lambda options: options[0])
+    untested.state.edit = lambda code: code.replace("scores[position] += total", "")
+    model, rows = SVR(device=device), untested.asarray(X)
+    if device == "cuda":
+        with pytest.raises(RuntimeError, match="self-test in join"):
+            model._fit(rows, y, None, seen.append)
+        assert seen and not hasattr(model, "support_")
+        return
+    with pytest.warns(RuntimeWarning, match="Using the CPU. cuda:0 .* in join") as caught:
+        assert model.fit(rows, y).device_ == "cpu"
+    assert len(caught) == 1
+    assert_array_equal(model.dual_coef_, SVR(device="cpu").fit(X, y).dual_coef_)
+
+
+def test_prediction_takes_floats_if_the_byte_code_is_faulty(untested):
+    untested.state.edit = lambda code: code.replace("k % 4 * 8", "k % 4 * 7")
+    X, y = pixels(400, 64)
+    model = SVC(device="cpu", C=0.01).fit(X, y)
+    expected = model.decision_function(X[:9])
+    assert_allclose(model.set_params(device="cuda").decision_function(X[:9]), expected, atol=1e-6)
+    assert any(fault for own in _backends.VERDICTS.values() for fault in own.values())
 
 
 def test_a_distance_is_tested_when_a_fit_needs_it(untested):
@@ -126,7 +197,7 @@ def test_a_corrupt_kernel_is_named(untested, primitive, variant, old, new):
     assert sum(launch.source(file).count(old) for file in INSTANTIATIONS) == 1
     untested.state.edit = lambda code: code.replace(old, new)
     with pytest.raises(RuntimeError, match=rf"cuda:1 .* in {primitive} \(wrong answer .*{variant}"):
-        SVC(device="cuda:1").fit(thinned(blobs(30)[0]), blobs(30)[1])
+        choose_backend("cuda:1", None, 0, sparse=True)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +216,7 @@ def test_an_exception_is_a_failure(untested, old, new, symptom):
 
 def test_a_wrong_scatter_is_named(emulated, monkeypatch):
     monkeypatch.setattr(CudaBackend, "scatter", lambda *_: None)
-    assert first_fault(cuda_backend()).primitive == "scatter"
+    assert fault_in(cuda_backend(), Routine("scatter")).primitive == "scatter"
 
 
 def test_data_is_not_taken_through_wrong_transfers(untested, monkeypatch):
@@ -174,7 +245,7 @@ def test_running_out_of_memory_is_no_verdict(untested):
 def test_each_gpu_is_tested_once_by_many_threads(untested, monkeypatch):
     tested, together = [], threading.Barrier(8, timeout=120)
     monkeypatch.setattr(
-        _backends, "first_fault", lambda b, *_: tested.append(b.name) or first_fault(b)
+        verdicts, "fault_in", lambda b, own: tested.append((b.name, own)) or fault_in(b, own)
     )
 
     def choose(device):
@@ -183,7 +254,7 @@ def test_each_gpu_is_tested_once_by_many_threads(untested, monkeypatch):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(choose, devices := ["cuda:0", "cuda:1"] * 8)) == devices
-    assert sorted(tested) == ["cuda:0", "cuda:1"]
+    assert len(set(tested)) == len(tested) and {name for name, _ in tested} == set(devices)
 
 
 def test_moving_data_needs_no_test(untested):
@@ -192,7 +263,7 @@ def test_moving_data_needs_no_test(untested):
     SVC(device="cpu").fit(rows, y).predict(rows)
     SVC().fit(X, untested.asarray(y))
     kernel_matrix(rows)
-    assert _backends._VERDICTS == {}
+    assert _backends.VERDICTS == {}
 
 
 @pytest.mark.parametrize("layout", [np.asarray, thinned], ids=["dense", "csr"])

@@ -19,11 +19,9 @@ from ..report import markdown
 from ..workloads import WORKLOADS
 
 SWEPT = [
-    *(
-        (CudaBackend, name)
-        for name in ("steps_per_wait", "shrink_above", "step_cost", "cache_above")
-    ),
-    *((costs, name) for name in ("REDUCTION", "CACHE_PLANNING")),
+    *((CudaBackend, name) for name in ("steps_per_wait", "shrink_above", "step_cost")),
+    *((CudaBackend, name) for name in ("cache_above", "halve_above")),
+    *((costs, name) for name in ("REDUCTION", "CACHE_PLANNING", "CHAIN", "LONG", "POOL_SIZE")),
     *((tiles, name) for name in ("ITEMS_PER_PROCESSOR", "LARGE")),
 ]
 FACTORS = (1 / 4, 1 / 2, 2, 4)

@@ -86,10 +86,10 @@ def trace(name: str, folder: Path, rows: int | None = None) -> dict[str, Any]:
     model = getattr(gpusvm, workload.model)(**workload.params, device="cuda")
     # Giving memory back to the system is slow, and is no part of the host's work.
     free = fake_cupy.traced("free")(lambda array: array.__dict__.clear())
+    verdicts = getattr(_backends, "verdicts", _backends)  # The baseline has no self-test.
     with (
         mock.patch.object(cuda, "_runtime", lambda: (fake_cupy, fake_cupy.xp)),
-        mock.patch.object(_backends, "_tested", lambda backend, *_: backend, create=True),
-        mock.patch.object(_backends, "first_fault", lambda *_: None, create=True),
+        mock.patch.object(verdicts, "_verdict", lambda *_: None, create=True),
         mock.patch.object(
             launch, "_compiled", lambda *a: kernels.get(a) or kernels.setdefault(a, _twin(*a))
         ),

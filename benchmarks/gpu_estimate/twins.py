@@ -156,6 +156,32 @@ def screen_rows(a: Arguments) -> Arguments:
     return {"bytes": 40 * a["sides"] * int(requests["count"].sum())}
 
 
+def _cells(a: Arguments) -> Any:
+    from gpusvm._backends.types import Cells  # The baseline has none.
+
+    sets = WorkingSets(a["members"], a.get("member_rows"), None, None, None)
+    return Cells(sets, a["before"], *map(a.get, ("changes", "cell_reports", "centres", "draws")))
+
+
+def deal_cells(a: Arguments) -> Arguments:
+    """A thread reads its part of the pool twice."""
+    variables = Variables(a["rows"], None, a["coefficients"], None, None, None)
+    cpu_backend().deal(variables, a["pool"], a["nearness"], _cells(a))
+    return {"reads": 4 * -(-a["pool_size"] // a["threads"])}
+
+
+def shorten_moves(a: Arguments) -> Arguments:
+    """A thread reads its slots twice, and finding the lengths takes as long as 16 reads."""
+    variables = Variables(a["scores"], a["scores"], a["coefficients"], a["linear"], None, None)
+    cpu_backend().join(variables, _cells(a), a["report"])
+    return {"reads": 5 * -(-a["members"].size // a["threads"]) + 16}
+
+
+def add_changes(a: Arguments) -> Arguments:
+    """The last twin has added them already."""
+    return {"bytes": 2 * (a["changes"].nbytes + a["scores"].nbytes)}
+
+
 def solve_subproblems(a: Arguments) -> Arguments:
     """A launch lasts as long as its longest subproblem."""
     sets = WorkingSets(a["members"], a["member_rows"], a["blocks"], a["moved_rows"], a["moved_by"])

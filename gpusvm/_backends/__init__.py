@@ -1,14 +1,12 @@
 """The backends, and the choice between them. Neither is imported until it is used."""
 
 import re
-import threading
 import warnings
-from functools import cache
-from itertools import product
+from functools import cache, partial
 
 from .protocol import Backend
-from .self_test import Fault, first_fault
 from .types import Array, Layout, Term
+from .verdicts import VERDICTS, DeviceUnavailableError, SelfTestError, fault_of, refuse, require
 
 DEVICE_PATTERN = re.compile(r"auto|cpu|cuda(:\d+)?")
 DLPACK_CUDA = (2, 13)  # device memory and managed memory
@@ -22,17 +20,6 @@ This is about a tenth of a second of CPU work. It is an estimate that no GPU has
 STARTING, COMPILING = 20, 100
 """What starting CUDA in a process, and compiling our kernels, add to that, in multiples of it."""
 
-
-class DeviceUnavailableError(RuntimeError):
-    """The requested GPU cannot be used. The message says what is missing."""
-
-
-class SelfTestError(DeviceUnavailableError):
-    """The requested GPU failed its self-test. The message names the primitive."""
-
-
-_VERDICTS: dict[tuple[object, str, Term, Layout], Fault | None] = {}  # see `fault_of`
-_TESTING = threading.Lock()
 _REPORTED: dict[str, object] = {}
 
 
@@ -69,29 +56,12 @@ def gpu_of(array: Array) -> int | None:
     return int(index) if kind in DLPACK_CUDA else None
 
 
-def fault_of(
-    backend: Backend, term: Term = Term.PRODUCT, layout: Layout = Layout.DENSE
-) -> Fault | None:
-    """What the self-test finds on a device, in the code that such rows need. It runs once."""
-    for part in product(sorted({Term.PRODUCT, term}), sorted({Layout.DENSE, layout})):
-        if (key := (backend.xp, backend.name, *part)) not in _VERDICTS:
-            with _TESTING:
-                if key not in _VERDICTS:
-                    _VERDICTS[key] = first_fault(backend, *part)
-        if _VERDICTS[key] is not None:
-            return _VERDICTS[key]
-    return None
-
-
-def _tested(backend: Backend, term: Term, sparse: bool) -> Backend:
-    from .cuda.launch import leave_stamp
-
-    if (fault := fault_of(backend, term, Layout.CSR if sparse else Layout.DENSE)) is not None:
-        raise SelfTestError(
-            f"{backend.name} failed its self-test in {fault.primitive} ({fault.symptom})."
-        )
-    leave_stamp()
-    return backend
+def _tested(gpu: Backend, term: Term, sparse: bool, lazily: bool) -> Backend:
+    if lazily:
+        tester, gpu = gpu, cuda_backend(int(gpu.name.removeprefix("cuda:")))
+        gpu.before_use = partial(require, tester)
+    refuse(gpu, fault_of(gpu, term, Layout.CSR if sparse else Layout.DENSE))
+    return gpu
 
 
 def cpu_instead(error: SelfTestError) -> Backend:
@@ -103,7 +73,7 @@ def cpu_instead(error: SelfTestError) -> Backend:
 
 def _repays_a_gpu(work: float) -> bool:
     """Whether this work would take the CPU longer than it takes to get a GPU going."""
-    if work < WORTH_A_GPU or any(fault is None for fault in _VERDICTS.values()):
+    if work < WORTH_A_GPU or any(VERDICTS.values()):
         return work >= WORTH_A_GPU
     from .cuda.launch import stamp
 
@@ -111,20 +81,29 @@ def _repays_a_gpu(work: float) -> bool:
 
 
 def choose_backend(
-    device: str, home: int | None, work: float, term: Term = Term.PRODUCT, sparse: bool = False
+    device: str,
+    home: int | None,
+    work: float,
+    term: Term = Term.PRODUCT,
+    sparse: bool = False,
+    *,
+    lazily: bool = False,
 ) -> Backend:
-    """The backend to compute on, given a `device` setting, the GPU of the data, and the work."""
+    """The backend to compute on, given a `device` setting, the GPU of the data, and the work.
+
+    A GPU that is tested `lazily` may raise `SelfTestError` in any primitive: see `lazily_first`.
+    """
     if device == "cpu":
         return cpu_backend()
     if device.startswith("cuda:"):
-        return _tested(cuda_backend(int(device.removeprefix("cuda:"))), term, sparse)
+        return _tested(cuda_backend(int(device.removeprefix("cuda:"))), term, sparse, lazily)
     if device == "cuda":
-        return _tested(cuda_backend(home), term, sparse)
+        return _tested(cuda_backend(home), term, sparse, lazily)
     if home is None and not _repays_a_gpu(work):
         return cpu_backend()
     try:
         gpu = cuda_backend(home)
-        return _tested(gpu, term, sparse)
+        return _tested(gpu, term, sparse, lazily)
     except SelfTestError as error:
         if home is not None and (fault := fault_of(gpu)) and fault.primitive == "transfers":
             raise  # The CPU could not be given the data intact.

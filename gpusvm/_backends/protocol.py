@@ -6,7 +6,18 @@ from typing import Protocol
 
 import numpy as np
 
-from .types import Array, DType, Matrix, Namespace, Source, Tuning, Variables, WorkingSets
+from .types import (
+    Array,
+    Cells,
+    DType,
+    Matrix,
+    Namespace,
+    Routine,
+    Source,
+    Tuning,
+    Variables,
+    WorkingSets,
+)
 
 
 class Backend(Protocol):
@@ -16,6 +27,7 @@ class Backend(Protocol):
     xp: Namespace
     tuning: Tuning
     shares_host_memory: bool
+    before_use: Callable[[Routine], None] | None  # is told of each routine, and may raise
 
     def active(self, *, release: bool = False) -> AbstractContextManager[None]:
         """Make the device current. With `release`, hand freed memory back on leaving."""
@@ -45,6 +57,7 @@ class Backend(Protocol):
         """Have the effect of so many calls of `step`, without waiting for the device.
 
         A device may replay the first call's primitives, so nothing else in it may write an array.
+        Calls may be nested.
         """
 
     def scatter(self, into: Array, index: Array, values: Array) -> None:
@@ -117,6 +130,25 @@ class Backend(Protocol):
 
         A pair moves `relaxation` times as far as its own optimum, or to a bound if that is nearer.
         A backend may take longer moves between pair updates. They are not counted as steps.
+        """
+
+    def deal(self, variables: Variables, pool: Array, nearness: Array, cells: Cells) -> None:
+        """Deal the members of one working set, `pool`, into `cells`, with their rows and `before`.
+
+        `nearness` is (CELLS, slots). Slot s goes to the cell with the highest: of equals to cell
+        s % CELLS, or else to the first. A cell takes members in order, until it is full.
+
+        Then each cell's `draws` grows by CELLS, and its centre moves to the position that lies
+        (draws * GOLDEN % 2³²) / 2³² of the way through. So a replayed step has new cells.
+        """
+
+    def join(self, variables: Variables, cells: Cells, report: Array) -> None:
+        """Cut each cell's move to a length in [0, 1], and apply so much of its `changes`.
+
+        The lengths lower the objective by LENGTH_SWEEPS sweeps of coordinate descent from zero.
+        A move sums to zero but for rounding, so its slope is measured from its cell's low extreme.
+        The problem's one row of `report` gains the steps and the new support. The cells' steps
+        and `changes` are cleared.
         """
 
     def screen(

@@ -75,6 +75,15 @@ class Layout(IntEnum):
     QUANTISED = 2
 
 
+class Routine(NamedTuple):
+    """A primitive in one of the forms that are compiled, and tested, apart."""
+
+    primitive: str
+    types: tuple[np.dtype, ...] = ()  # what it computes in, or else what it reads and writes
+    term: Term = Term.PRODUCT
+    layout: Layout = Layout.DENSE
+
+
 class Features(NamedTuple):
     """Data rows, and the term that each adds to the link's argument. See `Computed`."""
 
@@ -117,6 +126,13 @@ class Computed(NamedTuple):
     def binary(self) -> bool:
         """Whether the total is a count of shared features."""
         return isinstance(self.left.matrix, Csr) and self.unit != 0
+
+    @property
+    def layout(self) -> Layout:
+        """The form in which the rows are read."""
+        if isinstance(self.left.matrix, Csr):
+            return Layout.CSR
+        return Layout.QUANTISED if self.unit else Layout.DENSE
 
     @property
     def without_codes(self) -> "Computed":
@@ -228,6 +244,24 @@ class WorkingSets(NamedTuple):
     blocks: Array  # (problems / copies, size, size) K of those rows; adjacent copies share one
     moved_rows: Array  # (problems, size) starts with the rows of the variables that last moved
     moved_by: Array  # (problems, size) how far each moved; then zeros, beside valid rows
+
+
+CELLS, LENGTH_SWEEPS = 8, 4
+"""The working sets that one problem may have at once, and the sweeps of `Backend.join`."""
+
+GOLDEN = 0x9E3779B9
+"""2³² over the golden ratio. Its multiples, modulo 2³², are always evenly spread."""
+
+
+class Cells(NamedTuple):
+    """Disjoint working sets of a lone problem with one group, each of which has a block."""
+
+    sets: WorkingSets  # CELLS of them
+    before: Array  # (CELLS, size) the members' coefficients when dealt, and 0 in a vacant slot
+    changes: Array  # (CELLS, positions) what each cell's whole move would add to the scores
+    report: Array  # (CELLS, Report.WIDTH) of their subproblems
+    centres: Array  # (CELLS,) data rows, around which to deal next
+    draws: Array  # (CELLS,) the counters from which those are drawn
 
 
 class Report(IntEnum):

@@ -17,6 +17,7 @@ from .._backends import (
     cpu_instead,
 )
 from .._backends.types import Array
+from .._backends.verdicts import lazily_first
 from .._kernels.formulas import Function, Linear
 from .._kernels.layout import is_sparse
 from .chunks import answers, client_for
@@ -51,7 +52,9 @@ class Fitted(Versioned):
         (coef if isinstance(coef, np.ndarray) else coef.data).flags.writeable = False
         return coef
 
-    def _prediction_backend(self, model: FittedModel, rows: Input, missing: set[str]) -> Backend:
+    def _prediction_backend(
+        self, model: FittedModel, rows: Input, missing: set[str], lazily: bool
+    ) -> Backend:
         device = self.device
         if device == "auto" and rows.gpu is None and model.device != "cpu":
             device = model.device
@@ -59,8 +62,8 @@ class Fitted(Versioned):
             return cpu_backend()
         try:
             work = rows.count * len(model.support) * model.support_vectors.shape[1]
-            sparse = is_sparse(model.support_vectors)
-            return choose_backend(device, rows.gpu_index, work, model.kernel.term, sparse)
+            needs = work, model.kernel.term, is_sparse(model.support_vectors)
+            return choose_backend(device, rows.gpu_index, *needs, lazily=lazily)
         except SelfTestError as error:
             if self.device != "auto" or rows.gpu is not None:
                 raise
@@ -69,7 +72,7 @@ class Fitted(Versioned):
             if rows.gpu is not None:
                 raise
             missing.add(device)
-            warnings.warn(f"Predicting on the CPU. {error}", RuntimeWarning, stacklevel=4)
+            warnings.warn(f"Predicting on the CPU. {error}", RuntimeWarning, stacklevel=6)
             return cpu_backend()
 
     def _evaluate(self, X: Data, finish: Finish) -> Data:
@@ -81,10 +84,9 @@ class Fitted(Versioned):
             return answers(client, X, partial(self._evaluate, finish=finish))
         calls = isinstance(model.kernel, Function)
         rows = check_input(given, type(model.kernel), self)
-        ready = prepared(self, model)
-        backend, count = self._prediction_backend(model, rows, ready.missing), rows.count
+        ready, count = prepared(self, model), rows.count
 
-        def tile_of(span: slice) -> Array:
+        def tile_of(backend: Backend, span: slice) -> Array:
             tile = rows.take(None if span.stop - span.start == count else span)
             if not calls:
                 return tile.as_floats().for_backend(backend)
@@ -97,10 +99,16 @@ class Fitted(Versioned):
                 raise ValueError("The model's training rows or its support_ were altered.")
             return call_kernel(self.kernel, tile, items, backend)
 
-        with backend.active():
-            predictor = ready.predictor(model, backend, rows)
-            result = predictor.map(tile_of, count, predictor.expansion.row_bytes(rows.data), finish)
-        return given.answer(result)
+        def evaluate(lazily: bool) -> Array:
+            backend = self._prediction_backend(model, rows, ready.missing, lazily)
+            if not lazily:  # The one that is kept may have the layout that failed.
+                ready.predictors.pop(backend.name, None)
+            with backend.active():
+                predictor = ready.predictor(model, backend, rows)
+                row_bytes = predictor.expansion.row_bytes(rows.data)
+                return predictor.map(partial(tile_of, backend), count, row_bytes, finish)
+
+        return given.answer(lazily_first(evaluate))
 
     def _decisions(self, X: Data) -> Data:
         """Each problem's decision values; one problem's as a vector."""

@@ -13,6 +13,7 @@ from sklearn import config_context
 
 from .._backends import Backend, choose_backend, cpu_backend
 from .._backends.types import Array, Matrix
+from .._backends.verdicts import lazily_first
 from .._kernels.formulas import Formula, Function, Kernel, Precomputed, kind_of
 from .._kernels.layout import is_sparse, to_device
 from .._kernels.sharded import ShardedSet
@@ -70,6 +71,7 @@ class Fit:
     n_features: int | None
     feature_names: np.ndarray | None
     in_turns: bool = False  # whether a device has proved too small for the rows
+    tests_lazily: bool = False  # see `choose_backend`
 
     @classmethod
     def checked(
@@ -126,12 +128,19 @@ class Fit:
         callbacks: Callbacks | None,
     ) -> Result:
         """Solve, starting from the `last` model if it has this one's layout."""
-        try:
+        if callbacks:  # They cannot begin again.
             return self._run(last, clock, observer, callbacks)
-        except MemoryError:  # Callbacks cannot begin again, and other kernels have no rows to cut.
-            if callbacks or not issubclass(kind_of(self.estimator.kernel), Formula):
-                raise
-        return replace(self, in_turns=True)._run(last, clock, observer, callbacks)
+
+        def attempt(lazily: bool) -> Result:
+            fit = replace(self, tests_lazily=lazily)
+            try:
+                return fit._run(last, clock, observer, callbacks)
+            except MemoryError:  # Other kernels have no rows to cut.
+                if not issubclass(kind_of(self.estimator.kernel), Formula):
+                    raise
+            return replace(fit, in_turns=True)._run(last, clock, observer, callbacks)
+
+        return lazily_first(attempt)
 
     def _run(
         self,
@@ -225,9 +234,8 @@ class Fit:
             cluster = Cluster(chunks, given.device, kernel, work, self.in_turns)
             stack.enter_context(cluster.borrowing_threads())
             return ShardedSet(stack.enter_context(closing(cluster)), kernel)
-        backend = choose_backend(
-            given.device, rows.gpu_index, work, kind.term, is_sparse(rows.data)
-        )
+        needs = work, kind.term, is_sparse(rows.data)
+        backend = choose_backend(given.device, rows.gpu_index, *needs, lazily=self.tests_lazily)
         stack.enter_context(backend.active(release=True))
         if callable(function := given.kernel):
 

@@ -1,6 +1,7 @@
 """`kernel_matrix`: the public face of the kernel engine."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.utils._param_validation import validate_parameter_constraints
 
 from .._backends import choose_backend
 from .._backends.types import Array, Matrix, Namespace, Term
+from .._backends.verdicts import lazily_first
 from .._kernels.formulas import Formula, kind_of
 from .._kernels.gram import Gram
 from .._kernels.layout import is_sparse, spans, to_device
@@ -72,7 +74,9 @@ def kernel_matrix(
         )
         distance = native and kind.term is not Term.PRODUCT
         if distance or is_sparse(left.data) or is_sparse(right.data):
-            return given.answer(_by_tiles(left, right, kind.term, formula, budget))
+            return given.answer(
+                lazily_first(partial(_by_tiles, left, right, kind.term, formula, budget))
+            )
         xp, Z = array_namespace(left.data), right.data
         if left.gpu or right.gpu:
             Z = left.home.asarray(right.for_backend(left.home))
@@ -95,9 +99,11 @@ def _checked(given: Input) -> Input:
     return given
 
 
-def _by_tiles(left: Input, right: Input, term: Term, formula: FormulaOf, budget: int) -> Array:
+def _by_tiles(
+    left: Input, right: Input, term: Term, formula: FormulaOf, budget: int, lazily: bool
+) -> Array:
     """The array API has no sparse arrays and no fused distances, so those use the backend."""
-    backend = choose_backend("auto", left.gpu_index, 0, term, is_sparse(right.data))
+    backend = choose_backend("auto", left.gpu_index, 0, term, is_sparse(right.data), lazily=lazily)
     (height, width), count = left.data.shape, right.count
     xp, single = backend.xp, left.data.dtype == right.data.dtype == np.float32
     matrix = to_device(backend, right.as_floats().for_backend(backend))

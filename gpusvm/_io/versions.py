@@ -3,7 +3,7 @@
 import platform
 from importlib import metadata
 
-from .._backends import DeviceUnavailableError, cuda_backend
+from .._backends import DeviceUnavailableError, choose_backend, cuda_backend
 from .._estimators.models import SVC
 from .._version import __version__
 
@@ -12,6 +12,7 @@ PACKAGES = ("numpy", "scipy", "scikit-learn", "numba", "array-api-compat")
 
 def _trial(device: str) -> str:
     try:
+        choose_backend(device, None, 0)  # A fit would test only the routines that it uses.
         SVC(device=device).fit([[0.0], [1.0]], [0, 1]).predict([[1.0]])
     except Exception as error:  # Whatever went wrong is the answer.
         return f"fails: {type(error).__name__}: {error}"

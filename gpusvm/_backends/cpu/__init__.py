@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..types import Array, Namespace, Tuning
-from . import memory, threads
+from ..types import Array, Namespace, Routine, Tuning
+from . import cells, memory, threads
 
 PRIMITIVES = f"{__name__}.primitives"
 
@@ -40,6 +40,7 @@ class CpuBackend:
     name = "cpu"
     xp: Namespace = np
     shares_host_memory = True
+    before_use: Callable[[Routine], None] | None = None
     tuning = Tuning(
         tile_bytes=1 << 20,
         wave_bytes=24 << 20,
@@ -97,3 +98,5 @@ class CpuBackend:
     select = _compiled("select")
     solve_subproblems = _compiled("solve_subproblems")
     screen = _compiled("screen")
+    deal = staticmethod(cells.deal)
+    join = staticmethod(cells.join)

@@ -4,8 +4,8 @@ import os
 from functools import cache
 from types import ModuleType
 
-from .. import DeviceUnavailableError
 from ..types import Namespace
+from ..verdicts import DeviceUnavailableError
 from .backend import CudaBackend
 from .launch import OPTIONS
 

@@ -7,12 +7,17 @@ from types import ModuleType
 import numpy as np
 
 from ..types import (
+    CELLS,
     Array,
+    Cells,
     Csr,
     DType,
+    Layout,
     Matrix,
     Namespace,
+    Routine,
     Source,
+    Stored,
     Variables,
     WorkingSets,
     largest_code,
@@ -21,7 +26,7 @@ from .launch import C_NAMES, Launcher
 from .tiles import Bytes, Tiles, Work
 from .tuning import H100, describe, scaled
 
-THREADS, WARP = 256, 32
+THREADS, MOST_THREADS, WARP = 256, 1024, 32
 SLOTS_PER_WARP = 128  # of solve_subproblems
 SLOTS_PER_BLOCK = 32  # that a block of select_sets fills
 LONG_BUCKET = 128  # positions over which that block takes four times the threads
@@ -36,11 +41,18 @@ LONGEST_SCATTER = 2**31 - 1
 """CuPy 13 holds the length of an axis in 32 bits when it assigns through an index array."""
 
 
+def _evaluation(primitive: str, source: Source, out: Array) -> Routine:
+    if isinstance(source, Stored):
+        return Routine(primitive, (source.values.dtype, out.dtype))
+    return Routine(primitive, (source.left.shift.dtype,), source.term, source.layout)
+
+
 class CudaBackend:
     """One GPU. See `Backend` for the contract of each method."""
 
     shares_host_memory = False
     tuning = H100
+    before_use: Callable[[Routine], None] | None = None
 
     def __init__(self, cupy: ModuleType, xp: Namespace, index: int) -> None:
         self.cupy, self.xp, self.index = cupy, xp, index
@@ -48,6 +60,10 @@ class CudaBackend:
         card = describe(cupy, index)
         self.tuning = scaled(type(self).tuning, card)
         self._tiles = Tiles(self.launch, card.processors)
+
+    def _uses(self, routine: Routine) -> None:
+        if self.before_use is not None:
+            self.before_use(routine)
 
     @contextmanager
     def active(self, *, release: bool = False) -> Iterator[None]:
@@ -66,7 +82,7 @@ class CudaBackend:
                     self.cupy.get_default_memory_pool().free_all_blocks()
 
     def repays_loading(self, work: float) -> bool:
-        return True  # The self-test has loaded them.
+        return True  # Whoever chose a GPU has counted that.
 
     def serial_blas(self, work: float) -> AbstractContextManager[None]:
         return nullcontext()
@@ -104,6 +120,7 @@ class CudaBackend:
             self.launch.repeat(step, times)
 
     def scatter(self, into: Array, index: Array, values: Array) -> None:
+        self._uses(Routine("scatter"))
         if into.shape[-1] <= LONGEST_SCATTER:
             into[..., index] = values
             return
@@ -113,6 +130,7 @@ class CudaBackend:
             into[..., start:end][..., index[inside] - start] = values[..., inside]
 
     def quantise(self, rows: Array, unit: float, slack: float, lowest: Array) -> Bytes | None:
+        self._uses(Routine("quantise", (rows.dtype,), layout=Layout.QUANTISED))
         (height, width), xp = rows.shape, self.xp
         codes = Bytes(*(xp.empty((height, n), dtype=np.uint32) for n in (-(-width // 4), 2)))
         kernel, missed = f"quantise_rows<{C_NAMES[rows.dtype]}>", xp.zeros(1, dtype=np.int32)
@@ -123,6 +141,7 @@ class CudaBackend:
     def convert(self, matrix: Matrix, centre: Array | None, dtype: DType) -> tuple[Matrix, Array]:
         (height, width), sparse = matrix.shape, isinstance(matrix, Csr)
         values = self.asarray(matrix.values if sparse else matrix)
+        self._uses(Routine("convert", (values.dtype, np.dtype(dtype))))
         changes = centre is not None or values.dtype != dtype
         out = self.xp.empty(values.shape, dtype=dtype) if changes else None
         norms = self.xp.empty(height, dtype=np.float64)
@@ -135,6 +154,7 @@ class CudaBackend:
     def tiles(
         self, source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array
     ) -> None:
+        self._uses(_evaluation("tiles", source, out))
         self._tiles.evaluate(source, Work(targets, sources, None, out), jobs)
 
     def products(
@@ -146,16 +166,19 @@ class CudaBackend:
         jobs: np.ndarray,
         out: Array,
     ) -> None:
+        self._uses(_evaluation("products", source, out))
         self._tiles.evaluate(source, Work(targets, sources, self.asarray(weights), out), jobs)
 
     def select(
         self, variables: Variables, sets: WorkingSets, requests: np.ndarray, groups: int
     ) -> None:
+        self._uses(Routine("select"))
         (sides, positions), size = variables.linear.shape, sets.members.shape[1]
         blocks = len(requests) * size // SLOTS_PER_BLOCK
         arguments = (*variables, positions, sides, requests, groups, size, sets.members, sets.rows)
         long = requests["count"].max() > LONG_BUCKET * size // (4 * groups)
-        self.launch("selection.cu", "select_sets", blocks, THREADS * (4 if long else 1), *arguments)
+        threads = MOST_THREADS if long else THREADS
+        self.launch("selection.cu", "select_sets", blocks, threads, *arguments)
 
     def solve_subproblems(
         self,
@@ -167,6 +190,7 @@ class CudaBackend:
         relaxation: float,
         report: Array,
     ) -> None:
+        self._uses(Routine("solve_subproblems", (sets.blocks.dtype,)))
         copies = len(sets.members) // len(sets.blocks)
         kernel, size = f"solve_subproblems<{C_NAMES[sets.blocks.dtype]}>", sets.members.shape[1]
         inputs = (
@@ -182,9 +206,31 @@ class CudaBackend:
         threads = groups * -(-size // (groups * SLOTS_PER_WARP)) * WARP
         self.launch("subproblem.cu", kernel, len(requests), threads, *inputs, *sets, report)
 
+    def deal(self, variables: Variables, pool: Array, nearness: Array, cells: Cells) -> None:
+        self._uses(Routine("deal", (nearness.dtype,)))
+        inputs = (variables.rows, variables.coefficients, variables.rows.size, pool, pool.size)
+        outputs = (cells.before.shape[1], *cells.sets[:2], cells.before, *cells[4:])
+        kernel = f"deal_cells<{C_NAMES[nearness.dtype]}>"
+        self.launch("cells.cu", kernel, CELLS, MOST_THREADS, *inputs, nearness, *outputs)
+
+    def join(self, variables: Variables, cells: Cells, report: Array) -> None:
+        self._uses(Routine("join"))
+        positions, lengths = variables.rows.size, self.xp.empty(CELLS, dtype=np.float64)
+        inputs = (
+            *variables[1:4],
+            positions,
+            cells.before.shape[1],
+            cells.sets.members,
+            *cells[1:4],
+        )
+        self.launch("cells.cu", "shorten_moves", 1, MOST_THREADS, *inputs, lengths, report)
+        arguments = (lengths, positions, cells.changes, variables.scores)
+        self.launch("cells.cu", "add_changes", -(-positions // THREADS), THREADS, *arguments)
+
     def screen(
         self, variables: Variables, requests: np.ndarray, extremes: Array, active: Array
     ) -> Array:
+        self._uses(Routine("screen"))
         (sides, positions), groups = variables.linear.shape, extremes.shape[1]
         blocks = -(-int(requests["count"].max()) // THREADS)
         counts = self.xp.zeros(len(requests), dtype=np.int64)

@@ -107,13 +107,16 @@ class Launcher:
 
     def repeat(self, step: Callable[[], None], times: int) -> None:
         """Call `step`, and then make its launches again. They keep their arguments alive."""
-        self.recorded = launches = list[Callable[[], None]]()
+        outer, launches = self.recorded, list[Callable[[], None]]()
+        self.recorded = launches
         try:
             step()
         finally:
-            self.recorded = None
+            self.recorded = outer
         for launch in launches * (times - 1):
             launch()
+        if outer is not None:
+            outer += launches * times
 
     def __call__(
         self, file: str, expression: str, blocks: int, threads: int, *values: object

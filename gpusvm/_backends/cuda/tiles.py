@@ -9,6 +9,7 @@ from ..types import (
     Computed,
     Csr,
     Features,
+    Layout,
     Link,
     Matrix,
     Source,
@@ -70,7 +71,7 @@ def _kernel(source: Source, out: np.dtype) -> Kernel:
     left, right, dtype = source.left.matrix, source.right.matrix, source.left.shift.dtype
     sparse = isinstance(left, Csr)
     shape = (64, 256 // dtype.itemsize) if sparse else (512 // dtype.itemsize, 64)
-    if source.unit and not sparse:
+    if source.layout is Layout.QUANTISED:
         codes: tuple[Array, Array] = source.left.codes, source.right.codes
         operands = (*codes[0], *codes[1], codes[0].words.shape[1], source.unit, *_formula(source))
         return Kernel(f"quantised_tiles<{C_NAMES[dtype]}>", operands, *shape)

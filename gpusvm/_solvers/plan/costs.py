@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..._backends.types import Tuning
+from ..._backends.types import CELLS, Tuning
 
 # Precision and repeated rows
 
@@ -65,6 +65,23 @@ BYTES_PER_VARIABLE = 400
 
 LONGEST_BURST = 1000
 """The most work between two waits, in fixed costs of an outer step. Ctrl-C and `max_time` wait."""
+
+# Cells
+
+POOL_SIZE, CELL_SIZE = 4096, 768
+"""The most slots in a pool, and those in a cell, which has room for 1.5 times an even share."""
+
+CELL_STEPS, CELL_REDUCTION = 2, 0.1
+"""The steps in cells before each spread set, and their `REDUCTION`."""
+
+CHAIN = 512
+"""The most pair updates in a subproblem, if its problem suits cells. All wait for the longest."""
+
+LONG = 0.8
+"""The share of that which a burst's subproblems must average, to show that cells will pay."""
+
+PAIR_UPDATES_IN_A_STEP = 64
+"""The pair updates in a row that take as long as the fixed cost of an outer step."""
 
 # Shrinking
 
@@ -148,6 +165,24 @@ def burst_length(row_cost: float, tuning: Tuning) -> int:
     """
     wanted = tuning.steps_per_wait * (1 if row_cost > tuning.shrink_above else 2)
     return min(int(LONGEST_BURST * tuning.step_cost / (row_cost * LARGEST_SET)), wanted)
+
+
+def pool_size(shape: Shape) -> int:
+    """The slots in the pool of a lone problem."""
+    return min(-(-whole_set(shape) // GRAIN) * GRAIN, POOL_SIZE)
+
+
+def suits_cells(shape: Shape, value_cost: float, tuning: Tuning) -> bool:
+    """Whether this is a lone problem whose step in cells is mostly its chain of pair updates."""
+    values = CELLS * CELL_SIZE**2 + int(shape.counts[0]) * pool_size(shape) / 2
+    cheap = values * value_cost < CHAIN / PAIR_UPDATES_IN_A_STEP * tuning.step_cost
+    return len(shape.counts) == shape.groups == 1 and cheap
+
+
+def cell_rounds(longest: int, allowance: int) -> int:
+    """The spread sets in a burst with cells, or 0 if the pair updates left are too few for one."""
+    rounds = max(longest // (CELL_STEPS + 1), 1)
+    return min(rounds, allowance // (CHAIN * (CELL_STEPS * CELLS + 1)))
 
 
 def interior_steps(shape: Shape, features: int) -> int:

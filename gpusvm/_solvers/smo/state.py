@@ -13,6 +13,7 @@ from ..._kernels.jobs import product_jobs, ranges
 from ..plan import costs
 from .batch import Batch
 from .burst import Burst, Goals, Outcome
+from .cells import CellSteps
 from .protocol import DualState
 from .sharing import Sources, share
 from .working_set import Subproblems
@@ -33,10 +34,15 @@ class DeviceState:
         self.batch, self.gram, self.block_bytes, self.size = batch, gram, block_bytes, size
         self.numbers, self.counts, self.groups = batch.numbers, batch.counts, batch.groups
         self._outer: _Outer | None = None
+        self._stiff = False  # whether subproblems have run long; see `_run_alone`
 
     @cached_property
     def subproblems(self) -> Subproblems:
         return Subproblems(self.batch, self.gram, self.block_bytes, self.size)
+
+    @cached_property
+    def cell_steps(self) -> CellSteps:
+        return CellSteps(self.batch, self.gram)
 
     @property
     def waits_each_step(self) -> bool:
@@ -60,9 +66,30 @@ class DeviceState:
         backend, longest = self.batch.backend, 1
         if not (self.subproblems.whole or self.waits_each_step):
             longest = costs.burst_length(self._row_cost, backend.tuning)
+            if self.gram.decays and costs.suits_cells(self.batch, self.gram.cost, backend.tuning):
+                return self._run_alone(outer_step, goals, longest)
         burst = Burst(self.batch, goals, longest)
         backend.repeat(partial(outer_step, self, burst), burst.length)
         return burst.read()[0]
+
+    def _run_alone(
+        self, outer_step: Callable[[DualState, Burst], None], goals: Goals, longest: int
+    ) -> Outcome:
+        """A lone problem's subproblems are kept short. Once most are cut off, cells join them."""
+        rounds = costs.cell_rounds(longest, int(goals.steps[0])) if self._stiff else 0
+        burst = Burst(self.batch, goals, rounds or longest, costs.CHAIN)
+        repeat = self.batch.backend.repeat
+
+        def round_of_steps() -> None:
+            if rounds:
+                repeat(partial(self.cell_steps.step, burst), costs.CELL_STEPS)
+            outer_step(self, burst)  # Last, as it alone reports on the whole problem.
+
+        repeat(round_of_steps, burst.length)
+        outcome = burst.read()[0]
+        steps = int(outcome.report[0, Report.STEPS])
+        self._stiff |= steps > costs.LONG * costs.CHAIN * burst.length
+        return outcome
 
     def select_working_sets(self, burst: Burst) -> WorkingSets:
         sets = self.subproblems.select(burst.problems)
@@ -133,6 +160,8 @@ class DeviceState:
         set_aside += self._outer.set_aside if self._outer else 0.0
         seen = batch.backend.xp.take(scored, kept.positions)
         smaller._outer = _Outer(cache(self.work_owed), set_aside, seen)
+        smaller._stiff = self._stiff
         yield smaller
+        self._stiff = smaller._stiff
         batch.absorb(part, kept)
         batch.add_products(self.gram, batch.dual_coef - scored, ~active)

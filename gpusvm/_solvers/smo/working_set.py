@@ -10,30 +10,41 @@ from .neighbourhoods import Alternation, neighbourhoods
 from .sharing import pool_members
 
 
+def _with_room(gram: Gram, members: Array, rows: Array, blocks: int) -> WorkingSets:
+    """Sets of these members, with room for their moves and for so many blocks."""
+    xp, size = gram.backend.xp, members.shape[1]
+    values = xp.reshape(gram.workspace(blocks * size**2), (blocks, size, size))
+    moves = (xp.empty(members.shape, dtype=dtype) for dtype in (xp.int64, xp.float64))
+    return WorkingSets(members, rows, values, *moves)
+
+
+def vacant_sets(gram: Gram, count: int, size: int, *, blocks: bool = True) -> WorkingSets:
+    """Sets with no members yet."""
+    xp = gram.backend.xp
+    members = xp.full((count, size), -1, dtype=xp.int64)
+    return _with_room(gram, members, xp.empty(members.shape, dtype=xp.int64), count * blocks)
+
+
 class Subproblems:
     """Working sets for a batch. If they take its problems `whole`, their members never change."""
 
     def __init__(self, batch: Batch, gram: Gram, room: float = np.inf, size: int = 0) -> None:
-        self.batch, self.gram, xp, tuning = batch, gram, batch.backend.xp, batch.backend.tuning
+        self.batch, self.gram, tuning = batch, gram, batch.backend.tuning
         size = size or costs.set_size(batch, gram.cost, tuning, room)
         self.whole, self._mark = costs.whole_set(batch) <= size, object()
         if self.whole:
-            self.sets = self._sets(*self._everything(batch.sides, size), batch.copies)
+            self.sets = self._shared(*self._everything(batch.sides, size))
         else:
-            members = xp.full((len(batch), size), -1, dtype=xp.int64)
-            self.sets = self._sets(members, xp.empty(members.shape, dtype=xp.int64), 1)
+            self.sets = vacant_sets(gram, len(batch), size)
         self._largest = costs.largest_shared_set(batch, tuning, room)
         # Pooling reads the sets on the host, which is a second wait in each step.
         self._pools = batch.copies > 1 and batch.groups == 1 and tuning.cheap_waits
         self._unwritten = np.ones(len(batch), bool)  # of problems that are taken whole
         self.alternation = Alternation()
 
-    def _sets(self, members: Array, rows: Array, sharers: int) -> WorkingSets:
-        """Sets of these members, with a block for each run of `sharers`."""
-        xp, (count, size) = self.batch.backend.xp, members.shape
-        blocks = xp.reshape(self.gram.workspace(count // sharers * size**2), (-1, size, size))
-        moves = (xp.empty(members.shape, dtype=dtype) for dtype in (xp.int64, xp.float64))
-        return WorkingSets(members, rows, blocks, *moves)
+    def _shared(self, members: Array, rows: Array) -> WorkingSets:
+        """Sets of these members, with a block for each run of copies."""
+        return _with_room(self.gram, members, rows, len(self.batch) // self.batch.copies)
 
     def _everything(self, sides: int, size: int) -> tuple[Array, Array]:
         """Members and rows of sets that hold every variable, each in its group's share."""
@@ -107,7 +118,7 @@ class Subproblems:
         members = np.full((len(batch), size), -1)
         members[:, : unions.shape[1]] = unions
         used = np.count_nonzero(members[:: batch.copies] >= 0, axis=1)
-        return self._sets(backend.asarray(members), self._rows_of(members), batch.copies), used
+        return self._shared(backend.asarray(members), self._rows_of(members)), used
 
     def _write(self, sets: WorkingSets, problems: np.ndarray, used: np.ndarray | None) -> None:
         """Fill these problems' blocks. `used` gives each block's slots, if not all."""
