@@ -122,6 +122,16 @@ def test_auto_counts_starting_and_compiling(untested, monkeypatch, tmp_path):
     assert choose_backend("auto", None, 2 * _backends.WORTH_A_GPU).name == "cuda:0"
 
 
+def test_a_prediction_leaves_a_fit_to_be_compiled(untested, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
+    launch.leave_stamp.cache_clear()
+    (X, y), work = blobs(30), 50 * _backends.WORTH_A_GPU
+    (model := SVC().fit(X, y).set_params(device="cuda")).predict(X)
+    assert choose_backend("auto", None, work).name == "cpu"
+    model.fit(X, y)
+    assert choose_backend("auto", None, work).name == "cuda:0"
+
+
 def test_explicit_cuda_never_falls_back(no_gpu, monkeypatch):
     X, y = noisy_sign(40)
     with pytest.raises(RuntimeError, match="CUDA is unavailable: CuPy finds no GPU"):

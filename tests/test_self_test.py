@@ -13,6 +13,7 @@ from gpusvm._backends import Backend, choose_backend, cuda_backend, fault_of, se
 from gpusvm._backends.cuda import CudaBackend, launch
 from gpusvm._backends.self_test import ROUTINES, VARIANTS, fault_in
 from gpusvm._backends.types import Layout, Link, Routine, Term
+from gpusvm._kernels.gram import Gram
 
 from .oracle import assert_truthful, blobs, pixels, thinned
 from .test_cuda_source import INSTANTIATIONS
@@ -157,6 +158,17 @@ def test_a_fault_that_shows_in_the_middle_of_a_fit(untested, monkeypatch, device
         assert model.fit(rows, y).device_ == "cpu"
     assert len(caught) == 1
     assert_array_equal(model.dual_coef_, SVR(device="cpu").fit(X, y).dual_coef_)
+
+
+def test_a_fit_that_begins_again_measures_its_new_pace(untested, monkeypatch):
+    untested.state.edit = lambda code: code.replace("request.problem / copies", "0")
+    (X, y), sampled, sample = blobs(60), set(), Gram.sample_product
+    monkeypatch.setattr(
+        Gram, "sample_product", lambda gram, n: sampled.add(gram.backend.name) or sample(gram, n)
+    )
+    with pytest.warns(RuntimeWarning, match="in solve_subproblems"):
+        SVC(max_time=1e6).fit(untested.asarray(X), y)
+    assert sampled == {"cuda:0", "cpu"}
 
 
 def test_prediction_takes_floats_if_the_byte_code_is_faulty(untested):

@@ -6,7 +6,15 @@ from functools import cache, partial
 
 from .protocol import Backend
 from .types import Array, Layout, Term
-from .verdicts import VERDICTS, DeviceUnavailableError, SelfTestError, fault_of, refuse, require
+from .verdicts import (
+    VERDICTS,
+    DeviceUnavailableError,
+    SelfTestError,
+    fault_of,
+    has_fitted,
+    refuse,
+    require,
+)
 
 DEVICE_PATTERN = re.compile(r"auto|cpu|cuda(:\d+)?")
 DLPACK_CUDA = (2, 13)  # device memory and managed memory
@@ -73,11 +81,12 @@ def cpu_instead(error: SelfTestError) -> Backend:
 
 def _repays_a_gpu(work: float) -> bool:
     """Whether this work would take the CPU longer than it takes to get a GPU going."""
-    if work < WORTH_A_GPU or any(VERDICTS.values()):
+    if work < WORTH_A_GPU or has_fitted():
         return work >= WORTH_A_GPU
     from .cuda.launch import stamp
 
-    return work >= WORTH_A_GPU * (1 + STARTING + COMPILING * (not stamp().exists()))
+    extra = STARTING * (not VERDICTS) + COMPILING * (not stamp().exists())
+    return work >= WORTH_A_GPU * (1 + extra)
 
 
 def choose_backend(

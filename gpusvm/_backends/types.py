@@ -44,7 +44,7 @@ class Term(IntEnum):
     """What each feature adds to the total of two rows. See `Computed`.
 
     A new term or `Link` needs a member here, a case in cpu/links.py, a number and a case in
-    cuda/links.cuh, and its known answer in self_test.py. A kernel in `_kernels` can then name it.
+    cuda/links.cuh, and its known answer in self_test/values.py. A kernel can then name it.
     The sparse CPU loop and the audit rely on term(x, 0) = |x| for all but the product.
     """
 

@@ -35,10 +35,18 @@ def _verdict(backend: Backend, routine: Routine) -> Fault | None:
 
         with _TESTING:
             if routine not in known:
+                with backend.active(release=True):
+                    pass  # Loading a kernel takes memory from the driver, not from the pool.
                 known[routine] = fault_in(backend, routine)
-        if routine.primitive == "products":  # Its kernel takes the longest to compile.
+        if has_fitted():
             leave_stamp()
     return known[routine]
+
+
+def has_fitted() -> bool:
+    """Whether this process has a sound solver, which is among the last things that a fit needs."""
+    verdicts = (item for known in list(VERDICTS.values()) for item in list(known.items()))
+    return any(own.primitive == "solve_subproblems" and not fault for own, fault in verdicts)
 
 
 @cache

@@ -101,10 +101,8 @@ class Fitted(Versioned):
 
         def evaluate(lazily: bool) -> Array:
             backend = self._prediction_backend(model, rows, ready.missing, lazily)
-            if not lazily:  # The one that is kept may have the layout that failed.
-                ready.predictors.pop(backend.name, None)
-            with backend.active():
-                predictor = ready.predictor(model, backend, rows)
+            with backend.active():  # One that is kept may have the layout that failed.
+                predictor = ready.predictor(model, backend, rows, fresh=not lazily)
                 row_bytes = predictor.expansion.row_bytes(rows.data)
                 return predictor.map(partial(tile_of, backend), count, row_bytes, finish)
 

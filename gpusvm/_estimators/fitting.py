@@ -133,6 +133,7 @@ class Fit:
 
         def attempt(lazily: bool) -> Result:
             fit = replace(self, tests_lazily=lazily)
+            clock.pace = 0.0  # The last attempt's device may not be this one's.
             try:
                 return fit._run(last, clock, observer, callbacks)
             except MemoryError:  # Other kernels have no rows to cut.

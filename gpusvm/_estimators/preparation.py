@@ -93,13 +93,16 @@ class Prepared(NamedTuple):
         same = list(map(id, vectors)) == list(map(id, self.vectors))
         return same and not any(a.flags.writeable for a in vectors) and values == self.values
 
-    def predictor(self, model: FittedModel, backend: Backend, rows: Input) -> Predictor:
+    def predictor(
+        self, model: FittedModel, backend: Backend, rows: Input, *, fresh: bool
+    ) -> Predictor:
         """The predictor for these rows. A process's first few need no compiled code."""
         plain = isinstance(model.kernel, Formula)
         plain = plain and not backend.repays_loading(_plain_work(model, rows))
-        if (key := "plain" if plain else backend.name) not in self.predictors:
-            self.predictors[key] = make_predictor(model, backend, plain=plain)
-        return self.predictors[key]
+        key = "plain" if plain else backend.name
+        if fresh or (found := self.predictors.get(key)) is None:
+            found = self.predictors[key] = make_predictor(model, backend, plain=plain)
+        return found
 
 
 _PREPARED: WeakKeyDictionary[object, Prepared] = WeakKeyDictionary()
