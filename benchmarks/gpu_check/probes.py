@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import warnings
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 import gpusvm
 from gpusvm._backends import cuda, fault_of
@@ -41,6 +43,13 @@ def exercise(_: argparse.Namespace) -> None:
         for model in (gpusvm.SVC(precision="float32"), gpusvm.NuSVC(nu=0.05)):
             score = model.set_params(device="cuda", tol=0.1).fit(X, y).score(X, y)
             assert score > 0.99, score
+    with (  # One short subproblem, and then one round in cells of full size.
+        mock.patch.multiple(costs, CHAIN=2, LONG=0, PAIR_UPDATES_IN_A_STEP=1e-9),
+        mock.patch.object(CudaBackend, "join", autospec=True, side_effect=CudaBackend.join) as join,
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
+        gpusvm.OneClassSVM(device="cuda", max_iter=40).fit(X)
+    assert join.called
 
 
 def sweep(options: argparse.Namespace) -> None:

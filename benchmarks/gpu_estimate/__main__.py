@@ -13,6 +13,7 @@ from statistics import median
 from typing import Any
 
 from ..report import markdown
+from ..workloads import WORKLOADS
 from . import h100
 
 ROOT = Path(__file__).parents[2]
@@ -110,6 +111,9 @@ def main() -> int:
     parser.add_argument("--data", type=Path, default=Path("data"), help="the folder of data files")
     parser.add_argument("--workloads", nargs="*", default=TRACED, help="dense ones only")
     options = parser.parse_args()
+    for name in options.workloads:
+        if path := WORKLOADS[name].missing_file(options.data):
+            parser.error(f"{name} needs {path}; docs/benchmarks.md says where to get it.")
     with tempfile.TemporaryDirectory() as old:
         archive = subprocess.check_output(["git", "archive", BASELINE, "gpusvm"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
