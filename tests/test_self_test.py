@@ -92,7 +92,7 @@ def test_every_primitive_and_kernel_is_asked(untested, monkeypatch):
     monkeypatch.setattr(launch, "_compiled", lambda *a: launched.add(a[-1]) or compiled(*a))
     state, held = untested.state, untested.state.used
     fault_of(cuda_backend(1))
-    assert state.counts["launches"] < 200 and state.counts["syncs"] < 80
+    assert state.counts["launches"] < 150 and state.counts["syncs"] < 80
     assert state.peak - held < 1 << 20 and state.used <= held
     assert not any(name.endswith((", 1>", ", 2>")) or "true" in name for name in launched)
     assert not any("quantise" in name for name in launched)
