@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 
 import gpusvm
 from gpusvm import SVC, SVCCV, kernel_matrix
-from gpusvm._backends.self_test import LINKS, TERMS
+from gpusvm._backends.self_test.values import LINKS, TERMS
 from gpusvm._estimators import pairwise
 from gpusvm._kernels.formulas import KERNELS, Formula, Polynomial
 
