@@ -6,11 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from gpusvm import SVC, SVR, kernel_matrix
-from gpusvm._backends import cuda_backend
+from gpusvm._backends import cuda_backend, fault_of
 from gpusvm._backends.cuda import CudaBackend, tiles
 from gpusvm._backends.cuda.tuning import describe
-from gpusvm._backends.self_test import fault_in
-from gpusvm._backends.types import Routine
 from gpusvm._estimators import probability
 from gpusvm._solvers.plan import costs
 
@@ -59,12 +57,12 @@ def test_cublas_is_left_out_where_it_fails(emulated, eager_cublas, monkeypatch, 
     primitives.check_tiles_and_products(cuda_backend())
 
 
-def test_a_missing_cublas_is_named(emulated, monkeypatch):
+def test_a_missing_cublas_is_named(untested, monkeypatch):
     def missing(*_):
         raise ImportError("libcublas")
 
-    monkeypatch.setattr(emulated.ndarray, "__matmul__", missing)
-    assert fault_in(cuda_backend(), Routine("matmul")) == ("matmul", "ImportError: libcublas")
+    monkeypatch.setattr(untested.ndarray, "__matmul__", missing)
+    assert fault_of(cuda_backend()) == ("matmul", "ImportError: libcublas")
 
 
 @pytest.mark.parametrize("name", ["rbf", "laplacian", "chi2"])

@@ -7,7 +7,6 @@ import re
 import signal
 from functools import partial, reduce
 from importlib.util import find_spec
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpusvm import SVC, NuSVR
 from gpusvm._backends import DeviceUnavailableError, choose_backend, cuda, cuda_backend, types
 from gpusvm._backends.cuda import launch
-from gpusvm._backends.self_test import fault_in
-from gpusvm._backends.types import JOB, REQUEST, Layout, Link, Report, Routine, Term
+from gpusvm._backends.self_test import ROUTINES, fault_in
+from gpusvm._backends.types import JOB, REQUEST, Layout, Link, Report, Term
 
 from . import test_cells
 from . import test_primitives as primitives
@@ -158,9 +157,8 @@ def test_cards_without_hardware_reductions_take_the_same_steps(emulated):
 
 def test_cards_without_dp4a_multiply_bytes_too(emulated):
     emulated.state.edit = lambda code: code.replace("__CUDA_ARCH__ >= 610", "0")
-    for primitive, dtype in product(("tiles", "products"), map(np.dtype, "fd")):
-        routine = Routine(primitive, (dtype,), layout=Layout.QUANTISED)
-        assert fault_in(cuda_backend(), routine) is None
+    own = [routine for routine in ROUTINES if routine.layout is Layout.QUANTISED]
+    assert {fault_in(cuda_backend(), routine) for routine in own} == {None}
 
 
 def test_a_wrong_scalar_type_is_caught(emulated, monkeypatch):

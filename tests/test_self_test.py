@@ -12,7 +12,7 @@ from gpusvm import SVC, SVCCV, SVR, _backends, kernel_matrix, show_versions
 from gpusvm._backends import Backend, choose_backend, cuda_backend, fault_of, self_test, verdicts
 from gpusvm._backends.cuda import CudaBackend, launch
 from gpusvm._backends.self_test import ROUTINES, VARIANTS, fault_in
-from gpusvm._backends.types import Layout, Link, Routine, Term
+from gpusvm._backends.types import Layout, Link, Term
 from gpusvm._kernels.gram import Gram
 
 from .oracle import assert_truthful, blobs, pixels, thinned
@@ -226,9 +226,9 @@ def test_an_exception_is_a_failure(untested, old, new, symptom):
         SVC(device="cuda").fit(*blobs(30))
 
 
-def test_a_wrong_scatter_is_named(emulated, monkeypatch):
+def test_a_wrong_scatter_is_named(untested, monkeypatch):
     monkeypatch.setattr(CudaBackend, "scatter", lambda *_: None)
-    assert fault_in(cuda_backend(), Routine("scatter")).primitive == "scatter"
+    assert fault_of(cuda_backend()).primitive == "scatter"
 
 
 def test_data_is_not_taken_through_wrong_transfers(untested, monkeypatch):
@@ -338,6 +338,12 @@ def test_sparse_kernel_matrix_uses_the_cpu(faulty):
     faulty.state.edit = raising(AssertionError("a kernel was launched"))
     for answer in (K, kernel_matrix(faulty.asarray(X.toarray()), faulty.csr_matrix(X))):
         assert_allclose(faulty.asnumpy(answer), kernel_matrix(X), atol=1e-13)
+
+
+def test_info_tests_routines_that_its_small_fit_does_not_reach(untested, capsys):
+    untested.state.edit = lambda code: code.replace("scores[position] += total", "")
+    show_versions()
+    assert "self-test in join" in capsys.readouterr().out.splitlines()[-1]
 
 
 def test_info_shows_the_failure(faulty, capsys):

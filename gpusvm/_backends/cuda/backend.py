@@ -209,21 +209,17 @@ class CudaBackend:
     def deal(self, variables: Variables, pool: Array, nearness: Array, cells: Cells) -> None:
         self._uses(Routine("deal", (nearness.dtype,)))
         inputs = (variables.rows, variables.coefficients, variables.rows.size, pool, pool.size)
-        outputs = (cells.before.shape[1], *cells.sets[:2], cells.before, *cells[4:])
+        outputs = (cells.before.shape[1], *cells.sets[:2], cells.before, cells.centres, cells.draws)
         kernel = f"deal_cells<{C_NAMES[nearness.dtype]}>"
         self.launch("cells.cu", kernel, CELLS, MOST_THREADS, *inputs, nearness, *outputs)
 
     def join(self, variables: Variables, cells: Cells, report: Array) -> None:
         self._uses(Routine("join"))
         positions, lengths = variables.rows.size, self.xp.empty(CELLS, dtype=np.float64)
-        inputs = (
-            *variables[1:4],
-            positions,
-            cells.before.shape[1],
-            cells.sets.members,
-            *cells[1:4],
-        )
-        self.launch("cells.cu", "shorten_moves", 1, MOST_THREADS, *inputs, lengths, report)
+        problem = (variables.scores, variables.coefficients, variables.linear, positions)
+        moves = (cells.before.shape[1], cells.sets.members, cells.before, cells.changes)
+        outputs = (cells.report, lengths, report)
+        self.launch("cells.cu", "shorten_moves", 1, MOST_THREADS, *problem, *moves, *outputs)
         arguments = (lengths, positions, cells.changes, variables.scores)
         self.launch("cells.cu", "add_changes", -(-positions // THREADS), THREADS, *arguments)
 

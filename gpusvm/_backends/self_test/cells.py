@@ -5,7 +5,7 @@ from numpy.random import Generator
 
 from ..protocol import Backend
 from ..types import CELLS, GOLDEN, Cells, Report, Routine, Variables, WorkingSets
-from .answers import Answers, quarters
+from .answers import Answers, member_rows, quarters
 
 SIZE, POSITIONS = 160, 1400
 
@@ -43,8 +43,7 @@ def deal(backend: Backend, random: Generator, routine: Routine) -> Answers:
         *cells.sets[:2], cells.before, cells.centres, cells.draws
     )
     yield "the members", members, expected
-    any_row = rows.clip(0, POSITIONS - 1)
-    yield "their rows", rows, np.where(members < 0, any_row, host.rows[members % POSITIONS])
+    yield "their rows", rows, member_rows(members, rows, host.rows)
     yield "their coefficients", before, host.coefficients.take(members) * (members >= 0)
     yield "the draws", draws, 5 + CELLS + np.arange(CELLS)
     yield "the centres", centres, host.rows[(draws * GOLDEN / 2**32 % 1 * POSITIONS).astype(int)]
@@ -62,10 +61,8 @@ def join(backend: Backend, random: Generator, _: Routine) -> Answers:
     slopes = bends.diagonal() * (lengths - wanted) - bends @ lengths
 
     host, at = _variables(random), random.permutation(POSITIONS)[: CELLS * SIZE].reshape(CELLS, -1)
-    members, report = (
-        at + POSITIONS * random.integers(2, size=at.shape),
-        np.ones((CELLS, Report.WIDTH)),
-    )
+    members = at + POSITIONS * random.integers(2, size=at.shape)
+    report = np.ones((CELLS, Report.WIDTH))
     before, after = abs(quarters(random, 2, *at.shape)) * (np.arange(SIZE) % 9 > 0)
     moves, changes = after - before, quarters(random, CELLS, POSITIONS)
     changes[:, at] = bends.T[..., None] * moves
@@ -76,10 +73,8 @@ def join(backend: Backend, random: Generator, _: Routine) -> Answers:
     coefficients.put(members, ends := before + lengths[:, None] * moves)
     members[:, ::9] = -1
 
-    variables, total = (
-        Variables(*map(backend.asarray, host)),
-        backend.asarray(np.ones_like(report[:1])),
-    )
+    variables = Variables(*map(backend.asarray, host))
+    total = backend.asarray(np.ones_like(report[:1]))
     backend.join(variables, cells := _cells(backend, members, before, changes, report), total)
     got = backend.download(variables.coefficients, variables.scores, total, *cells[2:4])
     yield "the coefficients", got[0], coefficients

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from ..protocol import Backend
 from ..types import REQUEST, Report, Routine, Variables, WorkingSets, table
-from .answers import Answers, quarters
+from .answers import Answers, member_rows, quarters
 
 POSITIONS = 340
 
@@ -56,8 +56,7 @@ def select(backend: Backend, random: Generator, _: Routine) -> Answers:
             members, rows = backend.download(sets.members, sets.rows)
             expected = _renewed(host, expected, requests, groups)
             yield f"the members, with groups={groups}", members, expected
-            any_row = rows.clip(0, POSITIONS - 1)
-            yield "their rows", rows, np.where(members < 0, any_row, host.rows[members % POSITIONS])
+            yield "their rows", rows, member_rows(members, rows, host.rows)
 
 
 def screen(backend: Backend, random: Generator, _: Routine) -> Answers:
@@ -86,7 +85,8 @@ def solve_subproblems(backend: Backend, random: Generator, routine: Routine) -> 
     size, a = 128, np.arange(31, 0, -2) / 16
     d, steps, requested = np.array([1, 1, 2, 2])[:, None], np.array([12, 0, 0, 5]), [3, 0, 1]
     requests = table(REQUEST, 3, problem=requested, steps=[5, 99, 99], tol=[1e-3, 1e-3, 9])
-    for dtype, groups in product(routine.types, (1, 2)):
+    (dtype,) = routine.types
+    for groups in (1, 2):
         # Row k of `dealt` holds slots of group k % groups: a riser, a faller and two more.
         dealt = random.permuted(np.arange(size).reshape(groups, -1), axis=1)
         dealt = dealt.reshape(groups, -1, 4).swapaxes(0, 1).reshape(-1, 4)
@@ -102,12 +102,12 @@ def solve_subproblems(backend: Backend, random: Generator, routine: Routine) -> 
         by_variable = np.reshape(by_slot, (5, -1)).take(members.ravel().argsort(), axis=1)
         start, gradient, *bounds, end = by_variable.reshape(5, 2, -1)
         host = rows, scores, start, gradient - scores, *bounds
-        member_rows, u = rows[members % len(rows)], quarters(random, size)
+        slot_rows, u = rows[members % len(rows)], quarters(random, size)
         members[:, vacant] = -1
         K = d[::2, None] * np.eye(size) + u[:, None] + u
 
         variables = Variables(*map(backend.asarray, host))
-        sets = _sets(backend, members, member_rows, K.astype(dtype))
+        sets = _sets(backend, members, slot_rows, K.astype(dtype))
         report = backend.asarray(np.ones((3, int(Report.WIDTH))))
         backend.solve_subproblems(variables, sets, requests, groups, 1 / 4, 1.0, report)
         report, coefficients, *moved = backend.download(report, variables.coefficients, *sets[3:])
@@ -126,5 +126,5 @@ def solve_subproblems(backend: Backend, random: Generator, routine: Routine) -> 
         )
         for at in np.flatnonzero(steps):
             listed = np.column_stack([part[at, : 2 * steps[at]] for part in moved])
-            expected = np.column_stack([member_rows[at], moves[at]])[moves[at] != 0]
+            expected = np.column_stack([slot_rows[at], moves[at]])[moves[at] != 0]
             yield f"the moves of {asked}", np.unique(listed, axis=0), np.unique(expected, axis=0)
