@@ -1,21 +1,25 @@
 """The command line's flags, which are those of `svm-train`, `svm-predict` and `svm-scale`."""
 
 import math
-from argparse import Action, ArgumentError, ArgumentParser, Namespace
+from argparse import Action, ArgumentError, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from .._version import __version__
+from .complaints import complaint
 
 TYPES = ("C-SVC", "nu-SVC", "one-class", "epsilon-SVR", "nu-SVR")
 NUMBERED_KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed")
 OTHER_KERNELS = ("laplacian", "chi2", "tanimoto")
 """Named again here, since their classes import NumPy. A test holds the two lists together."""
+MOST_EXPONENTS = 10_000
+"""In one flag, whose values are listed before the search can count its candidates."""
 
 
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"gpusvm: error: {message}. See {self.prog} --help.\n")
+        self.exit(2, complaint("error", f"{message}. See {self.prog} --help.") + "\n")
 
 
 class _AddWeight(Action):
@@ -31,7 +35,9 @@ def powers_of_two(text: str) -> list[float]:
     begin, end, step = map(number, text.split(","))
     if not step or (end - begin) / step < 0:
         raise ValueError(text)
-    exponents = [begin + step * at for at in range(int((end - begin) / step + 1e-9) + 1)]
+    if (steps := (end - begin) / step + 1e-9) >= MOST_EXPONENTS:
+        raise ArgumentTypeError(f"{text} has over {MOST_EXPONENTS:,} values, which is the limit")
+    exponents = [begin + step * at for at in range(int(steps) + 1)]
     return sorted(math.exp2(exponent) if exponent < 1024 else math.inf for exponent in exponents)
 
 
@@ -94,7 +100,7 @@ def _add_scaling_flags(parser: ArgumentParser) -> None:
     files.add_argument("-s", dest="save_file", help="write the limits and ranges to this file")
     files.add_argument("-r", dest="restore_file", help="take the limits and ranges from this file")
     parser.add_argument("data_file", help="LIBSVM data")
-    parser.set_defaults(reads=["data_file"], writes=["save_file"])
+    parser.set_defaults(reads=["data_file", "restore_file"], writes=["save_file"])
 
 
 def _parser() -> ArgumentParser:
@@ -146,6 +152,13 @@ def _parser() -> ArgumentParser:
     return parser
 
 
+def _model_file(options: Namespace) -> str | None:
+    """What `train` writes."""
+    if options.folds is not None:
+        return None
+    return options.model_file or f"{Path(options.training_file).name}.model"
+
+
 def parse(arguments: Sequence[str]) -> Namespace:
     """Parse, after respelling what argparse would misread: `-w-1 2`, and values like `-1e-3`."""
     words: list[str] = []
@@ -156,4 +169,7 @@ def parse(arguments: Sequence[str]) -> Namespace:
             words += ["-w", f" {word[2:]}"]  # A word that starts with a space is never a flag.
         else:
             words.append(f" {word}" if "-y" in words[-2:] else word)
-    return _parser().parse_args(words)
+    options = _parser().parse_args(words)
+    if options.command == "train":
+        options.model_file = _model_file(options)
+    return options

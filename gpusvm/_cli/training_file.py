@@ -19,6 +19,7 @@ from .._io.estimators import ESTIMATORS, constant, imported
 from .._io.files import read_data, writing_text
 from .._io.libsvm import ModelFile, check_labels
 from .._io.native import Archive
+from .._io.output import PathLike
 from .._io.scaling import Scaling
 from .._io.table import Table, as_number, delimiter_of
 from .._kernels.formulas import KERNELS, Kernel, Precomputed
@@ -195,7 +196,7 @@ class TrainingFile:
         with warnings.catch_warnings(action="ignore"):  # A class may have fewer rows than folds.
             return list(splitter.split(self.X, self.y))
 
-    def write(self, estimator: BaseSVM, path: str) -> None:
+    def write(self, estimator: BaseSVM, path: PathLike) -> None:
         """Write a model that was fitted on these rows, in the file's own numbering."""
         model = model_of(estimator)
         if self.kernel is Precomputed:

@@ -4,10 +4,12 @@ import errno
 import os
 import re
 import shutil
+import stat
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from typing import IO, TypeAlias
@@ -28,6 +30,59 @@ def _follow(path: Path) -> Path:
 
 
 @contextmanager
+def _naming(path: PathLike) -> Iterator[None]:
+    """Let errors name the path as it was given."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+
+
+def _obstacle(target: Path) -> int | None:
+    """The number of the error that writing would meet."""
+    if target.is_dir():
+        return errno.EISDIR
+    if target.exists():
+        return None if os.access(target, os.W_OK) else errno.EACCES
+    if not target.parent.is_dir():
+        return errno.ENOENT
+    return None if os.access(target.parent, os.W_OK) else errno.EACCES
+
+
+@dataclass(frozen=True)
+class Destination(os.PathLike[str]):
+    """An output's name, and the place that it was found to mean. That is not looked up again."""
+
+    name: str
+    target: Path
+
+    @classmethod
+    def of(cls, path: PathLike) -> "Destination":
+        """Find the place."""
+        if isinstance(path, Destination):
+            return path
+        with _naming(path):
+            return cls(os.fspath(path), _follow(Path(path)))
+
+    def __fspath__(self) -> str:
+        return self.name
+
+    def __str__(self) -> str:
+        return self.name
+
+    def would_change(self, other: os.stat_result) -> bool:
+        """Whether this is that regular file, under any of its names."""
+        if not (stat.S_ISREG(other.st_mode) and self.target.exists()):
+            return False
+        return os.path.samestat(self.target.stat(), other)
+
+    def check(self) -> None:
+        """Raise now the OSError that writing can be seen to meet."""
+        if not DESCRIPTOR.fullmatch(str(self.target)) and (number := _obstacle(self.target)):
+            raise OSError(number, os.strerror(number), self.name)
+
+
+@contextmanager
 def _feeding(target: Path | int, mode: str) -> Iterator[IO[bytes]]:
     """Write into something, after what has been printed. Only the buffer is sure to seek."""
     yield (buffer := BytesIO())
@@ -35,6 +90,28 @@ def _feeding(target: Path | int, mode: str) -> Iterator[IO[bytes]]:
         printed.flush()
     with open(target, mode, closefd=isinstance(target, Path)) as file:
         file.write(buffer.getbuffer())
+
+
+def _overwrite(target: Path, contents: bytes) -> None:
+    """Write in place. The file grows first, so that a full disk spoils none of the old bytes."""
+    size = target.stat().st_size
+    try:
+        with open(target, "ab") as file:
+            file.write(contents[size:])
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError:
+        os.truncate(target, size)
+        raise
+    with open(os.open(target, os.O_WRONLY), "wb") as file:
+        file.write(contents[:size])
+        file.truncate(len(contents))
+
+
+@contextmanager
+def _overwriting(target: Path) -> Iterator[IO[bytes]]:
+    yield (buffer := BytesIO())
+    _overwrite(target, buffer.getvalue())
 
 
 def _inherit(draft: Path, target: Path) -> None:
@@ -63,27 +140,28 @@ def _replacing(target: Path) -> Iterator[IO[bytes]]:
         except OSError as error:
             if error.errno not in (errno.EBUSY, errno.EPERM):
                 raise
-            shutil.copyfile(draft, target)  # A mount point, or another's file in a sticky folder.
+            # A mount point, or another's file in a sticky folder.
+            _overwrite(target, draft.read_bytes())
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _route(target: Path) -> AbstractContextManager[IO[bytes]]:
+    if descriptor := DESCRIPTOR.fullmatch(str(target)):
+        # Opening one of ours anew would give it a position of its own.
+        ours = descriptor["process"] in (None, str(os.getpid()))
+        return _feeding(int(descriptor["number"]), "wb") if ours else _feeding(target, "ab")
+    if target.exists() and not target.is_file():
+        return _feeding(target, "wb")
+    if target.exists() and not os.access(target.parent, os.W_OK):
+        return _overwriting(target)
+    return _replacing(target)
 
 
 @contextmanager
 def writing(path: PathLike) -> Iterator[IO[bytes]]:
     """A binary file whose contents reach `path` only if the block ends without an error."""
-    try:
-        target = _follow(Path(path))
-        if descriptor := DESCRIPTOR.fullmatch(str(target)):
-            # Opening one of ours anew would give it a position of its own.
-            ours = descriptor["process"] in (None, str(os.getpid()))
-            route = _feeding(int(descriptor["number"]), "wb") if ours else _feeding(target, "ab")
-        elif target.exists() and not os.access(target, os.W_OK):
-            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-        elif target.exists() and not (target.is_file() and os.access(target.parent, os.W_OK)):
-            route = _feeding(target, "wb")
-        else:
-            route = _replacing(target)
-        with route as file:
-            yield file
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+    destination = Destination.of(path)
+    destination.check()
+    with _naming(path), _route(destination.target) as file:
+        yield file

@@ -4,7 +4,6 @@ import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from sklearn.base import is_regressor
@@ -61,6 +60,5 @@ def run(options: Namespace) -> None:
         elif options.probability and not len(data.labels):
             marks = tuple(calibration.density_marks(model.decision_function(data.X)))
     fitted = replace(model_of(model), calibration=marks)
-    path = options.model_file or f"{Path(options.training_file).name}.model"
-    data.write(with_model(model, fitted), path)
+    data.write(with_model(model, fitted), options.model_file)
     _summarise(fitted, say)
