@@ -262,7 +262,7 @@ def test_file_variants(run, name, rewrite):
     ("content", "cause"),
     [
         (b"", "no rows"),
-        (b"1 1:x\n", "could not convert"),
+        (b"1 1:x\n", "line 1: the value 'x' is not a number"),
         (b"1,0.5,0.7\n", "not LIBSVM data"),
         (b"1 2:1 1:1\n", "sorted"),
         (b"1 1:nan\n2 1:1\n", "NaN"),

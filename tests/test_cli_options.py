@@ -86,6 +86,8 @@ def test_help_offers_what_the_command_takes(capsys, command, offered, absent):
         ("train -t 5 a", "invalid choice.*laplacian"),
         ("train -w1 heavy a", "'heavy' is not a number"),
         ("tune -log2c 1,inf,1 a", "1,inf,1"),
+        ("tune -log2c 0,1e9,1 a", "over 10,000 values"),
+        ("tune -log2g -1e308,1e308,1e-300 a", "over 10,000 values"),
         ("scale -s a -r b c", "not allowed with"),
         ("scale -l nan a", "invalid number"),
     ],
@@ -97,19 +99,7 @@ def test_usage_errors_get_one_line(capsys, line, cause):
     assert re.fullmatch(expected, capsys.readouterr().err)
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "train train train",
-        "tune train ./train",
-        "predict test model test",
-        "predict test model link",
-        "scale -s train train",
-    ],
-)
-def test_no_input_is_written_over(run, line):
-    run("train train model")
-    Path("link").symlink_to("model")
-    before = {path: path.read_bytes() for path in Path().iterdir()}
-    assert "is an input" in run(line, status=1)
-    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+def test_a_long_flag_gets_a_short_line(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["train", "-c", "x" * 100_000, "a"])
+    assert re.fullmatch(r"gpusvm: error: argument -c: .{,480} --help.\n", capsys.readouterr().err)

@@ -13,12 +13,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.model_selection import KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, OneClassSVM
 from gpusvm._cli.spread import unequal_columns
+from gpusvm._io.columns import narrow, widen
 from gpusvm._io.native import Archive
 from gpusvm._kernels.formulas import Rbf
 
@@ -84,6 +86,11 @@ def test_scale_with_huge_indices_or_no_features(run):
         ("x\n-1 1\n\n1 0,5 2\n", "line 4 is '1 0,5 2'"),
         ("x\n-1 1\n1 0\n", "line 3"),
         ("x\n-1 1\n1 0 inf\n", "line 3"),
+        ("x\n-1 1\n1 0 1_0\n", "line 3"),
+        ("x\n-1 1\n1 0 1 2\n", "line 3"),
+        ("x\n-1 1\nshift 0 1\n", "line 3: the index 'shift'"),
+        ("x\n-1 1\nx\n0 1\n", "line 3 is 'x'"),
+        ("x\n-1 1\n1 0 1", "may be cut short"),
         ("x\n-1 1\n1 0 1\n1 0 2\n", "line 4.*a new index"),
         ("y\n0 1\n5 5\nx\n-1 1\n" + "".join(f"{i} 0 1\n" for i in range(7)), "not finite"),
     ],
@@ -135,6 +142,47 @@ def test_the_model_repeats_the_scaling(run, rows, flags, model, fills):
     assert_allclose(np.loadtxt("out"), loaded.predict(rows[60:]), atol=1e-6)
     refitted = clone(loaded).fit(rows[:60], LABELS[:60])
     assert_allclose(refitted.predict(rows[60:]), np.loadtxt("out"), atol=1e-4)
+
+
+def test_held_out_rows_have_no_say_in_the_scaling(run):
+    rows, y = RAW.copy(), X[:, 0]
+    rows[0, 0] = 1e6  # A scaler that sees this row flattens the column that matters.
+    write("train", rows, y)
+    folds = KFold(2, shuffle=True, random_state=0)
+
+    def pipeline(C):
+        return make_pipeline(StandardScaler(), SVR(C=C, gamma=0.125, tol=1e-8))
+
+    said = run("train -s 3 --scale -v 2 -g 0.125 -e 1e-8 train")
+    expected = np.mean((cross_val_predict(pipeline(1), rows, y, cv=folds) - y) ** 2)
+    assert float(said.split()[6]) == pytest.approx(expected, rel=1e-4)
+
+    said = run("tune -s 3 --scale -v 2 -log2c 0,2,2 -log2g -3,-3,1 -e 1e-8 train")
+    judging = {"cv": folds, "scoring": "neg_mean_squared_error"}
+    expected = [-cross_val_score(pipeline(C), rows, y, **judging).mean() for C in (1, 4)]
+    assert_allclose([float(line.split()[-1]) for line in said.splitlines()[:2]], expected, 1e-4)
+
+
+def test_a_scaled_search_takes_the_default_grid_and_doubts_its_edge(run):
+    write("train", RAW, 1e5 * X[:, 0])
+    assert len(run("tune -s 3 --scale train").splitlines()) == 9 * 5 + 1
+    assert "The best C, 1000, is the largest" in run.warnings[0]
+
+
+def test_a_scaled_model_of_huge_indices_loads_cheaply(run):
+    run("train --scale -g 0.2 train model")
+    expected = gpusvm.load("model")[0].transform(X)
+    Path("train").write_text(Path("train").read_text().replace(" 6:", f" {2**28}:"))
+    run("train --scale -g 0.2 train model")
+    columns = np.array([0, 1, 2, 3, 4, 2**28 - 1])
+    tracemalloc.start()
+    try:
+        scaled = gpusvm.load("model")[0].transform(widen(sparse.csr_matrix(X), columns))
+        assert tracemalloc.get_traced_memory()[1] < 100e6
+    finally:
+        tracemalloc.stop()
+    assert scaled.shape == (90, 2**28)
+    assert_allclose(narrow(scaled, columns).toarray(), expected)
 
 
 def test_a_kernel_that_needs_its_origin_is_not_centred(run, monkeypatch):

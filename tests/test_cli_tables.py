@@ -13,6 +13,7 @@ from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
 
 import gpusvm
 from gpusvm import SVC, SVR
+from gpusvm._io.table import Table
 
 from . import test_cli
 from .test_cli import LABELS, X, Y, write
@@ -187,6 +188,76 @@ def test_tables_without_a_label(run):
     table("a.csv", LABELS)
     run("predict --label '' a.csv model out")
     assert run.warnings == ["a.csv has 7 features, but the model uses only 6"]
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ('a\n1\n""\n3\n4\n', 3),
+        ('a\n1\n2\n""\n', 4),
+        ('a\n""\n', None),
+        ("a\n\n1\n", 2),
+        ("a\n1\n \n3\n", 3),
+        ("a,note\n1,x\n,\n3,y\n", 3),
+        ('y,a\n1,1\n"",""\n\n2,3\n', 3),
+    ],
+)
+def test_an_empty_test_row_is_an_error(run, content, line):
+    Path("a.csv").write_text("y,a\n1,1\n,\n2,3\n")
+    run("train a.csv model")
+    Path("b.csv").write_text(content)
+    cause = f"line {line}: the row is empty" if line else "no rows"
+    assert cause in run("predict b.csv model out", status=1)
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "warnings"),
+    [("\na\n1\n3\n\n", 0), ("a,b\n\n1,\n \n3,\n", 0), ("a,b\n1,\n3,\n,\n,\n", 1)],
+)
+def test_empty_lines_that_shift_no_answer(run, content, warnings):
+    Path("a.csv").write_text("y,a\n1,1\n2,3\n")
+    run("train a.csv model")
+    Path("b.csv").write_text(content)
+    run("predict b.csv model out")
+    assert cells("out") == [["prediction"], ["1"], ["2"]]
+    assert len(run.warnings) == warnings
+
+
+def test_empty_unnamed_columns_cost_no_more_passes(run, monkeypatch):
+    passes, records = [], Table._all_records
+    monkeypatch.setattr(Table, "_all_records", lambda self: passes.append(1) or records(self))
+    table("a.csv", LABELS)
+    expected, narrow = run("train a.csv model"), len(passes)
+    lines = Path("a.csv").read_text().splitlines(keepends=True)
+    Path("a.csv").write_text("".join("," * 5000 + line for line in lines))
+    assert run("train a.csv model") == expected
+    assert len(passes) - narrow <= narrow + 1
+
+
+@pytest.mark.parametrize("flags", ["", "--scale"])
+def test_a_table_suits_a_model_whose_indices_start_at_zero(run, flags):
+    write("train", X, LABELS, first=0)
+    table("a.csv", LABELS)
+    run(f"train {flags} train model")
+    run("predict train model expected")
+    run("predict a.csv model out")
+    assert run.warnings == []
+    assert_array_equal(np.loadtxt("out", skiprows=1), np.loadtxt("expected"))
+
+
+@pytest.mark.parametrize("name", ["prices", "prices.csv"])
+def test_prices_as_classes_get_a_warning_and_a_short_summary(run, name):
+    prices = 1000 * (np.arange(90) % 36)
+    table(name, prices) if name.endswith(".csv") else write(name, X, prices)
+    said = run(f"train {name}").splitlines()
+    assert said[1:] == ["36 classes, 630 pairs", "Total nSV = 90"]
+    assert re.fullmatch(f"{name} has 36 classes in 90 rows.*-s 3 for regression.", *run.warnings)
+
+
+def test_many_true_classes_get_no_warning(run):
+    write("train", X[:88], np.arange(88) % 22)
+    assert (len(run("train train").splitlines()), run.warnings) == (3, [])
 
 
 def test_numbers_may_be_names_and_one_class_may_be_all(run):

@@ -191,9 +191,10 @@ def test_paths_that_cannot_be_written_are_named(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("obstacle", ["read-only folder", "mount point"])
-def test_a_file_that_cannot_be_replaced_is_overwritten(tmp_path, monkeypatch, obstacle):
+@pytest.mark.parametrize("size", [100, 100_000])
+def test_a_file_that_cannot_be_replaced_is_overwritten(tmp_path, monkeypatch, obstacle, size):
     (model, rows), path = fitted("svr"), tmp_path / "model"
-    path.write_bytes(bytes(100_000))
+    path.write_bytes(bytes(size))
     inode = path.stat().st_ino
 
     def busy(*_):
@@ -206,6 +207,20 @@ def test_a_file_that_cannot_be_replaced_is_overwritten(tmp_path, monkeypatch, ob
     gpusvm.save(model, path)
     assert [file.stat().st_ino for file in tmp_path.iterdir()] == [inode]
     assert_same_answers(gpusvm.load(path), model, rows)
+
+
+def test_a_full_disk_spares_a_file_that_is_overwritten_in_place(tmp_path, monkeypatch):
+    model, path = fitted("svr")[0], tmp_path / "model"
+    path.write_text("old")
+
+    def full_disk(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "access", lambda asked, _: asked != tmp_path)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match=r"No space.*model"):
+        gpusvm.save(model, path)
+    assert path.read_text() == "old"
 
 
 @each_format
@@ -252,23 +267,19 @@ def test_a_flipped_bit_is_an_error_or_changes_nothing(tmp_path):
 def test_truncated_files(tmp_path, write, read):
     write(fitted("multiclass")[0], path := tmp_path / "cut")
     whole = path.read_bytes()
-    # A LIBSVM file that is cut within its last line may be whole, for all that can be told.
-    end = len(whole) if read is gpusvm.load else whole.rindex(b"\n", 0, -1) + 2
+    end = len(whole)
     for length in [*range(0, end, 97), end - 5, end - 1]:
         path.write_bytes(whole[:length])
         with pytest.raises(ValueError, match="cut"):
             read(path)
 
 
-def test_a_cut_within_the_last_line_never_passes_in_silence(tmp_path):
+def test_a_cut_within_the_last_line_is_an_error(tmp_path):
     gpusvm.write_libsvm(fitted("multiclass")[0], path := tmp_path / "model")
     whole = path.read_bytes()
     for length in range(whole.rindex(b"\n", 0, -1), len(whole)):
         path.write_bytes(whole[:length])
-        with (
-            warnings.catch_warnings(action="error"),
-            pytest.raises((ValueError, UserWarning), match=r"not a usable|may be cut"),
-        ):
+        with pytest.raises(ValueError, match=r"is cut|may be cut"):
             gpusvm.read_libsvm(path)
 
 
@@ -404,21 +415,20 @@ def test_we_read_libsvms_files(svmutil, flags, labels, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "warning"),
+    ("old", "new"),
     [
-        ("SV\n", "SV \n", None),
-        ("SV\n", "\n  SV\t# the support vectors\n", None),
-        ("\n", " \r\n", None),
-        (" ", "\t", None),
-        ("probB.*\n", "", None),
-        (r"\s+\Z", "", "no final newline"),
-        (r"\Z", "trained on Monday\n", "beyond its total_sv"),
+        ("SV\n", "SV \n"),
+        ("SV\n", "\n  SV\t# the support vectors\n"),
+        ("\n", " \r\n"),
+        (" ", "\t"),
+        ("probB.*\n", ""),
+        (r"\Z", "\n \n"),
     ],
 )
-def test_other_spellings_of_a_libsvm_file(svmutil, tmp_path, old, new, warning):
+def test_other_spellings_of_a_libsvm_file(svmutil, tmp_path, old, new):
     gpusvm.write_libsvm(fitted("multiclass")[0], path := tmp_path / "model")
     path.write_text(re.sub(old, new, path.read_text()))
-    with pytest.warns(match=warning) if warning else warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error"):
         ours = gpusvm.read_libsvm(path)
     assert_as_libsvm(svmutil, svmutil.svm_load_model(str(path)), ours, X, 1e-9)
 

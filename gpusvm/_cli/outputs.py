@@ -20,7 +20,7 @@ def settle_outputs(options: Namespace) -> None:
     """Put a `Destination` in place of each output's name. None may be a file that is read."""
     given = vars(options)
     names = [given[key] for key in options.reads if given[key] is not None]
-    inputs = {name: Path(name).stat() for name in names}
+    inputs = {name: Path(name).stat() for name in names if Path(name).exists()}
     _protect(inputs, Destination.of(STANDARD_OUTPUT), "standard output")
     for key in options.writes:
         if given[key] is not None:

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
+from .._io.columns import extremes
 from .._io.scaling import Scaling
 from .._kernels.formulas import Kernel, Linear
-from .columns import extremes
 
 UNEQUAL = 100
 """The ratio of two columns' spreads at which a distance no longer sees the narrower."""

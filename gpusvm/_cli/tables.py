@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from .._io.columns import shift
 from .._io.table import Table, as_number, delimiter_of
-from .columns import shift
 
 
 def open_table(path: str, label: str | None) -> Table | None:

@@ -1,5 +1,6 @@
 """A model file of either format, and the rows that it is applied to."""
 
+import reprlib
 import warnings
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,14 +12,15 @@ from sklearn.base import is_regressor
 from .._estimators.base import BaseSVM
 from .._estimators.fitted import model_of, with_model
 from .._estimators.model import HostMatrix, as_csr
-from .._io.files import ZIP, decode, read_bytes, read_data
+from .._io.columns import narrow, pick, shift, used_columns
+from .._io.files import ZIP, decode, read_bytes
 from .._io.libsvm import ModelFile
 from .._io.native import Archive
+from .._io.rows import read_data
 from .._io.scaling import Scaling
 from .._io.table import Table, as_number
 from .._kernels.formulas import Precomputed
 from . import tables
-from .columns import narrow, shift, used_columns
 
 
 @dataclass(frozen=True)
@@ -61,20 +63,30 @@ class TrainedModel:
             if self.labels.dtype == object:
                 raise ValueError(f"the model's labels are text, so {path} must be a .csv or .tsv")
             return read_data(path)
+        first = 1
         if (names := self.names) is None:
             label, names = tables.split_names(table, label)
-            if len(names) < (needed := model_of(self.estimator).support_vectors.shape[1] - 1):
-                raise table.header_fault(
-                    f"It has {len(names)} features, but the model uses {needed}. "
-                    "If no column is the label, pass --label ''."
-                )
-            if len(names) > needed > 0:
-                message = f"{path} has {len(names)} features, but the model uses only {needed}"
-                warnings.warn(message, stacklevel=1)
+            first = self._first_index(table, len(names))
         elif label is None and self.label in table.names:
             label = self.label
-        X = tables.features(table, names)
+        X = shift(tables.features(table, names), first - 1)
+        table.check_no_row_is_empty()
         return X, self._targets(table, label) if label and not table.is_empty(label) else None
+
+    def _first_index(self, table: Table, features: int) -> int:
+        """The index of a table's first feature, for a model that knows no names."""
+        vectors = as_csr(model_of(self.estimator).support_vectors)
+        scales_zero = self.scaling is not None and 0 in self.scaling.columns
+        first = 0 if scales_zero or 0 in vectors.indices else 1
+        if features < (needed := vectors.shape[1] - first):
+            raise table.header_fault(
+                f"It has {features} features, but the model uses {needed}. "
+                "If no column is the label, pass --label ''."
+            )
+        if features > needed > 0:
+            message = f"{table.path} has {features} features, but the model uses only {needed}"
+            warnings.warn(message, stacklevel=1)
+        return first
 
     def _targets(self, table: Table, label: str) -> np.ndarray | None:
         if is_regressor(self.estimator):
@@ -84,7 +96,7 @@ class TrainedModel:
             y = np.array(list(map(as_number, texts)))
         known = set(self.labels.tolist() or [1, -1])
         if strange := [text for text, value in zip(texts, y, strict=True) if value not in known]:
-            cause = f"{len(strange)} of {len(y)} labels, such as {strange[0]!r}"
+            cause = f"{len(strange)} of {len(y)} labels, such as {reprlib.repr(strange[0])}"
             warnings.warn(f"{table.path}: the model never predicts {cause}", stacklevel=1)
         return y
 
@@ -94,8 +106,10 @@ class TrainedModel:
         if isinstance(model.kernel, Precomputed):
             if X.shape[1] <= (needed := model.support.max(initial=-1) + 1):
                 raise ValueError(f"kernel column {needed} of the model is missing")
-            X.resize(X.shape[0], model.shape_fit[0] + 1)
-            return self.estimator, X[:, 1:].toarray()
+            rows = np.union1d([0], model.support)
+            support, count = np.searchsorted(rows, model.support), len(rows)
+            model = replace(model, support=support, shape_fit=(count, count), n_features_in=count)
+            return with_model(self.estimator, model), pick(X, rows + 1).toarray()
         columns = used_columns(X, vectors := as_csr(model.support_vectors))
         if self.scaling:
             columns = np.union1d(columns, self.scaling.columns)

@@ -2,7 +2,7 @@
 
 import warnings
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from io import BytesIO
 from typing import Self
@@ -15,18 +15,21 @@ from sklearn.model_selection import KFold, StratifiedKFold
 from .._estimators.base import BaseSVM
 from .._estimators.fitted import model_of, with_model
 from .._estimators.model import FittedModel, HostMatrix, as_csr
+from .._io.columns import narrow, pick, shift, used_columns, widen
 from .._io.estimators import ESTIMATORS, constant, imported
-from .._io.files import read_data, writing_text
+from .._io.files import writing_text
 from .._io.libsvm import ModelFile, check_labels
 from .._io.native import Archive
 from .._io.output import PathLike
+from .._io.rows import read_data
 from .._io.scaling import Scaling
 from .._io.table import Table, as_number, delimiter_of
 from .._kernels.formulas import KERNELS, Kernel, Precomputed
 from . import tables
-from .columns import narrow, shift, used_columns, widen
 from .reporting import about
 from .spread import standardisation, unequal_columns
+
+MOST_FOLDS = 1_000
 
 
 def _read_table(
@@ -49,6 +52,13 @@ def _read_table(
         raise ValueError("only -s 2 can train without a label")
     y = table.classes(label) if options.type < 2 else table.numbers([label])[:, 0]
     return X, y, names, label
+
+
+def _integers(labels: np.ndarray) -> np.ndarray:
+    try:
+        return check_labels(labels)
+    except ValueError as error:
+        raise ValueError(f"{error} For regression, use -s 3.") from error
 
 
 def _largest_nu(y: np.ndarray) -> float:
@@ -78,6 +88,7 @@ class TrainingFile:
     names: list[str] | None = None  # a table's, of indices 1, 2, 3 and so on
     label: str | None = None
     scaling: Scaling | None = None  # which X has been through
+    unscaled: sparse.csr_matrix | None = None  # X before that
 
     @classmethod
     def read(cls, options: Namespace) -> Self:
@@ -92,13 +103,14 @@ class TrainingFile:
                 columns = X[:, :1].toarray().ravel().astype(np.int64)
                 if columns.min() < 1 or columns.max() >= X.shape[1]:
                     raise ValueError("each row must start with 0:n, where n is a kernel column")
-                X = X[:, : columns.max() + 1][:, columns].toarray()
+                X = pick(X, columns).toarray()
             else:
                 X = narrow(X, columns := np.arange(X.shape[1]) if table else used_columns(X))
             data = cls(options, X, y, np.empty(0, np.int64), columns, names, label or None)
             data = data._numbered() if options.type < 2 else data
+            data._warn_if_regression()
             if options.scale:
-                return data._scaled()
+                return replace(data, unscaled=X).scaled_by(slice(None))
         if data.kernel.translation_invariant:
             data._warn_if_unequal()
         return data
@@ -116,21 +128,37 @@ class TrainingFile:
     def _numbered(self) -> Self:
         """LIBSVM puts labels in order of first appearance, but +1 before -1. We sort them."""
         labels, first, y = np.unique(self.y, return_index=True, return_inverse=True)
-        data = replace(self, y=y, labels=labels if self.names else check_labels(labels))
+        data = replace(self, y=y, labels=labels if self.names else _integers(labels))
         if not self.suits_libsvm:
             return data
         return data.with_classes([1, -1] if labels.tolist() == [-1, 1] else labels[first.argsort()])
 
     def with_classes(self, labels: Sequence[object] | np.ndarray) -> Self:
         """The same rows, with their classes numbered in this order."""
-        order = np.array([self.labels.tolist().index(label) for label in labels])
+        number_of = {label: number for number, label in enumerate(self.labels.tolist())}
+        order = np.array([number_of[label] for label in labels])
         return replace(self, y=np.argsort(order)[self.y], labels=self.labels[order])
 
-    def _scaled(self) -> Self:
+    def scaled_by(self, rows: np.ndarray | slice) -> Self:
+        """Under --scale, all rows standardised by the figures of these alone."""
+        if self.unscaled is None:
+            return self
         if self.kernel is Precomputed:
             raise ValueError("--scale needs features, but -t 4 takes kernel values")
-        scaling = standardisation(self.X, self.columns, self.kernel, self.options.type == 2)
-        return replace(self, X=scaling.apply(self.X), scaling=scaling)
+        one_class = self.options.type == 2
+        scaling = standardisation(self.unscaled[rows], self.columns, self.kernel, one_class)
+        return replace(self, X=scaling.apply(self.unscaled), scaling=scaling)
+
+    def _warn_if_regression(self) -> None:
+        """Measurements such as prices repeat too, but unlike classes many of them are rare."""
+        if len(self.labels) <= 20 or self.labels.dtype == object:
+            return
+        if np.quantile(np.bincount(self.y), 0.25) < 4:
+            warnings.warn(
+                f"{self.options.training_file} has {len(self.labels)} classes in {len(self.y)} "
+                "rows. If its labels are measurements, use -s 3 for regression.",
+                stacklevel=1,
+            )
 
     def _warn_if_unequal(self) -> None:
         if found := unequal_columns(self.X):
@@ -187,14 +215,20 @@ class TrainingFile:
             model.nu = min(model.nu, _largest_nu(y))  # A fold can be less balanced than the whole.
         return model.fit(X, y)
 
-    def splits(self, folds: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Shuffled folds, stratified where the classes are large enough."""
+    def splits(self, folds: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Shuffled folds, stratified where the classes are large enough. Each is made when due."""
         if (folds := min(folds, len(self.y))) < 2:
             raise ValueError("cross-validation needs at least 2 folds and 2 rows")
+        if folds > MOST_FOLDS:
+            raise ValueError(f"-v asks for {folds:,} folds, but the limit is {MOST_FOLDS:,}")
         stratify = len(self.labels) and np.bincount(self.y).max() >= folds
         splitter = (StratifiedKFold if stratify else KFold)(folds, shuffle=True, random_state=0)
+        fold_of = np.empty(len(self.y), np.intp)
         with warnings.catch_warnings(action="ignore"):  # A class may have fewer rows than folds.
-            return list(splitter.split(self.X, self.y))
+            for fold, (_, held_out) in enumerate(splitter.split(self.y, self.y)):
+                fold_of[held_out] = fold
+        for fold in range(folds):
+            yield np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
 
     def write(self, estimator: BaseSVM, path: PathLike) -> None:
         """Write a model that was fitted on these rows, in the file's own numbering."""

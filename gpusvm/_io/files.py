@@ -1,8 +1,10 @@
-"""Text files, which are compressed if their names say so, and the rows that they hold."""
+"""Files, which are compressed if their names say so, and the limits on reading them."""
 
 import bz2
 import gzip
 import lzma
+import math
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,14 +12,18 @@ from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-from scipy import sparse
-
 from .output import PathLike, writing
 
 OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 ZIP = b"PK\x03\x04"
 """How an .npz archive starts, and so a model in our own format."""
+
+PIECE = 1_000_000
+LONGEST_LINE = 100_000_000
+"""Bytes. The `rho` line of a model of 2,000 classes has about 40 million."""
+FREELY_UNPACKED = 250_000_000
+MOST_GROWTH = 200
+"""A file may unpack to so many bytes, or to so many times its size if that is more."""
 
 
 @contextmanager
@@ -31,14 +37,37 @@ def writing_text(path: PathLike) -> Iterator[IO[bytes]]:
             yield file
 
 
+def _gather(file: IO[bytes], path: PathLike, most: float = math.inf) -> bytes:
+    """Read a piece at a time, so as to stop as soon as a limit is passed."""
+    contents, unbroken = BytesIO(), 0
+    piece = file.read(PIECE)
+    is_text = not piece.startswith(ZIP)
+    while piece:
+        contents.write(piece)
+        if contents.tell() > most:
+            raise ValueError(
+                f"{path} unpacks to over {most / 1e6:,.0f} MB, which is the limit for a file of "
+                "its size. If that is intended, unpack it first."
+            )
+        unbroken = 0 if b"\n" in piece or b"\r" in piece else unbroken + len(piece)
+        if is_text and unbroken > LONGEST_LINE:
+            line = contents.getvalue().count(b"\n") + 1
+            limit = f"{LONGEST_LINE / 1e6:,.0f} MB"
+            raise ValueError(f"{path}, line {line}: it is longer than the limit of {limit}.")
+        piece = file.read(PIECE)
+    return contents.getvalue()
+
+
 def read_bytes(path: PathLike) -> bytes:
     """A file, unpacked if its name says so. `save` packs nothing, whatever the name."""
-    contents, opener = Path(path).read_bytes(), OPENERS.get(Path(path).suffix)
+    with Path(path).open("rb") as file:
+        contents = _gather(file, path)
+    opener = OPENERS.get(Path(path).suffix)
     if opener is None or contents.startswith(ZIP):
         return contents
     try:
         with opener(BytesIO(contents)) as file:
-            return bytes(file.read())
+            return _gather(file, path, max(FREELY_UNPACKED, MOST_GROWTH * len(contents)))
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise ValueError(f"{path} cannot be unpacked: {error}") from error
 
@@ -58,23 +87,21 @@ def read_text(path: PathLike) -> str:
     return decode(read_bytes(path), path)
 
 
-def parse_rows(text: str) -> tuple[sparse.csr_matrix, np.ndarray]:
-    """Lines of `label index:value ...` as CSR rows, in which index i is column i, and labels."""
-    from sklearn.datasets import load_svmlight_file  # It would be a third of `import gpusvm`.
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, each with its number."""
+    number, counted = 1, 0
+    for found in re.finditer(r"\S.*", text, re.ASCII):
+        number += text.count("\n", counted, found.start())
+        counted = found.end()
+        yield number, found[0]
 
-    X, y = load_svmlight_file(BytesIO(text.encode()), zero_based=True)
-    if not (np.isfinite(X.data).all() and np.isfinite(y).all()):
-        raise ValueError("a value is NaN or infinite")
-    return X, y
+
+def words_of(line: str) -> list[str]:
+    """What lies between the spaces that C knows."""
+    return re.findall(r"\S+", line, re.ASCII)
 
 
-def read_data(path: PathLike) -> tuple[sparse.csr_matrix, np.ndarray]:
-    """`parse_rows` of a data file."""
-    text = read_text(path)
-    try:
-        X, y = parse_rows(text)
-    except (ValueError, OverflowError) as error:
-        raise ValueError(f"{path} is not LIBSVM data (label index:value ...): {error}") from error
-    if not len(y):
-        raise ValueError(f"{path} has no rows")
-    return X, y
+def check_ending(text: str) -> None:
+    """Refuse a program's text if it stops within a line, where a number may have lost digits."""
+    if not text.rstrip(" \t").endswith("\n"):
+        raise ValueError("it has no final newline, so it may be cut short. If it is whole, add one")

@@ -4,10 +4,10 @@ A file lists its classes in any order, and the first of each pair is the positiv
 `ModelFile` keeps that order by numbering the classes 0, 1, 2, ... beside their labels.
 """
 
-import re
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -20,8 +20,10 @@ from .._estimators.model import FittedModel, as_csr, dense
 from .._kernels.formulas import KERNELS, Precomputed
 from .._solvers.problem.tasks import class_pairs
 from .estimators import ESTIMATORS, constant, imported, libsvm_shaped_model
-from .files import parse_rows, read_text, writing_text
+from .files import check_ending, numbered_lines, read_text, writing_text
+from .libsvm_header import Header
 from .output import PathLike
+from .rows import parse_vectors
 
 TYPE_NAMES = "c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr"
 TYPES = dict(zip(TYPE_NAMES, ESTIMATORS, strict=True))
@@ -39,6 +41,46 @@ def check_labels(labels: np.ndarray) -> np.ndarray:
         if not isinstance(label, int | float) or label != int(label) or abs(label) >= 2**31:
             raise ValueError(f"LIBSVM's class labels are 32-bit integers, and {label!r} is not.")
     return labels.astype(np.int64)
+
+
+def _vector_lines(lines: Iterator[tuple[int, str]], count: int) -> list[tuple[int, str]]:
+    """The rest of a file, which must be so many lines."""
+    body = list(islice(lines, count))
+    if len(body) < count:
+        raise ValueError(f"it is cut, and has {len(body)} of {count} support vectors")
+    if surplus := next(lines, None):
+        raise ValueError(f"line {surplus[0]} is beyond its total_sv of {count}")
+    return body
+
+
+def _labels(header: Header, estimator: BaseSVM) -> np.ndarray:
+    """A classifier's labels. Other models have none, and LIBSVM counts them as two classes."""
+    classes = header.count("nr_class")
+    if not is_classifier(estimator):
+        if classes != 2:
+            raise ValueError(f"its nr_class is {classes}, but that of its svm_type is 2")
+        return np.empty(0, int)
+    labels = header.integers("label", classes)
+    if not 0 < len(set(labels)) == classes:
+        raise ValueError("its labels are not nr_class distinct classes")
+    return labels
+
+
+def _training_rows(vectors: sparse.csr_matrix, body: list[tuple[int, str]]) -> np.ndarray:
+    """The row that each support vector of a precomputed kernel names, counted from 0."""
+    named = dense(vectors[:, :1]).ravel()
+    sound = (np.diff(vectors.indptr) == 1) & (named % 1 == 0) & (named >= 1) & (named < 2**31)
+    if not sound.all():
+        line = body[sound.argmin()][0]
+        raise ValueError(f"line {line}: the vector must be 0:n, where n is a training row")
+    return named.astype(np.int32) - 1
+
+
+def _calibration(header: Header, estimator: BaseSVM) -> tuple[float, ...] | None:
+    key = calibration_key(estimator)
+    if is_classifier(estimator) or key not in header:
+        return None
+    return tuple(header.numbers(key, 1 if is_regressor(estimator) else 10).tolist())
 
 
 @dataclass(frozen=True)
@@ -94,60 +136,53 @@ class ModelFile:
     ) -> "ModelFile":
         """Read a file's text, as a model of at least `width` features."""
         try:
-            head, *body = re.split(r"(?m)^[ \t]*SV\b.*", text, maxsplit=1)
-            if not body:
-                raise ValueError("it has no SV line")
-            header = {words[0]: words[1:] for words in map(str.split, head.split("\n")) if words}
-            lines = [line for line in body[0].split("\n") if line.strip()]
-            if not 0 <= (count := int(header["total_sv"][0])) <= len(lines):
-                raise ValueError(f"it is cut, and has {len(lines)} of {count} support vectors")
-            file = cls._parse(header, lines[:count], width, first_index)
-        except KeyError as error:
-            cause = f"{error} is missing or unknown"
-            raise ValueError(f"{path} is not a LIBSVM model: {cause}") from error
-        except (ValueError, IndexError, OverflowError) as error:
+            lines = numbered_lines(text)
+            header = Header(lines)
+            body = _vector_lines(lines, header.count("total_sv"))
+            check_ending(text)
+            return cls._parse(header, body, width, first_index)
+        except (ValueError, OverflowError) as error:
             raise ValueError(f"{path} is not a usable LIBSVM model: {error}") from error
-        if len(lines) > count:
-            warnings.warn(f"{path} has lines beyond its total_sv, which are ignored.", stacklevel=3)
-        elif not text.rstrip(" \t").endswith("\n"):
-            warnings.warn(f"{path} has no final newline, so it may be cut short.", stacklevel=3)
-        return file
 
     @classmethod
     def _parse(
-        cls, header: dict[str, list[str]], body: list[str], width: int, first_index: int | None
+        cls, header: Header, body: list[tuple[int, str]], width: int, first_index: int | None
     ) -> "ModelFile":
-        def numbers(key: str, kind: type = float) -> np.ndarray:
-            return np.array(header[key], kind)
-
-        kind = KERNEL_TYPES[header["kernel_type"][0]]
-        given = {p: numbers(p, int if p == "degree" else float).item() for p in kind.parameters}
-        estimator = ESTIMATORS[TYPES[header["svm_type"][0]]](kernel=kind.name, **given)
-        labels = numbers("label", int) if is_classifier(estimator) else np.empty(0, int)
-        count, height = len(body), numbers("nr_class", int).item() - 1
+        kind = KERNEL_TYPES[header.choice("kernel_type", KERNEL_TYPES)]
+        given: dict[str, Any] = {
+            name: header.count(name) if name == "degree" else header.number(name)
+            for name in kind.parameters
+        }
+        name = TYPES[header.choice("svm_type", TYPES)]
+        estimator = ESTIMATORS[name](kernel=kind.name, **given)
+        labels, count = _labels(header, estimator), len(body)
+        classes = len(labels) or 2
+        problems = classes * (classes - 1) // 2
         if calibrated := len(labels) and "probA" in header and "probB" in header:
             estimator.set_params(probability=True)
-        if len(labels) == 1 and height == 0:
+        if classes == 1:
+            if body:
+                raise ValueError("it has one class, and yet support vectors")
             lone = imported(estimator, constant(kind(**given), 0, max(width, 1)))
             return cls(lone, labels, first_index or 0)
-        if height < 1 or len(set(labels)) != len(labels):
-            raise ValueError("its labels are not nr_class distinct classes")
 
-        lines, rho = [f"{line} #".split(None, height) for line in body], numbers("rho")
-        if not is_regressor(estimator):  # LIBSVM's rho is infinite at nu = 1, or for no weight.
+        n_support = header.integers("nr_sv", classes) if len(labels) else np.array([count])
+        if n_support.min() < 0 or n_support.sum() != count:
+            raise ValueError(f"its nr_sv are not counts that add up to its total_sv of {count}")
+        if is_regressor(estimator):
+            rho = np.array([header.number("rho")])
+        else:  # LIBSVM's rho is infinite at nu = 1, or for no weight.
+            rho = header.numbers("rho", problems)
             rho = np.nan_to_num(rho, nan=-NEVER, posinf=-NEVER, neginf=NEVER)
         sign = -1 if len(labels) == 2 else 1
-        columns = np.array([line[:height] for line in lines], float).reshape(count, height)
-        dual_coef = sign * columns.T
-        if not (np.isfinite(dual_coef).all() and np.isfinite(rho).all()):
-            raise ValueError("a coefficient is NaN or infinite")
-        vectors, _ = parse_rows("".join(f"0 {line[height]}\n" for line in lines))
+        coefficients, vectors = parse_vectors(body, classes - 1)
+        dual_coef = sign * coefficients.T
         if first_index is None:
             first_index = int(kind is Precomputed or 0 not in vectors.indices)
 
         support = np.arange(count, dtype=np.int32)
         if kind is Precomputed:
-            support = dense(vectors[:, :1]).ravel().astype(np.int32) - 1
+            support = _training_rows(vectors, body)
             width = count = max(width, int(support.max(initial=0)) + 1)
             vectors = np.empty((0, 0))
         else:
@@ -155,20 +190,19 @@ class ModelFile:
             parts = (vectors.data, vectors.indices - first_index, vectors.indptr)
             vectors, dual_coef = as_csr(sparse.csr_array(parts, (count, width))), as_csr(dual_coef)
 
-        key = calibration_key(estimator)
         model = FittedModel(
             kernel=kind(**given),
             support=support,
             support_vectors=vectors,
-            n_support=np.array(header["nr_sv"] if len(labels) else [len(body)], np.int32),
+            n_support=n_support.astype(np.int32),
             dual_coef=dual_coef,
             intercept=-sign * rho,
             n_features_in=width,
             shape_fit=(count, width),
             classes=np.arange(len(labels)) if len(labels) else None,
-            probA=numbers("probA") if calibrated else None,
-            probB=numbers("probB") if calibrated else None,
-            calibration=tuple(numbers(key).tolist()) if key in header and not len(labels) else None,
+            probA=header.numbers("probA", problems) if calibrated else None,
+            probB=header.numbers("probB", problems) if calibrated else None,
+            calibration=_calibration(header, estimator),
         )
         return cls(imported(estimator, model), labels, first_index)
 

@@ -1,8 +1,8 @@
 """gpusvm's own model file: a NumPy .npz archive of plain arrays and one JSON document."""
 
 import json
+import reprlib
 from collections.abc import Iterable
-from io import BytesIO
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from .._estimators.integrity import check_integrity
 from .._estimators.state import FORMAT, check_format, is_fitted_attribute
 from .estimators import ESTIMATORS, storable_model
 from .files import read_bytes
+from .members import read_arrays
 from .output import PathLike, writing
 from .scaling import Scaling
 
@@ -48,18 +49,29 @@ def _encode(value: object, arrays: dict[str, Array]) -> object:
     raise ValueError(f"gpusvm.save cannot hold a {type(value).__name__}. Use joblib.dump.")
 
 
-def _decode(value: Any, arrays: np.lib.npyio.NpzFile) -> Any:
+def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """A dict, unless a key is given twice."""
+    found = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {reprlib.repr(key)} is repeated")
+        found[key] = value
+    return found
+
+
+def _decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """The inverse of `_encode`. It takes each array out, since none is written for two uses."""
     if not isinstance(value, dict):
         return value
     ((kind, contents),) = value.items()
     if kind == "array":
-        return arrays[contents]
+        return arrays.pop(contents)
     parts = tuple(_decode(part, arrays) for part in contents)
     match kind:
         case "tuple":
             return parts
         case "dict":
-            return dict(parts)
+            return _unique(parts)
         case "objects":
             return np.array(parts, object)
         case "csr_matrix" | "csr_array":
@@ -67,7 +79,7 @@ def _decode(value: Any, arrays: np.lib.npyio.NpzFile) -> Any:
         case "random":
             (random := np.random.RandomState()).set_state(parts)
             return random
-    raise ValueError(f"unknown kind of value {kind!r}")
+    raise ValueError(f"unknown kind of value {reprlib.repr(kind)}")
 
 
 def _belongs(name: str, estimator: BaseSVM) -> bool:
@@ -96,8 +108,7 @@ class Archive(NamedTuple):
     def from_bytes(cls, contents: bytes, path: PathLike) -> "Archive":
         """Check and read a file's contents."""
         try:
-            with np.lib.npyio.NpzFile(BytesIO(contents)) as members:
-                return _unpack(members)
+            return _unpack(read_arrays(contents))
         except MemoryError:
             raise
         except ValueError as error:
@@ -106,16 +117,15 @@ class Archive(NamedTuple):
             raise ValueError(f"{path} is damaged or not a gpusvm model: {error}") from error
 
 
-def _unpack(members: np.lib.npyio.NpzFile) -> Archive:
-    # NumPy stops reading where an array's header says that it ends, which may skip the checksum.
-    if members.zip and (member := members.zip.testzip()):
-        raise ValueError(f"{member} is damaged")
-    header = json.loads(members["header"].tobytes())
+def _unpack(members: dict[str, np.ndarray]) -> Archive:
+    header = json.loads(members.pop("header").tobytes(), object_pairs_hook=_unique)
     check_format(header["gpusvm_format"])
+    if unknown := header.keys() - {"gpusvm_format", "state", *Archive._fields}:
+        raise ValueError(f"its header has the unknown key {reprlib.repr(min(unknown))}")
     model = ESTIMATORS[header["estimator"]]()
     for name, value in header["state"].items():
         if not _belongs(name, model):
-            raise ValueError(f"{name!r} is not an attribute of a model")
+            raise ValueError(f"{reprlib.repr(name)} is not an attribute of a model")
         setattr(model, name, _decode(value, members))
     check_integrity(model_of(model), type(model).__name__)
 
@@ -125,8 +135,12 @@ def _unpack(members: np.lib.npyio.NpzFile) -> Archive:
     )
     if scaling is not None:
         (scaling := Scaling(*scaling)).check(model.n_features_in_)
+    if not isinstance(label, str | None):
+        raise ValueError(f"label is {reprlib.repr(label)}")
     if first_index not in (0, 1):
-        raise ValueError(f"first_index is {first_index!r}")
+        raise ValueError(f"first_index is {reprlib.repr(first_index)}")
+    if members:
+        raise ValueError(f"it has the unknown member {reprlib.repr(min(members))}")
     return Archive(model, scaling, label, int(first_index))
 
 
@@ -143,7 +157,7 @@ def save(model: BaseSVM, path: PathLike) -> None:
 def load(path: PathLike) -> BaseSVM | Pipeline:
     """Read an estimator that `save` or the command line wrote. No code in the file can run.
 
-    A model that was trained with `--scale` is a pipeline of a StandardScaler and the estimator.
+    A model that was trained with `--scale` is a pipeline of a scaler and the estimator.
     """
     model, scaling, *_ = Archive.from_bytes(read_bytes(path), path)
     if scaling is None:

@@ -1,14 +1,17 @@
 """`svm-scale`'s maps from ranges to limits, and its files of them."""
 
 import math
+import reprlib
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
 import numpy as np
 
-from .files import read_text, writing_text
+from .files import check_ending, numbered_lines, read_text, writing_text
 from .output import PathLike
-from .table import as_number
+from .rows import on_line, parse_index, parse_number
 
 Span: TypeAlias = tuple[float, float]
 
@@ -24,6 +27,21 @@ def rescale(
     if not np.isfinite(scaled).all():
         raise ValueError("a scaled value is not finite, since its range is empty or too wide")
     return scaled
+
+
+def _fault(number: int, line: str, expected: str) -> ValueError:
+    return ValueError(f"line {number} is {reprlib.repr(line.strip())}, but should be {expected}")
+
+
+def _span(number: int, line: str, form: str) -> Span:
+    """The two numbers that end a line of this form."""
+    words, low, high = line.split(), math.nan, math.nan
+    if len(words) == len(form.split()):
+        with suppress(ValueError):
+            low, high = (parse_number(word, "limit") for word in words[-2:])
+    if not -math.inf < low <= high < math.inf:
+        raise _fault(number, line, f"{form!r}, as plain numbers with the smaller first")
+    return low, high
 
 
 @dataclass(frozen=True)
@@ -48,31 +66,33 @@ class Ranges:
     @classmethod
     def read(cls, path: PathLike) -> Self:
         """Read a file that either program wrote."""
-        numbered = enumerate(map(str.split, read_text(path).split("\n")), 1)
-        lines = [(number, words) for number, words in numbered if words]
+        text = read_text(path)
+        try:
+            ranges = cls._parse(numbered_lines(text))
+            check_ending(text)
+        except ValueError as error:
+            raise ValueError(f"{path} is not a usable range file: {error}") from error
+        return ranges
 
-        def words(at: int) -> list[str]:
-            if at >= len(lines):
-                raise ValueError(f"{path} is not a whole range file: it ends before its x limits")
-            return lines[at][1]
+    @classmethod
+    def _parse(cls, lines: Iterator[tuple[int, str]]) -> Self:
+        def take() -> tuple[int, str]:
+            if (line := next(lines, None)) is None:
+                raise ValueError("it ends before its x limits")
+            return line
 
-        def fault(at: int, expected: str) -> ValueError:
-            found = f"line {lines[at][0]} is {' '.join(words(at))[:60]!r}"
-            return ValueError(f"{path} is not a range file: {found}, but should be {expected}")
-
-        def span(at: int, form: str, skip: int = 0) -> Span:
-            low, high = map(as_number, both if len(both := words(at)[skip:]) == 2 else ["", ""])
-            if not low <= high:
-                raise fault(at, f"{form!r}, as plain numbers with the smaller first")
-            return low, high
-
-        targets = (span(1, "lower upper"), span(2, "min max")) if words(0) == ["y"] else None
-        if words(start := 3 if targets else 0) != ["x"]:
-            raise fault(start, "'x'")
-        limits, features = span(start + 1, "lower upper"), dict[int, Span]()
-        for at in range(start + 2, len(lines)):
-            index = int(words(at)[0]) if words(at)[0].isdecimal() else math.inf
-            if index >= 2**31 or index in features:
-                raise fault(at, "'index min max', with a new index")
-            features[int(index)] = span(at, "index min max", skip=1)
+        targets, (number, line) = None, take()
+        if line.split() == ["y"]:
+            targets = _span(*take(), "lower upper"), _span(*take(), "min max")
+            number, line = take()
+        if line.split() != ["x"]:
+            raise _fault(number, line, "'x'")
+        limits, features = _span(*take(), "lower upper"), dict[int, Span]()
+        for number, line in lines:
+            span = _span(number, line, "index min max")
+            with on_line(number):
+                index = parse_index(line.split()[0])
+            if index in features:
+                raise _fault(number, line, "'index min max', with a new index")
+            features[index] = span
         return cls(limits, features, targets)

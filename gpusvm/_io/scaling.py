@@ -4,7 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.utils import check_array
+
+from .columns import narrow, used_columns, widen
+
+MOST_UNUSED = 2**22
+"""Columns without a scaling that a StandardScaler is filled out with, at 32 bytes each."""
 
 
 class Scaling(NamedTuple):
@@ -39,9 +45,22 @@ class Scaling(NamedTuple):
         X.sort_indices()
         return X
 
-    def as_scaler(self, width: int) -> StandardScaler:
-        """A fitted scaler. It takes sparse rows unless it centres."""
+    def as_scaler(self, width: int) -> StandardScaler | FunctionTransformer:
+        """A fitted scaler. A StandardScaler takes sparse rows unless it centres."""
+        if width - len(self.columns) > MOST_UNUSED:
+            return FunctionTransformer(scale_wide_rows, kw_args=self._asdict())
         _, mean, scale = self.over(np.arange(width))
         scaler = StandardScaler(with_mean=bool(mean.any()))
         vars(scaler).update(mean_=mean, scale_=scale, var_=scale**2, n_features_in_=width)
         return scaler
+
+
+def scale_wide_rows(
+    X: object, columns: np.ndarray, mean: np.ndarray, scale: np.ndarray
+) -> sparse.csr_matrix:
+    """Apply a scaling at a cost that follows the entries. Pickles name this function."""
+    rows = sparse.csr_matrix(check_array(X, accept_sparse="csr", dtype=float))
+    known = np.union1d(used_columns(rows), columns)
+    scaled = widen(Scaling(columns, mean, scale).over(known).apply(narrow(rows, known)), known)
+    scaled.resize(rows.shape)
+    return scaled

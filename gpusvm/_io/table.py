@@ -6,6 +6,7 @@ import re
 import reprlib
 import warnings
 from array import array
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from io import StringIO
@@ -63,18 +64,46 @@ class Table:
         if len(head) == 1:
             raise ValueError(f"{path} has no rows below its header")
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        """The line on which each record starts, and its cells. Empty records are passed over."""
+    def _all_records(self) -> Iterator[tuple[int, list[str]]]:
+        """The line on which each record starts, and its cells."""
         lines, line = StringIO(self._text), 1
         reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
         try:
             for cells in reader:
-                if any(map(str.strip, cells)):
-                    yield line, cells
+                yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
             cause = f"{error}. Close each quote, and separate cells by {self._delimiter!r}."
             raise ValueError(f"{self.path}, line {line}: {cause}") from error
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        """Those that have a value."""
+        return ((line, cells) for line, cells in self._all_records() if any(map(str.strip, cells)))
+
+    def check_no_row_is_empty(self) -> None:
+        """For a table whose rows each get an answer, where passing over one would shift the rest.
+
+        A blank line is a row only in a table of one column, and then only above another row.
+        """
+        lone, gap, padding = len(self.names) == 1, 0, 0
+        for line, cells in self._all_records():
+            if line <= self._header_line:
+                continue
+            filled = any(map(str.strip, cells))
+            if filled and gap:
+                raise self._empty_row(gap)
+            if not filled and lone and len(cells) == 1:
+                raise self._empty_row(line)
+            if not filled and (lone or len(cells) > 1):
+                gap = gap or line
+                padding += len(cells) > 1
+        if padding:  # Spreadsheets end a table so, and no answer shifts.
+            message = f"{self.path}, line {gap}: the rows from here on are empty, and get no answer"
+            warnings.warn(message, stacklevel=1)
+
+    def _empty_row(self, line: int) -> ValueError:
+        cause = "the row is empty, so it cannot get an answer. Fill it, or delete it."
+        return ValueError(f"{self.path}, line {line}: {cause}")
 
     def header_fault(self, cause: str) -> ValueError:
         """An error about the header, which shows how it was read."""
@@ -106,9 +135,12 @@ class Table:
 
     def names_besides(self, label: str) -> list[str]:
         """All other columns, but for those that have neither a name nor a value."""
-        for place in (place for place, name in enumerate(self.names) if not name):
-            if any("".join(cells[place : place + 1]).strip() for _, cells in self._records()):
-                raise self.header_fault(f"Column {place + 1} has no name. Name it, or delete it.")
+        unnamed = [place for place, name in enumerate(self.names) if not name]
+        for _, cells in self._records() if unnamed else ():
+            for place in unnamed[: bisect_left(unnamed, len(cells))]:
+                if cells[place].strip():
+                    cause = f"Column {place + 1} has no name. Name it, or delete it."
+                    raise self.header_fault(cause)
         if not (names := [name for name in self.names if name not in ("", label)]):
             raise self.header_fault("It leaves no column for a feature.")
         return names

@@ -10,10 +10,10 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from ..._io.files import read_data
+from ..._io.columns import extremes, narrow, pick, used_columns
 from ..._io.ranges import Ranges, rescale
+from ..._io.rows import read_data
 from ..._io.table import delimiter_of
-from ..columns import extremes, narrow, used_columns
 from ..reporting import about
 
 
@@ -37,8 +37,7 @@ def _lines(X: sparse.csr_matrix, y: np.ndarray, ranges: Ranges) -> Iterator[str]
     """The scaled file. Whatever can fail does so before the first line is asked for."""
     indices = np.array(list(ranges.features), np.int64)
     low, high = np.reshape(list(ranges.features.values()), (-1, 2)).T
-    columns = np.union1d(used_columns(X), indices)
-    X = narrow(X, columns)[:, np.searchsorted(columns, indices)]
+    X = pick(X, indices)
     values = rescale(X.data, low[X.indices], high[X.indices], ranges.limits)
     zeros = rescale(np.zeros(len(indices)), low, high, ranges.limits)
     if ranges.targets:

@@ -15,11 +15,15 @@ from .. import calibration
 from ..reporting import LAPLACE, about, regression_scores, speaker
 from ..training_file import TrainingFile, lone_class
 
+MOST_LISTED = 10
+"""Pairs of classes that get lines of their own in the summary."""
+
 
 def _cross_validate(data: TrainingFile, model: BaseSVM, folds: int) -> np.ndarray:
     predicted = np.empty(len(data.y))
     for rows, held_out in data.splits(folds):
-        fitted, X = data.fit(model, rows), data.take(held_out, rows)
+        fold = data.scaled_by(rows)
+        fitted, X = fold.fit(model, rows), fold.take(held_out, rows)
         if hasattr(fitted, "predict_proba"):
             predicted[held_out] = fitted.classes_[calibration.chances(fitted, X).argmax(axis=1)]
         else:
@@ -27,13 +31,21 @@ def _cross_validate(data: TrainingFile, model: BaseSVM, folds: int) -> np.ndarra
     return predicted
 
 
-def _summarise(model: FittedModel, say: Callable[[str], None]) -> None:
-    """LIBSVM's lines for each problem."""
+def _list_problems(model: FittedModel, say: Callable[[str], None]) -> None:
+    """LIBSVM's lines for each."""
     sign, objective = 1 if model.n_classes == 2 else -1, np.asarray(model.objective)
-    for at, row in enumerate(model.coefficient_rows() if model.n_classes != 1 else ()):
+    for at, row in enumerate(model.coefficient_rows()):
         say(f"optimization finished, #iter = {np.ravel(model.n_iter)[at]}")
         say(f"obj = {objective[at]:f}, rho = {sign * model.intercept[at]:f}")
         say(f"nSV = {np.count_nonzero(dense(row))}")
+
+
+def _summarise(model: FittedModel, say: Callable[[str], None]) -> None:
+    if (problems := len(model.intercept)) > MOST_LISTED:
+        say(f"optimization finished, #iter = {np.sum(model.n_iter)}")
+        say(f"{model.n_classes} classes, {problems} pairs")
+    elif model.n_classes != 1:
+        _list_problems(model, say)
     say(f"Total nSV = {len(model.support)}")
 
 
@@ -55,7 +67,9 @@ def run(options: Namespace) -> None:
             warnings.warn("only one class has rows and weight, so it always wins", stacklevel=1)
         marks = None
         if options.probability and is_regressor(model):
-            marks = (calibration.laplace_scale(data.y - _cross_validate(data, model, 5)),)
+            # This is part of the fit, which comes after the scaling, as in a pipeline.
+            predicted = _cross_validate(replace(data, unscaled=None), model, 5)
+            marks = (calibration.laplace_scale(data.y - predicted),)
             say(LAPLACE.format(*marks))
         elif options.probability and not len(data.labels):
             marks = tuple(calibration.density_marks(model.decision_function(data.X)))

@@ -1,14 +1,18 @@
 """`gpusvm tune`."""
 
+import warnings
 from argparse import Namespace
 from difflib import get_close_matches
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from ..._estimators.inputs import Input
 from ..._search.base import BaseSearch
 from ..._search.models import SVCCV, SVRCV
+from ..._search.reporting import doubts
+from ..._search.results import Results
 from ..reporting import about, speaker
 from ..training_file import TrainingFile, lone_class
 
@@ -22,6 +26,30 @@ def _needs_probabilities(scoring: str, classifies: bool) -> bool:
     if method != "predict" and not classifies:
         raise ValueError(f"--scoring {scoring} is for classes, but -s 3 is regression.")
     return bool(method == "predict_proba")
+
+
+def _search_scaled(
+    data: TrainingFile, search: BaseSearch, splits: list[tuple[np.ndarray, np.ndarray]]
+) -> Results:
+    """One grid, searched a fold at a time, since each is scaled by its own training rows."""
+    candidates = search._candidates(Input.of(data.X), data.y)
+    axes = {name: [params[name] for params in candidates] for name in candidates[0]}
+    grid = {f"{name}s": list(dict.fromkeys(values)) for name, values in axes.items()}
+    results: Results = {f"param_{name}": values for name, values in axes.items()}
+    results["params"] = candidates
+    scores = []
+    for fold, split in enumerate(splits):
+        own = clone(search).set_params(cv=[split], **grid)
+        found = own.fit(data.scaled_by(split[0]).X, data.y).cv_results_
+        keys = (tuple(params.values()) for params in found["params"])
+        score_of = dict(zip(keys, found["mean_test_score"], strict=True))
+        scores.append([score_of[tuple(params.values())] for params in candidates])
+        results[f"split{fold}_test_score"] = scores[-1]
+    results["mean_test_score"] = means = np.mean(scores, axis=0)
+    best = int(np.nan_to_num(means, nan=-np.inf).argmax())
+    for doubt in doubts(results, "score", best, search._default_axes(candidates[best])):
+        warnings.warn(doubt, stacklevel=1)
+    return results
 
 
 def _search(
@@ -39,7 +67,10 @@ def _search(
     if not contested:
         candidates = search._candidates(Input.of(data.X), data.y)
         return candidates, np.full(len(candidates), np.mean(settled))
-    results = search.set_params(cv=contested).fit(data.X, data.y).cv_results_
+    if data.scaling is None:
+        results = search.set_params(cv=contested).fit(data.X, data.y).cv_results_
+    else:
+        results = _search_scaled(data, search, contested)
     total = len(contested) * results["mean_test_score"] + sum(settled)
     if np.isnan(total).all():
         raise ValueError(f"{search.scoring} is undefined on a fold. Take fewer folds with -v.")

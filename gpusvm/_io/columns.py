@@ -15,6 +15,12 @@ def narrow(X: sparse.csr_matrix, columns: np.ndarray) -> sparse.csr_matrix:
     return sparse.csr_matrix((X.data, indices, X.indptr), (X.shape[0], len(columns)))
 
 
+def pick(X: sparse.csr_matrix, columns: np.ndarray) -> sparse.csr_matrix:
+    """`X[:, columns]`, at a cost that does not follow X's width. Any beyond that are empty."""
+    known = np.union1d(used_columns(X), columns)
+    return narrow(X, known)[:, np.searchsorted(known, columns)]
+
+
 def widen(X: sparse.csr_matrix, columns: np.ndarray) -> sparse.csr_matrix:
     """The inverse of `narrow`."""
     return sparse.csr_matrix((X.data, columns[X.indices], X.indptr), (X.shape[0], columns[-1] + 1))
