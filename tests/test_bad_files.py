@@ -243,9 +243,9 @@ def test_only_text_has_a_longest_line(run, monkeypatch):
 
 @pytest.mark.parametrize("command", ["train", "tune", "tune --scale"])
 def test_too_many_folds_are_refused_before_they_are_made(run, command):
-    write("train", np.tile(X[:, :1], (100, 1)), np.arange(9000) % 2)
+    write("train", np.tile(X[:, :1], (200, 1)), np.arange(18_000) % 2)
     with within(50):
-        assert "9,000 folds, but the limit" in run(f"{command} -v 1000000000 train", status=1)
+        assert "18,000 folds, but the limit" in run(f"{command} -v 1000000000 train", status=1)
 
 
 def test_huge_kernel_columns_take_no_memory(run):

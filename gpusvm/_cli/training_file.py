@@ -29,7 +29,7 @@ from . import tables
 from .reporting import about
 from .spread import standardisation, unequal_columns
 
-MOST_FOLDS = 1_000
+MOST_FOLDS = 10_000
 
 
 def _read_table(

@@ -2,7 +2,9 @@
 
 import warnings
 from argparse import Namespace
+from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import compress
 
 import numpy as np
 from sklearn.base import clone
@@ -29,7 +31,7 @@ def _needs_probabilities(scoring: str, classifies: bool) -> bool:
 
 
 def _search_scaled(
-    data: TrainingFile, search: BaseSearch, splits: list[tuple[np.ndarray, np.ndarray]]
+    data: TrainingFile, search: BaseSearch, splits: Iterable[tuple[np.ndarray, np.ndarray]]
 ) -> Results:
     """One grid, searched a fold at a time, since each is scaled by its own training rows."""
     candidates = search._candidates(Input.of(data.X), data.y)
@@ -58,23 +60,25 @@ def _search(
     """The candidates and their mean scores. A fold left with one class scores alike for all."""
     contested, settled = [], []
     for rows, held_out in data.splits(folds):
-        if (winner := lone_class(search, data.y[rows])) is None:
-            contested.append((rows, held_out))
-        elif search.scoring in (None, "accuracy"):
-            settled.append(np.mean(data.y[held_out] == winner))
-        else:
+        winner = lone_class(search, data.y[rows])
+        contested.append(winner is None)
+        if winner is None:
+            continue
+        if search.scoring not in (None, "accuracy"):
             raise ValueError(f"a fold is left with one class, so {search.scoring} cannot judge it")
-    if not contested:
+        settled.append(np.mean(data.y[held_out] == winner))
+    if not any(contested):
         candidates = search._candidates(Input.of(data.X), data.y)
         return candidates, np.full(len(candidates), np.mean(settled))
+    splits = compress(data.splits(folds), contested)  # Lazy, so that the search may refuse them.
     if data.scaling is None:
-        results = search.set_params(cv=contested).fit(data.X, data.y).cv_results_
+        results = search.set_params(cv=splits).fit(data.X, data.y).cv_results_
     else:
-        results = _search_scaled(data, search, contested)
-    total = len(contested) * results["mean_test_score"] + sum(settled)
+        results = _search_scaled(data, search, splits)
+    total = sum(contested) * results["mean_test_score"] + sum(settled)
     if np.isnan(total).all():
         raise ValueError(f"{search.scoring} is undefined on a fold. Take fewer folds with -v.")
-    return results["params"], total / (len(contested) + len(settled))
+    return results["params"], total / len(contested)
 
 
 def run(options: Namespace) -> None:
