@@ -4,9 +4,11 @@ BIN := $(VENV)/bin
 DATA ?= data
 RESULTS ?= results
 CUDA ?= cuda12
+BASE ?=
+TARGET ?= cpu
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-oldest lint bench gpu-estimate gpu-check notebooks clean
+.PHONY: demo test test-oldest lint bench gpu-estimate gpu-check image-check notebooks clean
 
 demo: $(VENV)/has-base
 	$(BIN)/python -m benchmarks.demo
@@ -38,6 +40,9 @@ gpu-estimate: $(VENV)/has-test $(VENV)/has-machine-code
 
 gpu-check: $(VENV)/has-test $(VENV)/has-machine-code $(VENV)/has-$(CUDA)
 	PYTHON=$(abspath $(BIN))/python benchmarks/gpu_check.sh $(DATA) $(RESULTS)
+
+image-check:
+	PYTHON=$(PYTHON) BASE=$(BASE) TARGET=$(TARGET) benchmarks/image_check.sh $(DATA) $(RESULTS)
 
 notebooks: $(VENV)/has-test
 	PATH=$(abspath $(BIN)):$$PATH jupyter execute --inplace notebooks/*.ipynb
