@@ -6,7 +6,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import tracemalloc
+import weakref
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -21,6 +23,7 @@ from threadpoolctl import threadpool_limits
 
 from gpusvm import SVC
 from gpusvm._backends.cpu import memory, threads
+from gpusvm._backends.cpu.pool import Pool
 from gpusvm._cli import main
 
 from .conftest import ROOT
@@ -127,6 +130,62 @@ def test_many_threads_at_once(hardware):
         fits = list(pool.map(fit_decisions, range(4)))
     assert_array_equal(answers, [model.decision_function(X)] * 16)
     assert_array_equal(fits, [fit_decisions()] * 4)
+
+
+LATE = """
+import atexit, threading
+from gpusvm import SVC
+from tests.oracle import blobs
+
+def fit():
+    from gpusvm._backends.cpu import threads
+    threads.thread_limit = lambda: 2
+    X, y = blobs(3000, spread=1.5)
+    print(SVC(device="cpu").fit(X, y).decision_function(X).sum())
+
+def outlive():
+    threading.main_thread().join()
+    fit()
+"""
+
+
+@pytest.mark.parametrize("fits_before", [0, 1])
+@pytest.mark.parametrize(
+    "late", ["threading.Thread(target=outlive).start()", "atexit.register(fit)"]
+)
+def test_a_fit_after_the_main_thread_has_ended(late, fits_before):
+    expected = fit_decisions().sum()
+    printed = python(LATE + "fit();" * fits_before + late)
+    assert list(map(float, printed.split())) == [expected] * (fits_before + 1)
+
+
+@pytest.mark.parametrize("started", [0, 1])
+def test_a_fit_where_no_more_threads_can_be_started(monkeypatch, started):
+    expected, pool, refusals = fit_decisions(), Pool(7), []
+    for _ in range(started):
+        pool.offer(lambda: None).result()
+
+    def refuse(thread):
+        refusals.append(thread)
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threads, "_pool", lambda: pool)
+    monkeypatch.setattr(threads, "thread_limit", lambda: 8)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert_array_equal(fit_decisions(), expected)
+    assert refusals
+
+
+def test_the_pool_runs_tasks_together_passes_errors_on_and_keeps_nothing():
+    pool, together, freed = Pool(3), threading.Barrier(3, timeout=120), threading.Event()
+    futures = [pool.offer(together.wait) for _ in range(3)]
+    assert sorted(future.result() for future in futures) == [0, 1, 2]
+    with pytest.raises(ZeroDivisionError):
+        pool.offer(lambda: 1 / 0).result()
+    weakref.finalize(array := np.ones(3), freed.set)
+    pool.offer(array.sort).result()
+    del array
+    assert freed.wait(120)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

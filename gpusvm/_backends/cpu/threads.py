@@ -8,14 +8,15 @@ item has one owner and a fixed order of summation, so the number of threads chan
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 
 import joblib
 import numpy as np
 from threadpoolctl import ThreadpoolController
+
+from .pool import Pool
 
 THREAD_COST = 3e6
 """The least work that repays waking a thread, in multiply-adds: about 80 microseconds."""
@@ -78,8 +79,8 @@ blas_limit = _BlasLimit()
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(cores() - 1, 1), thread_name_prefix="gpusvm")
+def _pool() -> Pool:
+    return Pool(max(cores() - 1, 1))
 
 
 if hasattr(os, "register_at_fork"):
@@ -120,7 +121,7 @@ def run(
     own, *others = (arguments() for _ in range(threads))
     for start in range(0, items, stride):
         queue = np.array([start, min(start + stride, items)], np.int64)
-        helpers = [_pool().submit(loop, queue, *theirs) for theirs in others]
+        helpers = [_pool().offer(partial(loop, queue, *theirs)) for theirs in others]
         try:
             loop(queue, *own)
         finally:
