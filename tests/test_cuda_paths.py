@@ -109,11 +109,13 @@ def test_a_burst_takes_the_steps_that_single_waits_would(gpu, monkeypatch):
 
 def test_tuning_follows_the_card(emulated, monkeypatch):
     small = {"major": 7, "minor": 5, "multiProcessorCount": 40, "totalGlobalMem": 16 << 30}
+    small |= {"singleToDoublePrecisionPerfRatio": 32}
     large = cuda_backend().tuning
     monkeypatch.setattr(emulated, "PROPERTIES", small)
     monkeypatch.setattr("gpusvm._backends.cuda.backend.describe", describe.__wrapped__)
     assert cuda_backend().tuning.step_cost == pytest.approx(large.step_cost * 40 / 264)
     assert cuda_backend().tuning.wave_bytes == large.wave_bytes / 2
+    assert (large.double_cost, cuda_backend().tuning.double_cost) == (2, 32)
 
 
 @pytest.mark.parametrize(("bad", "message"), [(np.nan, "NaN"), (-np.inf, "infinity")])

@@ -11,6 +11,8 @@ import pytest
 
 from gpusvm._backends.cpu import CpuBackend, jit, memory, threads
 
+from .test_process import python
+
 
 @pytest.fixture
 def define(tmp_path, monkeypatch):
@@ -100,6 +102,63 @@ def test_idle_page_cache_is_free(tmp_path, monkeypatch, files):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert memory.available_bytes() == 710
+
+
+V2 = ("", "memory.max", "memory.current", "max")
+V1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", 2**63 - 4096)
+
+
+@pytest.mark.parametrize(
+    ("membership", "version"),
+    [
+        ("0::/slurm/job:1/step\n", V2),
+        ("0::/docker/abc/slurm/job:1/step\n", V2),
+        ("0::/slurm/job:1/step\n", ("", "memory.high", "memory.current", "max")),
+        ("5:cpu:/other\n4:memory:/slurm/job:1/step\n0::/other\n", V1),
+        ("4:hugetlb,memory:/docker/abc/slurm/job:1/step\n", V1),
+    ],
+    ids=["v2", "v2 in a container", "throttled", "v1", "v1 in a container"],
+)
+def test_the_tightest_control_group_counts(tmp_path, monkeypatch, membership, version):
+    controller, limit, use, unlimited = version
+    monkeypatch.setattr(memory, "CGROUP", tmp_path)
+    monkeypatch.setattr(memory, "MEMBERSHIP", tmp_path / "cgroup")
+    memory.MEMBERSHIP.write_text(membership)
+
+    def set_group(path, most, used):
+        (folder := tmp_path / controller / path).mkdir(parents=True, exist_ok=True)
+        (folder / limit).write_text(f"{most}\n")
+        (folder / use).write_text(f"{used}\n")
+
+    for path in (".", "slurm", "slurm/job:1", "slurm/job:1/step"):
+        set_group(path, unlimited, 100)
+    set_group("other", 10, 5)
+    assert memory.available_bytes() > 1e6
+    set_group("slurm/job:1/step", 1000, 100)
+    assert memory.available_bytes() == 900
+    set_group("slurm", 5000, 4700)
+    assert memory.available_bytes() == 300
+    set_group(".", 6000, 6001)
+    assert memory.available_bytes() == 0
+
+
+CAPPED = """
+import numpy as np, psutil, resource
+from gpusvm._backends import cpu_backend
+cpu_backend().free_bytes()
+cap = psutil.Process().memory_info().{use} + (200 << 20)
+resource.setrlimit(resource.{limit}, (cap, cap))
+free = cpu_backend().free_bytes()
+taken = np.empty(free - (10 << 20), np.uint8)
+print(free >> 20, cpu_backend().free_bytes() >> 20)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux's limits are read")
+@pytest.mark.parametrize(("limit", "use"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
+def test_what_is_free_under_ulimit_can_be_had(limit, use):
+    before, after = map(int, python(CAPPED.format(limit=limit, use=use)).split())
+    assert 190 <= before <= 200 and after <= 10
 
 
 def test_asking_for_memory_does_not_load_dask(monkeypatch):

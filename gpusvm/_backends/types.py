@@ -290,6 +290,8 @@ class Tuning(NamedTuple):
     steps_per_wait: int  # outer steps that run before the host reads their report
     shrink_above: float  # cost of a row of a batch's values over which shrinking pays
     band: int  # rows in a band of a symmetric block, of which one triangle is computed
+    speed: float  # float32 multiply-adds in a second: of a whole GPU, or of one thread of a CPU
+    double_cost: float  # of a float64 multiply-add, in float32 ones
 
     @property
     def cheap_waits(self) -> bool:

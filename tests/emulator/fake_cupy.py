@@ -22,6 +22,7 @@ from . import kernels
 DEVICES = 2
 PROPERTIES = {"name": b"emulated GPU", "major": 9, "minor": 0}
 PROPERTIES |= {"multiProcessorCount": 132, "totalGlobalMem": 80 << 30}
+PROPERTIES |= {"singleToDoublePrecisionPerfRatio": 2}
 VIEWS = {"reshape", "astype", "matrix_transpose", "permute_dims", "broadcast_to"}
 LAUNCHES = {"empty": 0, "empty_like": 0, "nonzero": 4, "cumulative_sum": 4}  # A scan takes three.
 # Sorting is Thrust's, which waits. array_api_compat clips through boolean masks.
@@ -332,6 +333,7 @@ cuda = SimpleNamespace(
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     nvrtc=SimpleNamespace(getVersion=lambda: (12, 0)),
     runtime=SimpleNamespace(
+        driverGetVersion=lambda: 12040,
         getDeviceCount=lambda: DEVICES,
         getDevice=lambda: machine.current,
         getDeviceProperties=lambda index: PROPERTIES,

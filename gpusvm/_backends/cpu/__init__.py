@@ -55,6 +55,8 @@ class CpuBackend:
         steps_per_wait=1,
         shrink_above=0,
         band=64,
+        speed=4e10,
+        double_cost=2,
     )
     _done_without = 0.0
 
@@ -71,7 +73,7 @@ class CpuBackend:
     def free_bytes(self) -> int:
         # A worker that was given a share of the cores has siblings who want the rest.
         share = memory.available_bytes() * threads.thread_limit() // threads.cores()
-        return int(max(min(share, memory.worker_room()), 0))
+        return int(max(min(share, memory.worker_room(), memory.process_room()), 0))
 
     def zeros(self, size: int, dtype: np.dtype) -> Array:
         return memory.aligned(size, dtype, np.zeros)

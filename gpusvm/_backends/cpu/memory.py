@@ -3,20 +3,17 @@
 import math
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
 
+from . import cgroups
+
 LINE_BYTES = 64
 
 CGROUP = Path("/sys/fs/cgroup")
-CGROUP_VERSIONS = (
-    (".", "memory.max", "memory.current", "inactive_file"),
-    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-)
-"""The folder, the files of the limit and of the use, and the statistic of idle page cache."""
+MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def aligned(size: int, dtype: np.dtype, make: Callable[..., np.ndarray]) -> np.ndarray:
@@ -26,19 +23,21 @@ def aligned(size: int, dtype: np.dtype, make: Callable[..., np.ndarray]) -> np.n
     return buffer[start : start + size]
 
 
-def _statistic(folder: Path, name: str) -> int:
-    with suppress(OSError, KeyError):
-        return int(dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))[name])
-    return 0
-
-
 def _container_room() -> float:
-    """What a container's limit leaves. Idle page cache counts as use, but gives way on demand."""
-    for folder, *files, idle in CGROUP_VERSIONS:
-        with suppress(OSError, ValueError):  # No such controller, or the limit is "max".
-            limit, used = (int((CGROUP / folder / name).read_text()) for name in files)
-            return limit - used + _statistic(CGROUP / folder, idle)
-    return math.inf
+    return cgroups.room(CGROUP, MEMBERSHIP)
+
+
+def process_room() -> float:
+    """What `ulimit -v` and `ulimit -d` leave. They count all that is mapped, used or not."""
+    if sys.platform != "linux":  # Other systems lack these limits, or do not enforce them alike.
+        return math.inf
+    import resource
+
+    room = math.inf
+    for kind, use in [(resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")]:
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            room = min(room, limit - getattr(psutil.Process().memory_info(), use))
+    return room
 
 
 def worker_room() -> float:
@@ -53,5 +52,5 @@ def worker_room() -> float:
 
 
 def available_bytes() -> int:
-    """The free memory of the machine, or of the container if that is less."""
+    """The free memory of the machine, or what its control groups leave if that is less."""
     return int(max(min(psutil.virtual_memory().available, _container_room()), 0))

@@ -20,6 +20,8 @@ H100 = Tuning(
     steps_per_wait=16,
     shrink_above=4e6,
     band=128,
+    speed=2.4e13,
+    double_cost=2,
 )
 H100_LANES = 132 * 128
 
@@ -30,6 +32,7 @@ class Card(NamedTuple):
     processors: int
     lanes: int  # float32 multiply-adds in a cycle
     memory: int
+    double_cost: int  # 2 on an H100, but 32 on a T4 and 64 on most consumer cards
 
 
 @cache
@@ -37,7 +40,9 @@ def describe(cupy: ModuleType, index: int) -> Card:
     """The properties of one GPU."""
     found = cupy.cuda.runtime.getDeviceProperties(index)
     processors, wide = found["multiProcessorCount"], (found["major"], found["minor"]) > (8, 0)
-    return Card(processors, processors * (128 if wide else 64), found["totalGlobalMem"])
+    lanes = processors * (128 if wide else 64)
+    double_cost = found["singleToDoublePrecisionPerfRatio"]
+    return Card(processors, lanes, found["totalGlobalMem"], double_cost)
 
 
 def scaled(tuning: Tuning, card: Card) -> Tuning:
@@ -47,4 +52,6 @@ def scaled(tuning: Tuning, card: Card) -> Tuning:
         wave_bytes=min(tuning.wave_bytes, card.memory // 16),
         step_cost=tuning.step_cost * speed,
         shrink_above=tuning.shrink_above * speed,
+        speed=tuning.speed * speed,
+        double_cost=card.double_cost,
     )
