@@ -70,13 +70,12 @@ with_docker() {
 
 with_buildah() {
     need buildah
-    # These need neither namespaces nor an overlay file system, so they work inside a container.
-    export BUILDAH_ISOLATION=${BUILDAH_ISOLATION:-chroot} STORAGE_DRIVER=${STORAGE_DRIVER:-vfs}
+    export BUILDAH_ISOLATION=${BUILDAH_ISOLATION:-chroot} # This works inside a container too.
     if [[ -z $base ]]; then
         base=$stand_in
         buildah inspect --type image "$base" &>/dev/null || make_stand_in
     fi
-    buildah rmi "$image" &>/dev/null || true # With vfs, each old image would keep a whole copy.
+    buildah rmi "$image" &>/dev/null || true # Each run would leave a gigabyte behind.
     buildah build "${options[@]}" --build-arg "BASE=$base" "$root"
     running=$(buildah from --pull-never "$image")
     local format='{{range .OCIv1.Config.Entrypoint}}{{.}} {{end}}' entry
