@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 DATA ?= data
 RESULTS ?= results
 CUDA ?= cuda12
+GPU_VENV := $(VENV)-$(CUDA)
 BASE ?=
 TARGET ?= cpu
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
@@ -38,8 +39,8 @@ bench: $(VENV)/has-bench
 gpu-estimate: $(VENV)/has-test $(VENV)/has-machine-code
 	$(BIN)/python -m benchmarks.gpu_estimate --data $(DATA)
 
-gpu-check: $(VENV)/has-test $(VENV)/has-machine-code $(VENV)/has-$(CUDA)
-	PYTHON=$(abspath $(BIN))/python benchmarks/gpu_check.sh $(DATA) $(RESULTS)
+gpu-check: $(GPU_VENV)/has-all
+	PYTHON=$(abspath $(GPU_VENV))/bin/python benchmarks/gpu_check.sh $(DATA) $(RESULTS)
 
 image-check:
 	PYTHON=$(PYTHON) BASE=$(BASE) TARGET=$(TARGET) benchmarks/image_check.sh $(DATA) $(RESULTS)
@@ -48,11 +49,17 @@ notebooks: $(VENV)/has-test
 	PATH=$(abspath $(BIN)):$$PATH jupyter execute --inplace notebooks/*.ipynb
 
 clean:
-	rm -rf build $(VENV) $(VENV)-oldest
+	rm -rf build $(VENV) $(VENV)-oldest $(VENV)-cuda12 $(VENV)-cuda13
 
 $(VENV)/has-base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
+	touch $@
+
+# Two CuPys cannot share an environment, and `make test` installs CUDA 12's.
+$(GPU_VENV)/has-all: pyproject.toml
+	$(PYTHON) -m venv $(GPU_VENV)
+	$(GPU_VENV)/bin/pip install -q -e '.[test,machine-code,$(CUDA)]'
 	touch $@
 
 $(VENV)/has-%: $(VENV)/has-base

@@ -229,19 +229,20 @@ def test_scatter_into_an_axis_too_long_for_cupy(emulated, monkeypatch):
 def check_unavailable(message):
     with pytest.raises(DeviceUnavailableError, match=message):
         cuda_backend()
-    assert choose_backend("auto", None, np.inf).name == "cpu"
+    with pytest.warns(RuntimeWarning, match=f"Using the CPU.*{message}"):
+        assert choose_backend("auto", None, np.inf).name == "cpu"
 
 
-def test_a_gpu_that_cannot_run_kernels_is_unavailable(emulated, monkeypatch):
+def test_a_gpu_that_cannot_run_kernels_is_unavailable(untested, monkeypatch):
     def fail(module):
         raise RuntimeError("Failed to find CUDA headers.")
 
     cuda._try_out.cache_clear()
-    monkeypatch.setattr(emulated.RawModule, "compile", fail)
+    monkeypatch.setattr(untested.RawModule, "compile", fail)
     check_unavailable("cuda:0: Failed to find CUDA headers")
 
 
-def test_cuda_is_unavailable_in_a_forked_child(emulated, monkeypatch):
+def test_cuda_is_unavailable_in_a_forked_child(untested, monkeypatch):
     cuda_backend()
     child = os.getpid() + 1
     monkeypatch.setattr(os, "getpid", lambda: child)

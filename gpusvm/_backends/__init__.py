@@ -1,15 +1,19 @@
 """The backends, and the choice between them. Neither is imported until it is used."""
 
+import os
 import re
 import warnings
 from functools import cache, partial
 
+import numpy as np
+
 from .protocol import Backend
-from .types import Array, Layout, Term
+from .types import Array, DType, Layout, Term
 from .verdicts import (
     VERDICTS,
     DeviceUnavailableError,
     SelfTestError,
+    UnusableDeviceError,
     fault_of,
     has_fitted,
     refuse,
@@ -72,7 +76,7 @@ def _tested(gpu: Backend, term: Term, sparse: bool, lazily: bool) -> Backend:
     return gpu
 
 
-def cpu_instead(error: SelfTestError) -> Backend:
+def cpu_instead(error: UnusableDeviceError) -> Backend:
     """The CPU backend, with one warning in a process for each GPU that it stands in for."""
     if _REPORTED.setdefault(str(error), claim := object()) is claim:  # Only one thread wins.
         warnings.warn(f"Using the CPU. {error}", RuntimeWarning, stacklevel=2)
@@ -85,8 +89,18 @@ def _repays_a_gpu(work: float) -> bool:
         return work >= WORTH_A_GPU
     from .cuda.launch import stamp
 
-    extra = STARTING * (not VERDICTS) + COMPILING * (not stamp().exists())
+    extra = STARTING * (not VERDICTS) + COMPILING * (not os.path.exists(stamp()))
     return work >= WORTH_A_GPU * (1 + extra)
+
+
+def _outruns_the_cpu(gpu: Backend, dtype: DType) -> bool:
+    """Any GPU is taken to do so in float32, but many have few float64 units."""
+    from .cpu.threads import thread_limit
+
+    if dtype == np.float32:
+        return True
+    card, core = gpu.tuning, cpu_backend().tuning
+    return card.speed / card.double_cost > thread_limit() * core.speed / core.double_cost
 
 
 def choose_backend(
@@ -96,10 +110,12 @@ def choose_backend(
     term: Term = Term.PRODUCT,
     sparse: bool = False,
     *,
+    dtype: DType = np.float32,
     lazily: bool = False,
 ) -> Backend:
     """The backend to compute on, given a `device` setting, the GPU of the data, and the work.
 
+    `dtype` is float64 if the kernel values are known to need it.
     A GPU that is tested `lazily` may raise `SelfTestError` in any primitive: see `lazily_first`.
     """
     if device == "cpu":
@@ -112,12 +128,14 @@ def choose_backend(
         return cpu_backend()
     try:
         gpu = cuda_backend(home)
+        if home is None and not _outruns_the_cpu(gpu, dtype):
+            return cpu_backend()
         return _tested(gpu, term, sparse, lazily)
     except SelfTestError as error:
         if home is not None and (fault := fault_of(gpu)) and fault.primitive == "transfers":
             raise  # The CPU could not be given the data intact.
         return cpu_instead(error)
-    except DeviceUnavailableError:
+    except DeviceUnavailableError as error:
         if home is not None:
             raise
-        return cpu_backend()
+        return cpu_instead(error) if isinstance(error, UnusableDeviceError) else cpu_backend()

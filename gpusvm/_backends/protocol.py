@@ -30,7 +30,10 @@ class Backend(Protocol):
     before_use: Callable[[Routine], None] | None  # is told of each routine, and may raise
 
     def active(self, *, release: bool = False) -> AbstractContextManager[None]:
-        """Make the device current. With `release`, hand freed memory back on leaving."""
+        """Make the device current. With `release`, hand freed memory back on leaving.
+
+        Running out of memory within it raises `MemoryError`, whichever library noticed.
+        """
 
     def repays_loading(self, work: float) -> bool:
         """Whether to use the primitives for `work` multiply-adds that could do without them.

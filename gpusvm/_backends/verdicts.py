@@ -17,7 +17,11 @@ class DeviceUnavailableError(RuntimeError):
     """The requested GPU cannot be used. The message says what is missing."""
 
 
-class SelfTestError(DeviceUnavailableError):
+class UnusableDeviceError(DeviceUnavailableError):
+    """A GPU seems to be there, so even `auto` says why it cannot be used, and what to do."""
+
+
+class SelfTestError(UnusableDeviceError):
     """The requested GPU failed its self-test. The message names the primitive."""
 
 

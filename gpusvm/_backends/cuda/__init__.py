@@ -1,44 +1,72 @@
 """Opening a GPU, or saying why that cannot be done."""
 
 import os
+import warnings
 from functools import cache
 from types import ModuleType
 
 from ..types import Namespace
-from ..verdicts import DeviceUnavailableError
+from ..verdicts import DeviceUnavailableError, UnusableDeviceError
+from . import kernel_cache
 from .backend import CudaBackend
+from .errors import is_exhaustion
 from .launch import OPTIONS
+
+INSTALL = (
+    "Install cupy-cuda12x[ctk] or cupy-cuda13x[ctk] to match your driver, but not both; "
+    "gpusvm's extras cuda12 and cuda13 do that."
+)
+NO_GPU = ("cudaErrorNoDevice", "cudaErrorStubLibrary")
+
+
+class Unusable(str):
+    """A reason that is not just that there is no GPU, or no CuPy."""
 
 
 def load_cupy() -> tuple[ModuleType, Namespace]:
     """CuPy and its array-API namespace."""
+    import cupy  # isort: skip
     import array_api_compat.cupy
-    import cupy
 
     return cupy, array_api_compat.cupy
+
+
+def _why_no_count(cupy: ModuleType, error: RuntimeError) -> str:
+    """Why CuPy could not count the GPUs. It blames an old driver even where there is none."""
+    driver = cupy.cuda.runtime.driverGetVersion()
+    if not driver or str(error).startswith(NO_GPU):
+        return (
+            f"CuPy finds no GPU ({error if driver else 'there is no NVIDIA driver'}). Check the "
+            "driver with nvidia-smi, and CUDA_VISIBLE_DEVICES; a container needs --gpus all."
+        )
+    if str(error).startswith("cudaErrorInsufficientDriver"):
+        return Unusable(
+            f"The NVIDIA driver, for CUDA {driver // 1000}.{driver % 1000 // 10}, is too old for "
+            f"this CuPy ({error}). Update it or, if it is for CUDA 12, use the extra cuda12."
+        )
+    return Unusable(f"CUDA cannot start ({error}). Check the NVIDIA driver with nvidia-smi.")
 
 
 @cache
 def _runtime() -> tuple[ModuleType, Namespace] | str:
     """What `load_cupy` returns, or why CUDA is unusable. A failure is slow, so it is kept too."""
     try:
-        cupy, xp = load_cupy()
-    except ImportError as error:
-        return (
-            f"CuPy cannot be imported ({str(error).strip()}). Install cupy-cuda12x or "
-            "cupy-cuda13x to match your driver; gpusvm's extras cuda12 and cuda13 do that."
-        )
+        with kernel_cache.made_optional() as complaint:
+            cupy, xp = load_cupy()
+    except Exception as error:  # The import reads settings, makes folders and loads libraries.
+        reason = f"CuPy cannot be imported ({str(error).strip()}). {INSTALL}"
+        absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        return reason if absent else Unusable(reason)
     try:
         cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
-        return (
-            f"CuPy finds no GPU ({error}). Check the NVIDIA driver with nvidia-smi, and "
-            "CUDA_VISIBLE_DEVICES; a container needs --gpus all."
-        )
+        return _why_no_count(cupy, error)
     try:
         cupy.cuda.nvrtc.getVersion()
     except Exception as error:  # Each CuPy version has its own type for a missing library.
-        return f"CuPy cannot load the NVRTC compiler ({error}). Install the CUDA Toolkit."
+        return Unusable(f"CuPy cannot load the NVRTC compiler ({error}). {INSTALL}")
+    if complaint:
+        warnings.warn(complaint, RuntimeWarning, stacklevel=2)
     return cupy, xp
 
 
@@ -48,6 +76,14 @@ def _first_process() -> int:
     return os.getpid()
 
 
+def _cause_and_remedy(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:  # Its file has a new name each time.
+        return f"{error.strerror}. Set CUPY_CACHE_DIR and TMPDIR to folders that it can write."
+    busy = is_exhaustion(error) or "cudaErrorDevicesUnavailable" in str(error)
+    remedy = "See with nvidia-smi what else is using it." if busy else INSTALL
+    return f"{str(error).strip().rstrip('.')}. {remedy}"
+
+
 @cache
 def _try_out(cupy: ModuleType, index: int) -> None:
     """Load an empty kernel. That needs a context, CUDA's headers and an NVRTC that fits the GPU."""
@@ -55,14 +91,17 @@ def _try_out(cupy: ModuleType, index: int) -> None:
         with cupy.cuda.Device(index):
             cupy.RawModule(code="__global__ void nothing() {}", options=OPTIONS).compile()
     except Exception as error:  # The driver, the runtime and the compiler share no error type.
-        raise DeviceUnavailableError(f"CuPy cannot run kernels on cuda:{index}: {error}") from error
+        raise UnusableDeviceError(
+            f"CuPy cannot run kernels on cuda:{index}: {_cause_and_remedy(error)}"
+        ) from error
 
 
 def _usable_runtime() -> tuple[ModuleType, Namespace]:
     if isinstance(runtime := _runtime(), str):
-        raise DeviceUnavailableError(f"CUDA is unavailable: {runtime}")
+        kind = UnusableDeviceError if isinstance(runtime, Unusable) else DeviceUnavailableError
+        raise kind(f"CUDA is unavailable: {runtime}")
     if _first_process() != os.getpid():
-        raise DeviceUnavailableError(
+        raise UnusableDeviceError(
             "CUDA is unavailable: this process was forked from one that had already started it. "
             'Start workers with the "spawn" method.'
         )

@@ -22,7 +22,9 @@ from ..types import (
     WorkingSets,
     largest_code,
 )
+from .errors import is_exhaustion
 from .launch import C_NAMES, Launcher
+from .namespace import quick
 from .tiles import Bytes, Tiles, Work
 from .tuning import H100, describe, scaled
 
@@ -55,7 +57,7 @@ class CudaBackend:
     before_use: Callable[[Routine], None] | None = None
 
     def __init__(self, cupy: ModuleType, xp: Namespace, index: int) -> None:
-        self.cupy, self.xp, self.index = cupy, xp, index
+        self.cupy, self.xp, self.index = cupy, quick(xp), index
         self.name, self.launch = f"cuda:{index}", Launcher(cupy, index)
         card = describe(cupy, index)
         self.tuning = scaled(type(self).tuning, card)
@@ -74,6 +76,12 @@ class CudaBackend:
                 raise MemoryError(
                     f"{self.name} has {self.free_bytes():,} bytes free. {error} "
                     'Use fewer rows or device="cpu".'
+                ) from None
+            except RuntimeError as error:
+                if not is_exhaustion(error):
+                    raise
+                raise MemoryError(
+                    f'{self.name} is too full ({error}). Free some memory, or use device="cpu".'
                 ) from None
             finally:
                 self.launch.forget_tables()

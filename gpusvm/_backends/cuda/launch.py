@@ -4,7 +4,6 @@ CuPy checks nothing at a launch. It passes Python numbers as 64 bits whatever th
 declares, and ignores strides. So every launch is checked against the signature in the source.
 """
 
-import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..types import JOB, REQUEST, Array
+from . import kernel_cache
 
 OPTIONS = ("--std=c++17",)
 KEPT_TABLES = 16
@@ -59,8 +59,7 @@ def stamp() -> Path:
     """A file among CuPy's compiled kernels, which says that this version of ours is there too."""
     files = sorted(file.name for file in resources.files(__package__).iterdir())
     digest = sha256("".join(source(name) for name in files if name.endswith(".cu")).encode())
-    folder = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))
-    return Path(folder, f"gpusvm-{digest.hexdigest()[:16]}")
+    return Path(kernel_cache.folder(), f"gpusvm-{digest.hexdigest()[:16]}")
 
 
 @cache

@@ -18,6 +18,7 @@ from ..types import (
     number_items,
     whole_job,
 )
+from .errors import is_exhaustion
 from .launch import C_NAMES, Launcher
 
 THREADS = 256
@@ -121,7 +122,9 @@ class Tiles:
         try:
             left: Array = source.left.matrix[work.targets[target : target + targets]]
             totals = source.right.matrix[work.sources[first : first + sources]] @ left.T
-        except self.cupy.cuda.memory.OutOfMemoryError:
+        except Exception as error:
+            if not is_exhaustion(error):
+                raise
             return False
         name = f"multiplied_tiles<{C_NAMES[totals.dtype]}>"
         self._run(Kernel(name, (totals, *_formula(source))), work, job)

@@ -70,7 +70,5 @@ def fault_in(backend: Backend, routine: Routine) -> Fault | None:
     except MemoryError:
         raise
     except Exception as error:  # The driver, the runtime and the compiler share no error type.
-        if "out of memory" in str(error):  # So the driver says, when it cannot load a kernel.
-            raise MemoryError(f"{backend.name} is too full to be tested: {error}") from error
         return Fault(primitive, f"{type(error).__name__}: {error}")
     return None

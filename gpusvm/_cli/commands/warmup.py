@@ -1,14 +1,14 @@
 """`gpusvm warmup`."""
 
+import math
 import time
 from argparse import Namespace
-from contextlib import suppress
 from itertools import product
 
 import numpy as np
 from scipy import sparse
 
-from ..._backends import DEVICE_PATTERN, Backend, DeviceUnavailableError, choose_backend
+from ..._backends import DEVICE_PATTERN, Backend, choose_backend
 from ..._backends.types import DType
 from ..._kernels.formulas import KERNELS, Formula
 from ..._kernels.gram import Gram, stored
@@ -62,13 +62,12 @@ def run(options: Namespace) -> None:
         raise ValueError(f"{min(unknown)!r} is not one of the kernels {', '.join(FORMULAS)}.")
     if not DEVICE_PATTERN.fullmatch(options.device):
         raise ValueError(f"--device must be auto, cpu, cuda or cuda:N, not {options.device!r}.")
-    backends = [choose_backend(options.device, None, 0)]
-    if options.device == "auto":
-        with suppress(DeviceUnavailableError):
-            backends.append(choose_backend("cuda", None, 0))
+    # For no work and for endless work, `auto` gives the CPU and any GPU that is usable.
+    chosen = (choose_backend(options.device, None, work) for work in (0, math.inf))
+    backends = {backend.name: backend for backend in chosen}
     # Repeated rows are found by their linear kernel.
     kinds = [FORMULAS[name] for name in dict.fromkeys(["linear", *(options.kernels or FORMULAS)])]
-    for backend in backends:
+    for backend in backends.values():
         began = time.perf_counter()
         with backend.active(release=True):
             for kind in kinds:
