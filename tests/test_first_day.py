@@ -213,6 +213,28 @@ def test_auto_weighs_the_cards_float64(emulated, monkeypatch, double_cost, cores
     assert choose_backend("cuda", None, np.inf, dtype=np.float64).name == "cuda:0"
 
 
+def test_float64_work_stays_off_a_card_that_is_slow_at_it(unopened, monkeypatch):
+    become(unopened, monkeypatch, 64)
+    monkeypatch.setattr(threads, "thread_limit", lambda: 8)
+    X, y = blobs(30)
+    assert SVC(precision="float32").fit(X, y).device_ == "cuda:0"
+    unopened.state.reset()
+    for model in (SVC(precision="float64"), SVC(solver="pg")):
+        assert model.fit(X, y).device_ == "cpu"
+        model.predict(X)
+    assert unopened.state.counts["launches"] == 0
+
+
+@pytest.mark.parametrize("double_cost", [2, 32, 64])
+def test_float64_values_cost_what_the_card_says(emulated, monkeypatch, double_cost):
+    become(emulated, monkeypatch, double_cost)
+    backend, cost = cuda_backend(), {}
+    for dtype in (np.float32, np.float64):
+        rows = Features(backend.xp.ones((4, 9), dtype=dtype), backend.xp.zeros(4, dtype=dtype))
+        cost[dtype] = Gram(backend, Computed(rows, rows, Link.IDENTITY, 1.0, 0)).cost
+    assert cost[np.float64] == double_cost * cost[np.float32] > 0
+
+
 @pytest.mark.parametrize("name", ["all", "any", "count_nonzero"])
 @pytest.mark.parametrize("options", [{}, {"axis": 1}, {"axis": 0, "keepdims": True}], ids=str)
 def test_quick_reductions_give_numpys_answers(card, name, options):

@@ -141,15 +141,15 @@ class Computed(NamedTuple):
             return self
         return self._replace(left=self.left._replace(unit=0.0, codes=None))
 
-    @property
-    def cost(self) -> float:
+    def cost(self, tuning: "Tuning") -> float:
         """The work for one value, in dense float32 multiply-adds."""
         matrix = self.right.matrix
         if isinstance(matrix, Csr):
             terms = (0.5 if self.unit else 3) * matrix.values.shape[0] / max(matrix.shape[0], 1)
         else:
             terms = matrix.shape[1] / (2 if self.unit else 1)
-        return float((12 + terms * TERM_COST[self.term]) * self.right.shift.dtype.itemsize / 4)
+        each = 1 if self.right.shift.dtype == np.float32 else tuning.double_cost
+        return float((12 + terms * TERM_COST[self.term]) * each)
 
 
 STORED_COST = 20.0
@@ -164,8 +164,7 @@ class Stored(NamedTuple):
     block: Array
     column: Array
 
-    @property
-    def cost(self) -> float:
+    def cost(self, tuning: "Tuning") -> float:
         """The work for one value, in dense float32 multiply-adds."""
         return STORED_COST
 

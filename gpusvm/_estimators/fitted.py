@@ -63,7 +63,8 @@ class Fitted(Versioned):
         try:
             work = rows.count * len(model.support) * model.support_vectors.shape[1]
             needs = work, model.kernel.term, is_sparse(model.support_vectors)
-            return choose_backend(device, rows.gpu_index, *needs, lazily=lazily)
+            dtype = np.dtype(model.dtype)
+            return choose_backend(device, rows.gpu_index, *needs, dtype=dtype, lazily=lazily)
         except SelfTestError as error:
             if self.device != "auto" or rows.gpu is not None:
                 raise

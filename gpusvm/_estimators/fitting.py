@@ -236,7 +236,10 @@ class Fit:
             stack.enter_context(cluster.borrowing_threads())
             return ShardedSet(stack.enter_context(closing(cluster)), kernel)
         needs = work, kind.term, is_sparse(rows.data)
-        backend = choose_backend(given.device, rows.gpu_index, *needs, lazily=self.tests_lazily)
+        dtype = np.float64 if given.precision == "float64" or given.solver == "pg" else np.float32
+        backend = choose_backend(
+            given.device, rows.gpu_index, *needs, dtype=dtype, lazily=self.tests_lazily
+        )
         stack.enter_context(backend.active(release=True))
         if callable(function := given.kernel):
 

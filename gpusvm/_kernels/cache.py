@@ -62,7 +62,8 @@ class CachedGram(Gram):
 
     @property
     def product_cost(self) -> float:
-        return self.hit_rate * self.store.cost + (1 - self.hit_rate) * self.cost
+        reading = self.store.cost(self.backend.tuning)
+        return self.hit_rate * reading + (1 - self.hit_rate) * self.cost
 
     def add_products(
         self,

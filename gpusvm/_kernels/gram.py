@@ -39,7 +39,7 @@ class Gram:
         """`dtype` is that in which a stored source's blocks are wanted."""
         self.backend, self.source = backend, source
         self.dtype = np.dtype(dtype) if isinstance(source, Stored) else source.left.shift.dtype
-        self.cost = source.cost
+        self.cost = source.cost(backend.tuning)
         self.decays = not isinstance(source, Stored) and source.link is Link.EXP2
         # A panel of binary rows is wider than a band, so bands would leave most of it empty.
         mirrorable = not (isinstance(source, Stored) or source.binary)

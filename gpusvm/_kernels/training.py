@@ -184,7 +184,7 @@ class FeatureSet(TrainingSet):
         sample, index = take_rows(self.backend, self.matrix, rows), xp.arange(len(rows))
         source = self._source(sample, xp.float32)[0].without_codes  # Other rows may have none.
         rounded = Gram(self.backend, source).matrix(index, index)
-        with self.backend.serial_blas(len(rows) ** 2 * self.exact.cost):
+        with self.backend.serial_blas(len(rows) ** 2 * self.exact.cost(self.backend.tuning)):
             errors = xp.abs(self.reference(rows).values(rows) - rounded)
         return Rounding(float(xp.mean(errors * errors)) ** 0.5, float(xp.max(errors)))
 

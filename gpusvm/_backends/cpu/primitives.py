@@ -23,7 +23,17 @@ from ..types import (
     largest_code,
     number_items,
 )
-from . import computed, conversion, lookup, panels, selection, stored, subproblem, threads
+from . import (
+    CpuBackend,
+    computed,
+    conversion,
+    lookup,
+    panels,
+    selection,
+    stored,
+    subproblem,
+    threads,
+)
 from .extrapolation import PERIOD, Trail
 from .memory import aligned
 from .simd import PACK_BYTES
@@ -131,7 +141,8 @@ def _evaluate(source: Source, work: Work, values: np.ndarray | None) -> None:
         loop, arguments = _computing(source, work, values)
     entries = int(work.jobs["target_count"] @ work.jobs["source_count"])
     items = number_items(work.jobs, _panel_width(source), work.span)
-    threads.run(loop, arguments, items, entries * (source.cost + len(work.weights)))
+    cost = source.cost(CpuBackend.tuning) + len(work.weights)
+    threads.run(loop, arguments, items, entries * cost)
 
 
 def _reading(source: Stored, work: Work, values: np.ndarray | None) -> Call:

@@ -108,7 +108,7 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
 
 
 def _precision(data: TrainingSet, p: Problems, settings: Settings) -> tuple[DType, str]:
-    """Float32 is twice as fast. Its error is estimated here, and measured by the audit."""
+    """Float32 is at least twice as fast. Its error is estimated here; the audit measures it."""
     if not isinstance(data, FeatureSet | ShardedSet):
         return np.float64, "the values are the caller's"
     if settings.precision == "float64":
