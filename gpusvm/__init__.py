@@ -1,9 +1,16 @@
 """Exact kernel support vector machines on the CPU and on CUDA, as scikit-learn estimators."""
 
+import contextlib as _contextlib
 import importlib as _importlib
 import typing as _typing
 
 from ._version import __version__ as __version__
+
+# joblib needs these, and they cannot be imported once the main thread has ended. A thread that
+# outlives it may be the first to use a name below.
+with _contextlib.suppress(RuntimeError):
+    _importlib.import_module("concurrent.futures.process")
+    _importlib.import_module("concurrent.futures.thread")
 
 if _typing.TYPE_CHECKING:
     from ._estimators.models import SVC, SVR, NuSVC, NuSVR, OneClassSVM

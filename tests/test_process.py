@@ -159,6 +159,11 @@ def test_a_fit_after_the_main_thread_has_ended(late, fits_before):
     assert list(map(float, printed.split())) == [expected] * (fits_before + 1)
 
 
+def test_the_first_use_of_a_name_after_the_main_thread_has_ended():
+    late = "lambda: print(gpusvm.SVC(device='cpu').fit([[0], [1]], [0, 1]).predict([[2]]))"
+    assert python(f"import atexit, gpusvm; atexit.register({late})") == "[1]\n"
+
+
 @pytest.mark.parametrize("started", [0, 1])
 def test_a_fit_where_no_more_threads_can_be_started(monkeypatch, started):
     expected, pool, refusals = fit_decisions(), Pool(7), []
