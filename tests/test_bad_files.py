@@ -119,7 +119,6 @@ def test_a_long_name_in_a_table_gets_a_short_line(run):
         ("", r"SV\n\S+", "SV\n1_0", "line 10: the coefficient '1_0' is not a number"),
         ("", r"SV\n", "SV\n1 ", "line 10: .* is not index:value"),
         ("", r"\Z", "trained on Monday\n", "is beyond its total_sv"),
-        ("", r"\d \n\Z", "", "may be cut short"),
         ("-b 1", "probA", "probA 1", "probA has 4 values, but needs 3"),
         ("-s 3", "nr_class 2", "nr_class 2000000000", "its nr_class is 2000000000"),
         ("-s 3 -b 1", "probA", "probA 1", "probA has 2 values, but needs 1"),

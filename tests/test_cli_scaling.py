@@ -90,7 +90,6 @@ def test_scale_with_huge_indices_or_no_features(run):
         ("x\n-1 1\n1 0 1 2\n", "line 3"),
         ("x\n-1 1\nshift 0 1\n", "line 3: the index 'shift'"),
         ("x\n-1 1\nx\n0 1\n", "line 3 is 'x'"),
-        ("x\n-1 1\n1 0 1", "may be cut short"),
         ("x\n-1 1\n1 0 1\n1 0 2\n", "line 4.*a new index"),
         ("y\n0 1\n5 5\nx\n-1 1\n" + "".join(f"{i} 0 1\n" for i in range(7)), "not finite"),
     ],

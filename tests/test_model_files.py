@@ -267,20 +267,32 @@ def test_a_flipped_bit_is_an_error_or_changes_nothing(tmp_path):
 def test_truncated_files(tmp_path, write, read):
     write(fitted("multiclass")[0], path := tmp_path / "cut")
     whole = path.read_bytes()
-    end = len(whole)
+    # A LIBSVM file that is cut within its last line may be whole, for all that can be told.
+    end = len(whole) if read is gpusvm.load else whole.rindex(b"\n", 0, -1) + 2
     for length in [*range(0, end, 97), end - 5, end - 1]:
         path.write_bytes(whole[:length])
         with pytest.raises(ValueError, match="cut"):
             read(path)
 
 
-def test_a_cut_within_the_last_line_is_an_error(tmp_path):
+def test_a_cut_within_the_last_line_never_passes_in_silence(tmp_path):
     gpusvm.write_libsvm(fitted("multiclass")[0], path := tmp_path / "model")
     whole = path.read_bytes()
     for length in range(whole.rindex(b"\n", 0, -1), len(whole)):
         path.write_bytes(whole[:length])
-        with pytest.raises(ValueError, match=r"is cut|may be cut"):
+        with (
+            warnings.catch_warnings(action="error"),
+            pytest.raises((ValueError, UserWarning), match=r"not a usable|may be cut"),
+        ):
             gpusvm.read_libsvm(path)
+
+
+def test_a_libsvm_file_without_its_final_newline_is_read(tmp_path):
+    model, rows = fitted("multiclass")
+    gpusvm.write_libsvm(model, path := tmp_path / "model")
+    path.write_text(path.read_text().rstrip())
+    with pytest.warns(match="no final newline"):
+        assert_array_equal(gpusvm.read_libsvm(path).predict(rows), model.predict(rows))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import gzip
 import lzma
 import math
 import re
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -101,7 +102,7 @@ def words_of(line: str) -> list[str]:
     return re.findall(r"\S+", line, re.ASCII)
 
 
-def check_ending(text: str) -> None:
-    """Refuse a program's text if it stops within a line, where a number may have lost digits."""
+def warn_if_unended(text: str, path: PathLike) -> None:
+    """Editors drop a final newline, and LIBSVM reads such files. But a cut would look the same."""
     if not text.rstrip(" \t").endswith("\n"):
-        raise ValueError("it has no final newline, so it may be cut short. If it is whole, add one")
+        warnings.warn(f"{path} has no final newline, so it may be cut short.", stacklevel=4)

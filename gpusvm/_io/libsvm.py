@@ -20,7 +20,7 @@ from .._estimators.model import FittedModel, as_csr, dense
 from .._kernels.formulas import KERNELS, Precomputed
 from .._solvers.problem.tasks import class_pairs
 from .estimators import ESTIMATORS, constant, imported, libsvm_shaped_model
-from .files import check_ending, numbered_lines, read_text, writing_text
+from .files import numbered_lines, read_text, warn_if_unended, writing_text
 from .libsvm_header import Header
 from .output import PathLike
 from .rows import parse_vectors
@@ -139,10 +139,11 @@ class ModelFile:
             lines = numbered_lines(text)
             header = Header(lines)
             body = _vector_lines(lines, header.count("total_sv"))
-            check_ending(text)
-            return cls._parse(header, body, width, first_index)
+            file = cls._parse(header, body, width, first_index)
         except (ValueError, OverflowError) as error:
             raise ValueError(f"{path} is not a usable LIBSVM model: {error}") from error
+        warn_if_unended(text, path)
+        return file
 
     @classmethod
     def _parse(

@@ -9,7 +9,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from .files import check_ending, numbered_lines, read_text, writing_text
+from .files import numbered_lines, read_text, warn_if_unended, writing_text
 from .output import PathLike
 from .rows import on_line, parse_index, parse_number
 
@@ -69,9 +69,9 @@ class Ranges:
         text = read_text(path)
         try:
             ranges = cls._parse(numbered_lines(text))
-            check_ending(text)
         except ValueError as error:
             raise ValueError(f"{path} is not a usable range file: {error}") from error
+        warn_if_unended(text, path)
         return ranges
 
     @classmethod
