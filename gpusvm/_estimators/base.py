@@ -1,6 +1,5 @@
 """What all five estimators share: their parameters, and `fit`."""
 
-import warnings
 from abc import ABCMeta, abstractmethod
 from contextlib import ExitStack
 from numbers import Integral, Real
@@ -19,8 +18,9 @@ from .._solvers.problem.problems import Problems
 from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks
 from .._solvers.progress import Observer
-from .callbacks import HAS_CALLBACKS, CallbackSupportMixin, calling_back, with_callbacks
-from .chunks import in_chunks
+from .callbacks import CallbackSupportMixin, calling_back, has_callbacks, with_callbacks
+from .caller import warn
+from .dataset import Dataset, read
 from .fitted import Fitted, model_of, with_model
 from .fitting import Fit, Result, Targets
 from .inputs import Data
@@ -78,6 +78,9 @@ class BaseSVM(CallbackSupportMixin, Fitted, ModelParameters, metaclass=ABCMeta):
     def _formulate(self, tasks: Tasks) -> Problems:
         """The dual problems of these tasks."""
 
+    def _doubt(self, targets: Targets) -> None:
+        """Warn of targets that can be fitted, but may not be what the caller meant."""
+
     def _tolerance(self, tasks: Tasks) -> float:
         return float(self.tol)
 
@@ -105,18 +108,23 @@ class BaseSVM(CallbackSupportMixin, Fitted, ModelParameters, metaclass=ABCMeta):
         """
         return self._fit(X, y, sample_weight)
 
-    @with_callbacks
     def _fit(self, X: Data, y: Data, sample_weight: Data, observer: Observer | None = None) -> Self:
+        began, metadata = perf_counter(), {"sample_weight": sample_weight}
+        with read(self, X, y, metadata, reread=has_callbacks(self)) as data:
+            return self._fit_to(data, began, observer)
+
+    @with_callbacks
+    def _fit_to(self, data: Dataset, began: float, observer: Observer | None = None) -> Self:
+        fit = Fit.of(self, data)
+        self._doubt(fit.targets)
+        clock = Clock(self.max_time, began)
+        last = model_of(self) if self.warm_start and self.__sklearn_is_fitted__() else None
         with ExitStack() as stack:
-            began, rows = perf_counter(), stack.enter_context(in_chunks(X))
-            fit = Fit.checked(self, rows, y, sample_weight, lazily=True)
-            clock = Clock(self.max_time, began)
-            last = model_of(self) if self.warm_start and self.__sklearn_is_fitted__() else None
             if self.warm_start:
                 stack.enter_context(deferring_ctrl_c(clock))
-            callbacks = stack.enter_context(calling_back(self, X, y, sample_weight))
+            callbacks = stack.enter_context(calling_back(self, data))
             model, complaints = fit.run(last, clock, observer, callbacks)
             for warning in complaints:
-                warnings.warn(warning, stacklevel=3 + HAS_CALLBACKS)  # `with_callbacks` is a frame.
+                warn(warning)
             self.__dict__ = with_model(self, model).__dict__
         return self

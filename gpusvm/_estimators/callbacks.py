@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from .._solvers.clock import Clock
 from .._solvers.problem.solution import Solution
 from .._solvers.stages import STAGES
+from .dataset import Dataset
 from .inputs import Data
 from .model import FittedModel
 
-if HAS_CALLBACKS := find_spec("sklearn.callback") is not None:
+if find_spec("sklearn.callback") is not None:
     from sklearn.callback import CallbackSupportMixin, with_callbacks
 else:
     CallbackSupportMixin, with_callbacks = type("NoCallbacks", (), {}), lambda method: method
@@ -41,14 +42,19 @@ class Callbacks(NamedTuple):
         return solution
 
 
+def has_callbacks(estimator: object) -> bool:
+    """Whether any are set."""
+    return bool(getattr(estimator, "_skl_callbacks", None))
+
+
 @contextmanager
-def calling_back(estimator: Any, X: Data, y: Data, weights: Data) -> Iterator[Callbacks | None]:
+def calling_back(estimator: Any, data: Dataset) -> Iterator[Callbacks | None]:
     """The task of a whole fit, which the estimator holds when the block ends."""
-    if not getattr(estimator, "_skl_callbacks", None):
+    if not has_callbacks(estimator):
         yield None
         return
-    metadata = None if weights is None else {"sample_weight": weights}
-    arguments = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
+    metadata = data.metadata or None
+    arguments = {"estimator": estimator, "X": data.X, "y": data.y, "metadata": metadata}
     context = estimator._init_callback_context(max_subtasks=STAGES)
     yield Callbacks(context.call_on_fit_task_begin(**arguments), arguments)
     context.call_on_fit_task_end(**arguments, reconstruction_attributes={})

@@ -1,14 +1,9 @@
-"""Dask arrays and frames on a cluster: checking, measuring and predicting each chunk where it is.
-
-Dask is optional. It is imported only for a caller who has passed one of its collections.
-"""
+"""Dask arrays and frames on a cluster: checking, measuring and predicting each chunk in place."""
 
 from __future__ import annotations
 
-import sys
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,8 +11,8 @@ import numpy as np
 
 from .._kernels.formulas import Kernel
 from .._kernels.layout import is_sparse, to_device, variance
-from .callbacks import HAS_CALLBACKS
-from .inputs import Data, Input, digest_of, is_lazy, to_host
+from .inputs import Data, Input, digest_of, to_host
+from .lazy import Graph, current_client, releasing
 from .state import Versioned, unfitted
 from .validation import check_input
 
@@ -25,54 +20,33 @@ if TYPE_CHECKING:
     from distributed import Client, Future
 
 
-def _is_in_a_task() -> bool:
-    """A task that waited for others could be holding the only thread that can run them."""
-    try:
-        return sys.modules["distributed"].get_worker() is not None
-    except ValueError:
-        return False
-
-
 def client_for(X: Data) -> Client | None:
     """The current Dask client, if there is one and X is a Dask array or frame of rows."""
-    if is_lazy(X) and X.ndim == 2 and "distributed" in sys.modules:
-        with suppress(ValueError):
-            client = sys.modules["distributed"].Client.current()
-            return None if client.asynchronous or _is_in_a_task() else client
-    return None
+    has_chunks = hasattr(type(X), "to_delayed") and getattr(X, "ndim", 0) == 2
+    return current_client() if has_chunks else None
 
 
-@contextmanager
-def releasing(futures: list[Future]) -> Iterator[list[Future]]:
-    """Let the cluster forget these results, even if a traceback goes on holding their futures."""
-    try:
-        yield futures
-    finally:
-        for future in futures:
-            future.release()
-
-
-def _on_each_chunk(
-    client: Client, X: Data, function: Callable[..., object], *arguments: object
-) -> list[Future]:
-    from dask import delayed
-
-    blocks = X.rechunk({1: -1}).to_delayed().ravel() if hasattr(X, "rechunk") else X.to_delayed()
-    return list(client.compute([delayed(function)(block, *arguments) for block in blocks]))
+def _in_whole_rows(X: Data) -> Data:
+    return X.rechunk({1: -1}) if hasattr(type(X), "rechunk") else X
 
 
 def _answer(chunk: Data, evaluate: Callable[[Data], Data]) -> np.ndarray | None:
     return to_host(evaluate(chunk)) if chunk.shape[0] else None
 
 
-def answers(client: Client, X: Data, evaluate: Callable[[Data], Data]) -> np.ndarray:
-    """`evaluate` of every chunk, joined. It goes to each worker once, with its model."""
-    with (
-        releasing(client.scatter([evaluate], broadcast=True, hash=False)) as (sent,),
-        releasing(_on_each_chunk(client, X, _answer, sent)) as futures,
-    ):
-        found = [answer for answer in client.gather(futures) if answer is not None]
-    return np.concatenate(found) if found else evaluate(np.empty((0, X.shape[1])))
+def answers(
+    client: Client, X: Data, evaluate: Callable[[Data], Data], columns: Sequence[Data] = ()
+) -> tuple[np.ndarray, list[Data]]:
+    """`evaluate` of every chunk, joined, and the values of some columns from the same run.
+
+    The function goes to each worker once, with its model.
+    """
+    graph = Graph(X := _in_whole_rows(X), *columns)
+    with releasing(client.scatter([evaluate], broadcast=True, hash=False)) as (sent,):
+        keys = graph.map(_answer, graph.blocks(X), sent)
+        with graph.run(columns, keys, []) as (values, found, _):
+            found = [answer for answer in found if answer is not None]
+    return np.concatenate(found) if found else evaluate(np.empty((0, X.shape[1]))), values
 
 
 class Summary(NamedTuple):
@@ -120,37 +94,14 @@ def _moments(chunk: Checked) -> tuple[float, float]:
 class Chunks:
     """The rows of a fit, in the chunks that have any. Dask computes a lost chunk again."""
 
-    def __init__(self, client: Client, X: Data) -> None:
-        self.client, self._given = client, X
-        self.futures: list[Future] = []
-
-    def check(self, kind: type[Kernel], estimator: Versioned) -> Input:
-        """`check_input` of each chunk, which then stays on its worker."""
-        client, bare = self.client, unfitted(estimator)
-        bare.__dict__ = {k: v for k, v in vars(bare).items() if k[0] != "_"}  # Callbacks stay here.
-        check = partial(_check, kind=kind, estimator=bare)
-        self.futures += _on_each_chunk(client, self._given, check)
-        with releasing(client.map(_summarise, self.futures, pure=False)) as futures:
-            found = client.gather(futures)
-        if not any(found):
-            check_input(Input.of(np.empty((0, self._given.shape[1]))), kind, estimator, reset=True)
-        self.filled = [future for future, own in zip(self.futures, found, strict=True) if own]
+    def __init__(self, client: Client, futures: list[Future], found: list[Summary | None]) -> None:
+        self.client = client
+        self.filled = [future for future, own in zip(futures, found, strict=True) if own]
         counts, sizes, on_gpu, self.digests, columns = zip(*filter(None, found), strict=True)
         if len(widths := {own["n_features_in_"] for own in columns}) > 1:
             raise ValueError(f"The chunks of X differ in their numbers of features: {widths}.")
-        estimator.__dict__ |= columns[0]
         self.counts, self.shape = np.array(counts), (sum(counts), *widths)
-        self.size, self.on_gpu = sum(sizes), any(on_gpu)
-        return Input(self, None)
-
-    def gathered(self, kind: type[Kernel]) -> Data:
-        """All rows, in this process, for a kernel that cannot be sharded."""
-        warnings.warn(
-            f"A {kind.name} kernel cannot be sharded, so X is gathered and fitted in this process. "
-            "Pass X.compute() to do that without this warning.",
-            stacklevel=5 + HAS_CALLBACKS,
-        )
-        return self._given.compute()
+        self.size, self.on_gpu, self.columns = sum(sizes), any(on_gpu), columns[0]
 
     def variance(self) -> float:
         """The variance of all entries. Constant data gives exactly zero."""
@@ -162,10 +113,31 @@ class Chunks:
 
 
 @contextmanager
-def in_chunks(X: Data) -> Iterator[Data]:
-    """X as `Chunks` if it is on a cluster, which forgets them afterwards. Otherwise X itself."""
-    if (client := client_for(X)) is None:
-        yield X
-        return
-    with releasing((chunks := Chunks(client, X)).futures):
-        yield chunks
+def read_chunks(
+    client: Client,
+    X: Data,
+    columns: Sequence[Data],
+    kind: type[Kernel],
+    estimator: Versioned,
+    *,
+    gather: bool,
+    hold: bool,
+) -> Iterator[tuple[Chunks, Data, list[Data]]]:
+    """From one run: X's chunks after `check_input`, X itself, and the values of some columns.
+
+    X itself is gathered, or held on the workers, or else None. The cluster forgets all afterwards.
+    """
+    bare = unfitted(estimator)
+    bare.__dict__ = {k: v for k, v in vars(bare).items() if k[0] != "_"}  # Callbacks stay here.
+    graph = Graph(X := _in_whole_rows(X), *columns)
+    blocks = graph.blocks(X)
+    checked = graph.map(partial(_check, kind=kind, estimator=bare), blocks)
+    summaries = graph.map(_summarise, checked)
+    arguments = [X if gather else None, *columns]
+    kept = checked + blocks if hold else checked
+    with graph.run(arguments, summaries, kept) as ((whole, *values), found, futures):
+        if not any(found):
+            check_input(Input.of(np.empty((0, X.shape[1]))), kind, estimator, reset=True)
+        chunks = Chunks(client, futures[: len(checked)], found)
+        estimator.__dict__ |= chunks.columns
+        yield chunks, graph.held(X, futures[len(checked) :]) if hold else whole, values

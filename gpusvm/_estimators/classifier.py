@@ -20,9 +20,11 @@ from .._kernels.formulas import Linear
 from .._solvers.engine import Engine
 from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import one_vs_one, one_vs_rest
-from . import probability
+from . import limits, probability
 from .base import BaseSVM, Constraints
 from .calibration import calibrate
+from .caller import warn
+from .dataset import read_predictions
 from .fitted import model_of
 from .fitting import Result, Targets
 from .inputs import Data, to_host
@@ -34,14 +36,33 @@ from .predictor import Predictor
 NEVER = -1e30
 """The one-vs-rest discriminant of a class that has no weight."""
 
+LIKE_REGRESSION = (
+    "The number of unique classes is greater than 50% of the number of samples. `y` could "
+    "represent a regression problem, not a classification problem."
+)
+"""scikit-learn's words, so that a filter for its warning holds for ours."""
+
 
 def _is_plainly_labels(y: Data, count: int) -> bool:
     """A short cut for whole numbers, which scikit-learn takes long to check."""
     if type(y) is not np.ndarray or y.shape != (count,):
         return False
-    if y.dtype.kind == "f":  # Many distinct values must be warned of, as a regression target.
-        return bool(np.abs(y).max() < count / 8 and (y == np.rint(y)).all())
+    if y.dtype.kind == "f":
+        return bool(float(np.abs(y).max()) < 2**53 and (y == np.rint(y)).all())
     return y.dtype.kind in "biu"
+
+
+def _check_labels(y: Data, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """y as a vector of labels, and its classes."""
+    y = column_or_1d(y, warn=True)
+    assert_all_finite(y, input_name="y")
+    check_consistent_length(weights, y)
+    try:
+        names = np.unique(y)
+    except TypeError as error:
+        raise ValueError(f"Unknown label type: y mixes types that have no order. {error}") from None
+    check_classification_targets(names.repeat(2))  # Twice, or it would warn of so many classes.
+    return y, names
 
 
 class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
@@ -85,14 +106,13 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
     def _targets(self, y: Data, weights: np.ndarray) -> Targets:
         if self.multi_class == "ovr":
             self._refuse_pair_output()
-        if not _is_plainly_labels(y, len(weights)):
-            if (on := indicators(y, self.multi_class)) is not None:
-                return label_targets(on, weights, label_factors(self.class_weight, on))
-            y = column_or_1d(y, warn=True)
-            assert_all_finite(y, input_name="y")
-            check_consistent_length(weights, y)
-            check_classification_targets(y)
-        names = np.unique(y)
+        if _is_plainly_labels(y, len(weights)):
+            names = np.unique(y)
+        elif (on := indicators(y, self.multi_class)) is not None:
+            return label_targets(on, weights, label_factors(self.class_weight, on))
+        else:
+            y, names = _check_labels(y, weights)
+        limits.check_classes(len(names))
         labels = names.searchsorted(np.asarray(y))  # `return_inverse` is slow on so many ties.
         if (classes := len(names)) < 2:
             raise ValueError("The number of classes has to be greater than one; got 1 class")
@@ -104,8 +124,16 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
         weights = weights * np.maximum(factors, 0)[labels]
         if np.count_nonzero(np.bincount(labels, weights)) < 2:
             self._refuse_lone_class()
-        split = one_vs_rest if self.multi_class == "ovr" and classes > 2 else one_vs_one
-        return Targets(split(labels, classes, weights), names, factors)
+        if self.multi_class == "ovr" and classes > 2:
+            limits.check_columns(classes, len(labels), "classes")
+            return Targets(one_vs_rest(labels, classes, weights), names, factors)
+        limits.check_pairs(classes, int(np.count_nonzero(weights)))
+        return Targets(one_vs_one(labels, classes, weights), names, factors)
+
+    def _doubt(self, targets: Targets) -> None:
+        count, classes = len(targets.tasks.labels), np.size(np.asarray(targets.classes))
+        if count > 20 and classes > round(count / 2) and not is_multilabel(targets):
+            warn(UserWarning(LIKE_REGRESSION))
 
     def _complete(
         self, model: FittedModel, targets: Targets, engine: Engine, solution: Solution
@@ -201,7 +229,7 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The share of rows that `predict` gets wholly right. Arguments may be on any device."""
-        y, predicted, sample_weight = map(to_host, (y, self.predict(X), sample_weight))
+        predicted, y, sample_weight = read_predictions(self.predict, X, y, sample_weight)
         plain = sample_weight is None and type(y) is np.ndarray and y.shape == predicted.shape
         # Known labels need none of scikit-learn's checks, which would be a tenth of a search.
         if plain and y.ndim == 1 and np.isin(y, self.classes_).all():

@@ -21,8 +21,9 @@ from .._kernels.formulas import Formula
 from .._kernels.jobs import offsets_of, ranges
 from .._kernels.layout import is_sparse
 from .._kernels.shard import HostRows, Reply, Shard, row_bytes, stack
-from .chunks import Checked, Chunks, releasing
+from .chunks import Checked, Chunks
 from .inputs import Input
+from .lazy import MOST_LOSSES, releasing
 from .turns import plan_turns, room_on
 
 if TYPE_CHECKING:
@@ -30,9 +31,6 @@ if TYPE_CHECKING:
 
 SLACK = 1.02
 """A worker keeps its rows unless they are over so many even shares. All wait for the slowest."""
-
-MOST_LOSSES = 3
-"""Times in a row that a shard is made anew. One that kills each worker must not go on for ever."""
 
 POLL, REPLACEMENT, ANY_WORKER = 0.2, 10, 300
 """Seconds between looks at a silent worker, to wait for a lost one's successor, and for any."""

@@ -23,6 +23,7 @@ from .._kernels.layout import is_sparse
 from .chunks import answers, client_for
 from .inputs import Data, Input
 from .kernels import KernelFunction, call_kernel
+from .lazy import computed
 from .model import FittedModel, HostMatrix
 from .predictor import Predictor
 from .preparation import prepared
@@ -78,11 +79,12 @@ class Fitted(Versioned):
 
     def _evaluate(self, X: Data, finish: Finish) -> Data:
         """`finish` of the decisions on X, with a row for each of X's, in X's library."""
-        model, given = model_of(self), Input.of(X)
+        model = model_of(self)
         if (known := model.held_out) is not None and known.X is X:
-            return given.answer(finish(known.predictor, known.decisions).T)
+            return Input.of(X).answer(finish(known.predictor, known.decisions).T)
         if (client := client_for(X)) is not None:
-            return answers(client, X, partial(self._evaluate, finish=finish))
+            return answers(client, X, partial(self._evaluate, finish=finish))[0]
+        given = Input.of(*computed(X))
         calls = isinstance(model.kernel, Function)
         rows = check_input(given, type(model.kernel), self)
         ready, count = prepared(self, model), rows.count

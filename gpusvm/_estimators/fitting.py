@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
-from sklearn import config_context
 
 from .._backends import Backend, choose_backend, cpu_backend
 from .._backends.types import Array, Matrix
 from .._backends.verdicts import lazily_first
-from .._kernels.formulas import Formula, Function, Kernel, Precomputed, kind_of
+from .._kernels.formulas import Formula, Kernel, Precomputed, kind_of
 from .._kernels.layout import is_sparse, to_device
 from .._kernels.sharded import ShardedSet
-from .._kernels.training import FeatureSet, PrecomputedSet, TrainingSet, from_function
+from .._kernels.training import CallableSet, FeatureSet, PrecomputedSet, TrainingSet, from_function
 from .._solvers.clock import Clock
 from .._solvers.engine import Engine, Goal
 from .._solvers.plan.planner import Settings
@@ -31,15 +30,17 @@ from .assembly import assemble, predicts_in_float32
 from .callbacks import Callbacks
 from .chunks import Chunks
 from .cluster import Cluster
-from .inputs import Data, Input, to_host
-from .kernels import call_kernel, gamma_for, resolve_gamma
+from .dataset import Dataset
+from .inputs import Input
+from .kernels import KernelFunction, call_kernel, gamma_for, resolve_gamma
 from .model import FittedModel
 from .pruning import without_other_rows
 from .reporting import complaints, print_plan, progress_bar
 from .resuming import start_from, with_checkpoint
 from .state import unfitted
+from .symmetry import check_matrix, check_pieces
 from .turns import Turns, is_too_large
-from .validation import check_input, check_rows, check_weights, is_large_array
+from .validation import check_rows
 
 if TYPE_CHECKING:
     from .base import BaseSVM
@@ -67,45 +68,18 @@ class Fit:
     estimator: BaseSVM  # an unfitted copy
     rows: Input
     targets: Targets
-    may_hold_nan: bool  # The device that is to have the rows can look through them soonest.
+    may_hold_nan: bool
     n_features: int | None
     feature_names: np.ndarray | None
     in_turns: bool = False  # whether a device has proved too small for the rows
     tests_lazily: bool = False  # see `choose_backend`
 
     @classmethod
-    def checked(
-        cls, estimator: BaseSVM, X: Data, y: Data, sample_weight: Data, *, lazily: bool = False
-    ) -> Self:
-        """Validate everything before any work or, `lazily`, all but a large array's values."""
-        estimator._validate_params()
-        if y is None and estimator.__sklearn_tags__().target_tags.required:
-            raise ValueError(
-                f"This {type(estimator).__name__} estimator requires y to be passed, "
-                "but the target y is None."
-            )
-        kind, seen = kind_of(estimator.kernel), unfitted(estimator)
-        if isinstance(X, Chunks) and not issubclass(kind, Formula):
-            X = X.gathered(kind)
-        lazily = lazily and issubclass(kind, Formula)
-        unchecked = lazily and is_large_array(X)
-        if isinstance(X, Chunks):
-            rows = X.check(kind, seen)
-        else:
-            with config_context(assume_finite=True) if unchecked else nullcontext():
-                rows = check_input(Input.of(X), kind, seen, reset=True)
-            # An array that must take turns is converted a turn at a time.
-            as_given = kind is Function or (lazily and isinstance(rows.data, np.ndarray))
-            rows = rows if as_given else rows.as_floats()
-        count = rows.count
-        if kind is Precomputed and rows.data.shape != (count, count):
-            raise ValueError(
-                "Precomputed matrix must be a square matrix. "
-                f"Input is a {count}x{rows.data.shape[1]} matrix."
-            )
-        targets = estimator._targets(to_host(y), check_weights(sample_weight, count))
-        columns = [seen.__dict__.pop(key, None) for key in ("n_features_in_", "feature_names_in_")]
-        return cls(seen, rows, targets, unchecked, *columns)
+    def of(cls, estimator: BaseSVM, data: Dataset) -> Self:
+        """The fit of an estimator to data that was read for it, or for one with its kernel."""
+        targets = estimator._targets(data.y, data.weights)
+        columns = data.n_features, data.feature_names
+        return cls(unfitted(estimator), data.rows, targets, data.may_hold_nan, *columns)
 
     def with_params(self, **params: object) -> Self:
         """The same fit, with parameters changed that do not bear on the targets."""
@@ -242,11 +216,7 @@ class Fit:
         )
         stack.enter_context(backend.active(release=True))
         if callable(function := given.kernel):
-
-            def piece(left: np.ndarray | None, right: np.ndarray | None) -> Array:
-                return call_kernel(function, rows.take(left), rows.take(right), backend)
-
-            return from_function(backend, piece, rows.count, given.cache_size)
+            return self._function_set(function, backend)
         if kind is Precomputed:
             return PrecomputedSet(backend, rows.for_backend(backend), given.cache_size)
         if self.in_turns or is_too_large(rows, backend):
@@ -255,6 +225,21 @@ class Fit:
             return ShardedSet(stack.enter_context(closing(Turns(backend, kernel, X))), kernel)
         matrix = to_device(backend, rows.as_floats().for_backend(backend))
         return FeatureSet(backend, self._kernel_for(backend, matrix), matrix, given.cache_size)
+
+    def _function_set(self, function: KernelFunction, backend: Backend) -> TrainingSet:
+        """The rows under a caller's function, unless that is not symmetric."""
+        rows, name = self.rows, "kernel function"
+
+        def piece(left: np.ndarray | None, right: np.ndarray | None) -> Array:
+            values = call_kernel(function, rows.take(left), rows.take(right), backend)
+            if left is None and right is None:
+                check_matrix(Input.of(values), name)
+            return values
+
+        data = from_function(backend, piece, rows.count, self.estimator.cache_size)
+        if isinstance(data, CallableSet):
+            check_pieces(piece, rows.count, data.tile_bytes, name)
+        return data
 
     def _kernel_for(self, backend: Backend, matrix: Matrix) -> Formula:
         """The kernel for the rows, once they are known to be finite."""

@@ -1,6 +1,7 @@
 """Input from any library and device: finding out once where it is, and answering in kind."""
 
 import hashlib
+import sys
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -17,6 +18,18 @@ from .._kernels.layout import is_sparse
 Data: TypeAlias = Any
 """What a caller passes or gets back: an array, sparse matrix, tensor, frame or list."""
 
+CANNOT_EXPORT = (BufferError, TypeError, RuntimeError)
+"""What libraries raise for a type that DLPack, or its reader, does not know."""
+
+
+def _gpu_of(X: Data) -> int | None:
+    try:
+        return gpu_of(X)
+    except CANNOT_EXPORT:  # Arrow does not even say where its strings and booleans are.
+        if is_cuda_buffer(X) or not hasattr(X, "__array__"):
+            raise
+        return None
+
 
 @dataclass(frozen=True, slots=True)
 class Input:
@@ -28,7 +41,7 @@ class Input:
     @classmethod
     def of(cls, X: Data) -> "Input":
         """Inspect X. A bare CUDA buffer becomes a CuPy array over the same memory."""
-        if (index := gpu_of(X)) is None:
+        if (index := _gpu_of(X)) is None:
             return cls(X, None)
         gpu = cuda_backend(index)
         # CuPy waits for the stream that a buffer names. From any other GPU it would also copy it.
@@ -43,7 +56,11 @@ class Input:
     @property
     def is_tensor(self) -> bool:
         """Whether this is another library's array, to be read through DLPack."""
-        return not isinstance(self.data, np.ndarray) and hasattr(type(self.data), "__dlpack__")
+        X = self.data
+        if isinstance(X, np.ndarray) or not hasattr(type(X), "__dlpack__"):
+            return False
+        # Others, such as Arrow's, export only some of their types, but give all to NumPy.
+        return self.gpu is not None or is_array_api_obj(X) or not hasattr(X, "__array__")
 
     @property
     def home(self) -> Backend:
@@ -64,7 +81,15 @@ class Input:
             return self
         with self.at_home():
             X = self.data.detach() if hasattr(self.data, "detach") else self.data
-            return Input(self.home.xp.from_dlpack(X), self.gpu)
+            try:
+                return Input(self.home.xp.from_dlpack(X), self.gpu)
+            except CANNOT_EXPORT:
+                if "bfloat16" in str(getattr(X, "dtype", "")):
+                    xp = array_namespace(X)
+                    return Input(self.home.xp.from_dlpack(xp.astype(X, xp.float32)), self.gpu)
+                if self.gpu is None and hasattr(X, "__array__"):
+                    return Input(np.asarray(X), None)
+                raise
 
     def as_floats(self) -> "Input":
         """Checked rows as native float32 or float64."""
@@ -80,6 +105,7 @@ class Input:
             return X
         with gpu.active():
             if is_sparse(X):
+                X = X.tocsr()
                 return sparse.csr_matrix(tuple(gpu.download(X.data, X.indices, X.indptr)), X.shape)
             return gpu.download(X)[0]
 
@@ -97,6 +123,7 @@ class Input:
         if not self.is_tensor and self.gpu is None:
             return Input(_safe_indexing(X.tocsr() if is_sparse(X) else X, rows), None)
         with self.at_home():
+            X = X.tocsr() if is_sparse(X) else X
             return Input(X[rows if isinstance(rows, slice) else self.answer(rows)], self.gpu)
 
     def answer(self, result: Array) -> Data:
@@ -123,10 +150,12 @@ def digest_of(title: str, *matrices: Data) -> str:
 
 
 def is_lazy(X: Data) -> bool:
-    """Whether X is a Dask array, frame or series."""
-    return hasattr(type(X), "to_delayed")
+    """Whether X is a Dask collection, which `lazy.py` must compute before anything reads it."""
+    if not hasattr(type(X), "__dask_graph__") or "dask" not in sys.modules:
+        return False
+    return bool(sys.modules["dask"].is_dask_collection(X))
 
 
 def to_host(X: Data) -> Data:
-    """`Input.on_host` of anything. A Dask collection is computed."""
-    return Input.of(X.compute() if is_lazy(X) else X).on_host()
+    """`Input.on_host` of anything that is not lazy."""
+    return Input.of(X).on_host()

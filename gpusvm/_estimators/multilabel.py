@@ -9,6 +9,7 @@ from sklearn.utils.validation import assert_all_finite
 
 from .._kernels.layout import is_sparse
 from .._solvers.problem.tasks import Tasks, columns
+from . import limits
 from .fitting import Targets
 from .inputs import Data
 from .model import dense
@@ -26,6 +27,7 @@ def indicators(y: Data, multi_class: str) -> np.ndarray | None:
             f"y should be a 1d array, got an array of shape {shape} instead. If it is a matrix "
             "of 0 and 1 with a column for each label, set multi_class='ovr'."
         )
+    limits.check_columns(shape[1], shape[0], "labels")
     table = dense(check_array(y, accept_sparse="csr", dtype=None, input_name="y"))
     if not np.isin(table, (0, 1)).all():
         raise ValueError(

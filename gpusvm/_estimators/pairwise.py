@@ -19,6 +19,8 @@ from .._kernels.row_format import RowFormat
 from .base import BaseSVM
 from .inputs import Data, Input
 from .kernels import KernelFunction, call_kernel, resolve_gamma
+from .lazy import computed
+from .missing import unmasked
 from .validation import check_domain, check_rows
 
 HOST_TILE_BYTES, DEVICE_TILE_BYTES = 4 << 20, 128 << 20
@@ -53,6 +55,7 @@ def kernel_matrix(
     """
     parameters = {"kernel": kernel, "gamma": gamma, "degree": degree, "coef0": coef0}
     validate_parameter_constraints(BaseSVM._parameter_constraints, parameters, "kernel_matrix")
+    X, Y = computed(X, Y)
     given, other = Input.of(X), Input.of(X if Y is None else Y)
     if callable(kernel):
         return given.answer(call_kernel(kernel, given, other, given.home))
@@ -61,7 +64,7 @@ def kernel_matrix(
         kind = kind_of(kernel)
         left, right = (check_domain(_checked(rows), kind) for rows in (given, other))
         if not issubclass(kind, Formula):
-            return given.data if is_array_api_obj(given.data) else left.data
+            return unmasked(given.data, "X") if is_array_api_obj(given.data) else left.data
         if (width := left.data.shape[-1]) != right.data.shape[-1]:
             raise ValueError(f"X has {width} features, but Y has {right.data.shape[-1]}.")
         budget = HOST_TILE_BYTES if given.gpu is None else DEVICE_TILE_BYTES
@@ -88,7 +91,7 @@ def kernel_matrix(
 def _checked(given: Input) -> Input:
     """Checked rows. An array that is neither NumPy's nor on a GPU stays in its own library."""
     given = given.unwrapped() if is_torch_array(given.data) else given
-    X = given.data
+    given = Input(X := unmasked(given.data, "X"), given.gpu)
     if not is_array_api_obj(X) or (X.ndim <= 2 and (given.gpu or not given.is_tensor)):
         return check_rows(given)
     xp = array_namespace(X)

@@ -6,9 +6,11 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from .._solvers.problem.tasks import columns
+from . import limits
 from .base import BaseSVM
+from .dataset import read_predictions
 from .fitting import Targets
-from .inputs import Data, to_host
+from .inputs import Data
 
 
 class BaseSVR(RegressorMixin, BaseSVM):
@@ -19,6 +21,7 @@ class BaseSVR(RegressorMixin, BaseSVM):
         check_consistent_length(weights, y)
         if y.ndim == 1 or y.shape[1] == 1:
             y = column_or_1d(y, warn=True)[:, None]
+        limits.check_columns(y.shape[1], len(y), "targets")
         return Targets(columns(y.T, weights))
 
     def predict(self, X: Data) -> Data:
@@ -27,5 +30,5 @@ class BaseSVR(RegressorMixin, BaseSVM):
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The R² of `predict`. Each argument may be on any device."""
-        y, predicted, sample_weight = map(to_host, (y, self.predict(X), sample_weight))
+        predicted, y, sample_weight = read_predictions(self.predict, X, y, sample_weight)
         return float(r2_score(y, predicted, sample_weight=sample_weight))

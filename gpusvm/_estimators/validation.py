@@ -10,6 +10,7 @@ from .._backends.types import Array, Namespace
 from .._kernels.formulas import Function, Kernel, Precomputed
 from .._kernels.layout import is_sparse
 from .inputs import Data, Input, to_host
+from .missing import refuse_missing, unmasked
 
 
 def _check_on_device(xp: Namespace, X: Array, estimator: BaseEstimator | None) -> None:
@@ -39,7 +40,7 @@ def check_rows(X: Input, estimator: BaseEstimator | None = None, *, reset: bool 
     if estimator is not None and _is_plainly_valid(X.data, estimator):
         estimator.__dict__.setdefault("n_features_in_", X.data.shape[1])
         return X
-    rows = X.unwrapped().data
+    rows = unmasked(X.unwrapped().data, "X")
     if X.gpu is not None:
         with X.at_home():
             rows = _canonical(rows.tocsr()) if is_sparse(rows) else rows
@@ -51,10 +52,15 @@ def check_rows(X: Input, estimator: BaseEstimator | None = None, *, reset: bool 
     # Numeric arrays keep their type, so that a huge one can be converted tile by tile.
     numeric = isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf"
     dtype = None if numeric else [np.float64, np.float32]
-    if estimator is None:
-        rows = check_array(rows, accept_sparse="csr", dtype=dtype, input_name="X")
-    else:
-        rows = validate_data(estimator, rows, reset=reset, accept_sparse="csr", dtype=dtype)
+    try:
+        if estimator is None:
+            rows = check_array(rows, accept_sparse="csr", dtype=dtype, input_name="X")
+        else:
+            rows = validate_data(estimator, rows, reset=reset, accept_sparse="csr", dtype=dtype)
+    except TypeError:  # pandas's NA cannot even become NaN.
+        if not is_sparse(rows):
+            refuse_missing(rows, "X")
+        raise
     return Input(_canonical(rows) if is_sparse(rows) else rows, None)
 
 
@@ -95,11 +101,21 @@ def check_input(X: Input, kind: type[Kernel], owner: BaseEstimator, reset: bool 
     return X
 
 
+def check_column(values: Data, name: str) -> Data:
+    """y, weights or groups as a NumPy or SciPy array, with nothing missing. None stays None."""
+    if values is None or is_sparse(values := to_host(values)):
+        return values
+    refuse_missing(values, name)
+    if hasattr(values, "iloc"):  # NumPy would take some of pandas's types as objects.
+        return check_array(values, dtype=None, ensure_2d=False, input_name=name)
+    return np.asarray(values)
+
+
 def check_weights(sample_weight: Data, count: int) -> np.ndarray:
-    """A weight for each row, on the host. Negative weights become zero."""
+    """From a checked column, a weight for each row. Negative weights become zero."""
     if sample_weight is None:
         return np.ones(count)
-    weights = np.asarray(to_host(sample_weight))
+    weights = np.asarray(sample_weight)
     weights = np.full(count, weights) if weights.ndim == 0 else weights
     weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
     if weights.shape != (count,):

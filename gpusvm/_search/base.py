@@ -1,11 +1,12 @@
 """The course of a search, and its face as an estimator."""
 
 import inspect
-import warnings
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from numbers import Integral, Real
+from time import perf_counter
 from typing import ClassVar, Self
 
 import numpy as np
@@ -13,8 +14,8 @@ from joblib import effective_n_jobs
 from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring, get_scorer
-from sklearn.model_selection import BaseCrossValidator, ParameterGrid, check_cv
-from sklearn.utils import Bunch, Tags, check_consistent_length
+from sklearn.model_selection import BaseCrossValidator, ParameterGrid
+from sklearn.utils import Bunch, Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
@@ -22,7 +23,10 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
+from .._estimators import limits
 from .._estimators.base import BaseSVM, Constraints
+from .._estimators.caller import warn
+from .._estimators.dataset import Dataset, read, read_whole
 from .._estimators.fitting import Fit
 from .._estimators.inputs import Data, Input, to_host
 from .._estimators.kernels import resolve_gamma
@@ -30,10 +34,10 @@ from .._estimators.model import dense
 from .._estimators.multilabel import is_multilabel
 from .._estimators.parameters import SharedParameters
 from .._estimators.state import Versioned, unfitted
-from .._estimators.validation import check_weights
 from .._kernels.formulas import kind_of
-from .._kernels.layout import is_sparse, to_device
-from .path import Fold, Outcome, Piece, Scorer, run_piece
+from .._kernels.layout import to_device
+from .folds import Fold, read_folds
+from .path import Outcome, Piece, Scorer, run_piece
 from .reporting import doubts, summaries
 from .results import Refit, best_index, metric_of, tabulate
 
@@ -43,7 +47,13 @@ DEFAULT_GAMMAS = 5
 
 def spread_around(centre: float, count: int, factor: float) -> list[float]:
     """`count` values in a geometric series, one of which is `centre`."""
-    return [centre * factor ** (step - (count - 1) // 2) for step in range(count)]
+    try:
+        return [float(centre) * factor ** (step - (count - 1) // 2) for step in range(count)]
+    except OverflowError:
+        raise ValueError(
+            f"{count:,} candidates in factors of {factor:g} go beyond the range of a float. "
+            "Ask for fewer, or list the values."
+        ) from None
 
 
 def may_need_probabilities(scoring: object) -> bool:
@@ -113,7 +123,16 @@ class BaseSearch(Versioned, SharedParameters):
         """The grid's axes other than C and gamma."""
         return {}
 
+    def _grid_size(self) -> int:
+        """The number of candidates, without making any."""
+        axes = [self.Cs, getattr(self, "epsilons", 1)]
+        if "gamma" in kind_of(self.kernel).parameters:
+            axes.append(self.gammas)
+        # An empty axis is refused later, and must not hide a huge one until then.
+        return math.prod(max(len(a), 1) if isinstance(a, Collection) else int(a) for a in axes)
+
     def _candidates(self, rows: Input, y: np.ndarray) -> list[dict[str, float]]:
+        limits.check_candidates(self._grid_size())
         Cs = self.Cs
         if not isinstance(Cs, Collection):
             Cs = np.logspace(-1, 3, Cs).tolist() if Cs > 1 else [1.0]
@@ -128,8 +147,7 @@ class BaseSearch(Versioned, SharedParameters):
                     scale = resolve_gamma("scale", home.xp, matrix, tile)
                     axes["gamma"] = spread_around(scale, gammas, 4.0)
         elif isinstance(gammas, Collection) or gammas not in (1, DEFAULT_GAMMAS):
-            message = f"gammas is ignored: the kernel {self.kernel!r} has no gamma."
-            warnings.warn(message, stacklevel=3)
+            warn(UserWarning(f"gammas is ignored: the kernel {self.kernel!r} has no gamma."))
         for name, values in axes.items():
             self._check_axis(name, values)
         return list(ParameterGrid({name: list(map(float, axis)) for name, axis in axes.items()}))
@@ -158,9 +176,10 @@ class BaseSearch(Versioned, SharedParameters):
         scorer = check_scoring(self._template().set_score_request(sample_weight=True), self.scoring)
         return router.add(scorer=scorer, method_mapping=from_fit("score"))
 
-    def _route(self, scorer: Scorer, sample_weight: Data, params: dict[str, Data]) -> Bunch:
+    def _route(self, scorer: Scorer, metadata: dict[str, Data]) -> Bunch:
         """The keyword arguments of the splitter and of the scorer, as GridSearchCV gives them."""
-        weight = {} if sample_weight is None else {"sample_weight": sample_weight}
+        weight = {name: values for name, values in metadata.items() if name == "sample_weight"}
+        params = {name: values for name, values in metadata.items() if name not in weight}
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **weight, **params)
             return Bunch(split=routed.splitter.split, score=routed.scorer.score)
@@ -168,22 +187,9 @@ class BaseSearch(Versioned, SharedParameters):
             raise TypeError(f"fit got {sorted(unknown)}, which needs enable_metadata_routing=True.")
         takes_weights = not self.scoring or "sample_weight" in inspect.signature(scorer).parameters
         if weight and not getattr(scorer, "_accept_sample_weight", lambda: takes_weights)():
-            warnings.warn(f"The scorer {scorer} does not take sample_weight.", stacklevel=4)
+            warn(UserWarning(f"The scorer {scorer} does not take sample_weight."))
             weight = {}
         return Bunch(split=params, score=weight)
-
-    def _folds(self, X: Data, y: np.ndarray, routed: Bunch) -> list[Fold]:
-        count, folds = len(y), []
-        extras = {name: to_host(value) for name, value in routed.score.items()}
-        per_row = [name for name, v in extras.items() if np.asarray(v).shape[:1] == (count,)]
-        splitter = check_cv(self.cv, y, classifier=is_classifier(self))
-        for number, split in enumerate(splitter.split(X, y, **routed.split)):
-            train, test = (np.arange(count)[rows] for rows in split)
-            own = extras | {name: np.asarray(extras[name])[test] for name in per_row}
-            folds.append(Fold(number, train, test, own))
-        if not folds:
-            raise ValueError("cv gave no splits.")
-        return folds
 
     def _pieces(
         self, candidates: list[dict[str, float]], folds: list[Fold], scorer: Scorer
@@ -206,18 +212,21 @@ class BaseSearch(Versioned, SharedParameters):
             for at in range(shares)
         ]
 
-    def _run(self, pieces: list[Piece], *data: Data) -> list[Outcome]:
+    def _run(self, pieces: list[Piece], data: Dataset) -> list[Outcome]:
         outcomes, total = [], sum(map(len, pieces))
         name, quiet = type(self).__name__, not self.verbose
+        # Scorers may want a DataFrame's names.
+        X, names = (data.X, data.feature_names) if hasattr(data.X, "iloc") else (None, None)
+        parts = X, data.rows.data, data.y, data.weights, data.n_features, names
         with tqdm(total=total, desc=name, unit="fit", disable=quiet) as bar:
             tick = bar.update if effective_n_jobs(self.n_jobs) == 1 else None
             # The data are arguments of their own, so that joblib sends them to a worker once.
-            calls = (delayed(run_piece)(piece, *data, tick) for piece in pieces)
+            calls = (delayed(run_piece)(piece, *parts, tick) for piece in pieces)
             for done in Parallel(self.n_jobs, return_as="generator", batch_size=1)(calls):
                 outcomes += done
                 bar.update(len(outcomes) - bar.n)
         for warning in summaries(outcomes):
-            warnings.warn(warning, stacklevel=3)
+            warn(warning)
         return outcomes
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, **params: Data) -> Self:
@@ -227,26 +236,34 @@ class BaseSearch(Versioned, SharedParameters):
         the splitter and, with metadata routing, whatever the splitter and scorer request.
         """
         self._validate_params()
-        whole = Fit.checked(self._template(), X, y, sample_weight)
-        rows, scorer = whole.rows, self._scorer(raises=self.error_score == "raise")
-        targets = dense(to_host(y)) if is_sparse(y) else np.asarray(to_host(y))
-        targets = targets.astype(np.int64) if is_multilabel(whole.targets) else targets
-        weights = check_weights(sample_weight, rows.count)
-        check_consistent_length(weights, targets)
+        metadata = {"sample_weight": sample_weight, **params}
+        with read(self._template(), X, y, metadata, whole=True) as data:
+            self.__dict__ = unfitted(self, **self._search(data)).__dict__
+        return self
+
+    def _search(self, given: Dataset) -> dict[str, object]:
+        """The fitted attributes."""
+        whole = Fit.of(self._template(), given)
+        whole.estimator._doubt(whole.targets)
+        classes, y = whole.targets.classes, dense(given.y)
+        data = replace(given, y=y.astype(np.int64) if is_multilabel(whole.targets) else y)
+        del whole  # Its tasks may be large.
+        scorer = self._scorer(raises=self.error_score == "raise")
         if isinstance(self.scoring, list | tuple | set | dict) and not callable(self.refit):
             best_index({f"rank_test_{name}": np.zeros(1) for name in self.scoring}, self.refit)
 
-        candidates = self._candidates(rows, targets)
-        folds = self._folds(rows.data, targets, self._route(scorer, sample_weight, params))
-        data = X if hasattr(X, "iloc") else rows.data  # Scorers may want a DataFrame's names.
-        outcomes = self._run(self._pieces(candidates, folds, scorer), data, targets, weights)
+        candidates = self._candidates(data.rows, data.y)
+        routed = self._route(scorer, data.metadata)
+        classifier = is_classifier(self)
+        folds = read_folds(self.cv, data, routed, classifier=classifier, candidates=len(candidates))
+        outcomes = self._run(self._pieces(candidates, folds, scorer), data)
 
         results = tabulate(candidates, outcomes)
         fitted = {"cv_results_": results, "n_splits_": len(folds)}
         seen = {
-            "classes_": whole.targets.classes,
-            "n_features_in_": whole.n_features,
-            "feature_names_in_": whole.feature_names,
+            "classes_": classes,
+            "n_features_in_": data.n_features,
+            "feature_names_in_": data.feature_names,
         }
         fitted |= {name: value for name, value in seen.items() if value is not None}
         if (best := best_index(results, self.refit)) is not None:
@@ -255,12 +272,12 @@ class BaseSearch(Versioned, SharedParameters):
                 metric = metric_of(results, self.refit)
                 fitted["best_score_"] = results[f"mean_test_{metric}"][best]
                 for warning in doubts(results, metric, best, self._default_axes(candidates[best])):
-                    warnings.warn(warning, stacklevel=2)
+                    warn(warning)
             if self.refit:
-                model = self._template(**candidates[best], verbose=False).fit(X, y, sample_weight)
+                model = self._template(**candidates[best], verbose=False)
+                model._fit_to(given.sharded(), perf_counter())
                 fitted |= {"best_estimator_": model, "n_iter_": model.n_iter_}
-        self.__dict__ = unfitted(self, **fitted).__dict__
-        return self
+        return fitted
 
     def _best(self) -> BaseSVM:
         check_is_fitted(self, "best_estimator_")
@@ -274,6 +291,7 @@ class BaseSearch(Versioned, SharedParameters):
         """The best estimator's score, by the metric that chose it."""
         if self.scoring is None:
             return float(self._best().score(X, y, sample_weight))
-        weight = {} if sample_weight is None else {"sample_weight": to_host(sample_weight)}
-        score = self._scorer()(self._best(), to_host(X), to_host(y), **weight)
+        X, y, sample_weight = read_whole(X, y, sample_weight)
+        weight = {} if sample_weight is None else {"sample_weight": sample_weight}
+        score = self._scorer()(self._best(), to_host(X), y, **weight)
         return float(score[str(self.refit)] if isinstance(score, dict) else score)

@@ -1,4 +1,4 @@
-"""One piece of a search: some folds at one gamma, as one batch, walked upward in C."""
+"""One piece of a search: some folds at one gamma, in batches, walked upward in C."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +10,10 @@ import numpy as np
 from sklearn.exceptions import FitFailedWarning
 from sklearn.utils.class_weight import compute_class_weight
 
+from .._backends import cpu_backend
+from .._estimators import limits
 from .._estimators.base import BaseSVM
+from .._estimators.dataset import Dataset
 from .._estimators.fitted import with_model
 from .._estimators.fitting import Fit
 from .._estimators.inputs import Data, Input
@@ -21,21 +24,19 @@ from .._solvers.engine import Engine
 from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks, join
 from .._solvers.problem.warm_start import widen
+from .folds import Fold
 
 Scorer: TypeAlias = Callable[..., float | dict[str, float]]
+
+USUAL_FOLDS = 10
+"""So many folds are one batch if memory allows. More join them only while they are small."""
+
+SOLUTIONS = 3
+"""A walk holds the last two solutions beside the one that it works on."""
 
 
 class ScoringFailedWarning(UserWarning):
     """A scorer raised an error, and `error_score` stands in for its answer."""
-
-
-class Fold(NamedTuple):
-    """One split, and the keyword arguments with which its test rows are scored."""
-
-    number: int
-    train: np.ndarray
-    test: np.ndarray
-    score_arguments: dict[str, object]
 
 
 class Outcome(NamedTuple):
@@ -84,7 +85,7 @@ class Piece:
 def _weighted(fold: Fold, whole: Fit, y: np.ndarray, weights: np.ndarray) -> Fit:
     """A fit in which only the fold's training rows weigh, or count towards balancing classes."""
     params, class_weight = {}, getattr(whole.estimator, "class_weight", None)
-    weights = weights * np.bincount(fold.train, minlength=len(y))
+    weights = weights * fold.uses
     if is_multilabel(whole.targets):
         factors = label_factors(class_weight, y[fold.train])
         return replace(whole, targets=label_targets(y, weights, factors))
@@ -210,22 +211,46 @@ def _run_around_failures(
                 _run_around_failures(piece, whole, [judge], failed.copy(), report)
 
 
+def _batches(folds: list[Fold], whole: Fit) -> Iterator[list[Fold]]:
+    """The folds, as many at a time as take bounded memory with their copies of the test rows."""
+    tasks, rows = whole.targets.tasks, whole.rows
+    row_bytes = getattr(rows.data, "nbytes", 12 * getattr(rows.data, "size", 0)) // rows.count
+    each = SOLUTIONS * limits.solver_bytes(len(tasks), len(tasks.rows))
+    each += row_bytes * max(len(fold.test) for fold in folds)
+    size = max(limits.SMALL_BYTES // each, USUAL_FOLDS)
+    if len(folds) * each > limits.SMALL_BYTES:
+        size = max(min(size, cpu_backend().free_bytes() // 2 // each), 1)
+    for start in range(0, len(folds), size):
+        yield folds[start : start + size]
+
+
 def run_piece(
-    piece: Piece, X: Data, y: np.ndarray, weights: np.ndarray, tick: Callable[[int], object] | None
+    piece: Piece,
+    frame: Data,
+    rows: Data,
+    y: np.ndarray,
+    weights: np.ndarray,
+    n_features: int | None,
+    feature_names: np.ndarray | None,
+    tick: Callable[[int], object] | None,
 ) -> list[Outcome]:
-    """Each candidate's outcome on each fold."""
-    whole, given, judges, outcomes = Fit.checked(piece.template, X, y, weights), Input.of(X), [], []
+    """Each candidate's outcome on each fold, from the parts of a `Dataset`."""
+    given = Input.of(rows if frame is None else frame)
+    data = Dataset(given.data, Input.of(rows), y, weights, n_features, feature_names)
+    whole, outcomes = Fit.of(piece.template, data), []
 
     def report(some: list[Outcome]) -> None:
         outcomes.extend(some)
         if tick is not None:
             tick(len(some))
 
-    for fold in piece.folds:
-        test = given.take(fold.test).on_host(), y[fold.test]
-        try:
-            judges.append(_Judge(fold, _fit_of(fold, whole, y, weights), *test, piece))
-        except ValueError as error:
-            report(piece.failures(error, fold, piece.candidates))
-    _run_around_failures(piece, whole, judges, piece.candidates.copy(), report)
+    for batch in _batches(piece.folds, whole):
+        judges = []
+        for fold in batch:
+            test = given.take(fold.test).on_host(), y[fold.test]
+            try:
+                judges.append(_Judge(fold, _fit_of(fold, whole, y, weights), *test, piece))
+            except ValueError as error:
+                report(piece.failures(error, fold, piece.candidates))
+        _run_around_failures(piece, whole, judges, piece.candidates.copy(), report)
     return outcomes

@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import Collection
 
 from .._estimators.base import BaseSVM
-from .._estimators.inputs import Data, to_host
+from .._estimators.dataset import read_whole
+from .._estimators.inputs import Data
 from .._estimators.models import SVC, NuSVC, OneClassSVM
 from .._search.base import BaseSearch
 from ._display import Display, draw_slacks, mark_support, span
@@ -82,11 +83,12 @@ class DecisionRegionDisplay(Display):
         X, y and sample_weight must be those of the fit, since they set each row's bound.
         The grid has `grid_resolution` points a side. The rest is as in `plot`.
         """
+        X, y, sample_weight = read_whole(X, y, sample_weight)
         model, rows, names = training_rows(estimator, X, (SVC, NuSVC, OneClassSVM), 2)
         support = Support(model, y, sample_weight)
         tasks, one_class = support.tasks, isinstance(model, OneClassSVM)
         classes = np.array([-1, 1]) if one_class else model.classes_
-        truth = model.predict(rows) if one_class else np.ravel(to_host(y))
+        truth = model.predict(rows) if one_class else np.ravel(y)
         if not np.isin(truth, classes).all() or (support.coefficients * tasks.targets < 0).any():
             raise ValueError("y must be the labels that the model was fitted on.")
 

@@ -7,7 +7,7 @@ import numpy as np
 from .._estimators.assembly import coefficients_at
 from .._estimators.base import BaseSVM
 from .._estimators.fitted import model_of, with_model
-from .._estimators.inputs import Data, Input, to_host
+from .._estimators.inputs import Data, Input
 from .._estimators.model import dense
 from .._estimators.validation import check_rows, check_weights
 from .._kernels.formulas import Formula, Precomputed
@@ -54,14 +54,14 @@ class Support:
     """A model's coefficients beside their bounds, at each position of its tasks.
 
     The masks `free` and `bound` are over data rows. A row that is in several problems is bound
-    if it is at its bound in any of them.
+    if it is at its bound in any of them. y and the weights are those of `read_whole`.
     """
 
     def __init__(self, estimator: BaseSVM, y: Data, sample_weight: Data) -> None:
         model, count = model_of(estimator), estimator.shape_fit_[0]
         if y is None and estimator.__sklearn_tags__().target_tags.required:
             raise ValueError(f"y is needed to draw a {type(estimator).__name__}.")
-        tasks = estimator._targets(to_host(y), check_weights(sample_weight, count)).tasks
+        tasks = estimator._targets(y, check_weights(sample_weight, count)).tasks
         if (coefficients := coefficients_at(model, tasks)) is None:
             raise ValueError("y does not have the classes or targets that the model was fitted on.")
         self.tasks, self.coefficients, table = tasks, coefficients, dense(model.dual_coef)

@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .._estimators.base import BaseSVM
-from .._estimators.inputs import Data, to_host
+from .._estimators.dataset import read_whole
+from .._estimators.inputs import Data
 from .._estimators.models import SVR, NuSVR
 from .._search.base import BaseSearch
 from ._display import Display, draw_slacks, mark_support, span
@@ -77,10 +78,11 @@ class TubeDisplay(Display):
         X, y and sample_weight must be those of the fit, since they set each row's bound.
         The curve has `grid_resolution` points. The rest is as in `plot`.
         """
+        X, y, sample_weight = read_whole(X, y, sample_weight)
         model, rows, names = training_rows(estimator, X, (SVR, NuSVR), 1)
         if (count := len(model.intercept_)) > 1:
             raise ValueError(f"This display draws one target, but the model has {count}.")
-        support, targets = Support(model, y, sample_weight), np.ravel(to_host(y)).astype(float)
+        support, targets = Support(model, y, sample_weight), np.ravel(y).astype(float)
         residuals, grid = targets - model.predict(rows), span(rows, 0.02, grid_resolution)
         fixed = isinstance(model, SVR)
         return cls(
