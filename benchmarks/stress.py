@@ -12,6 +12,7 @@ from tests import poison, scenarios
 
 ROWS = np.geomspace(2000, 10_000, 30).round().astype(int).tolist()
 FEATURES = np.geomspace(2, 500, 30).round().astype(int).tolist()
+NEW_ROWS = 1000
 MAX_ITER = 200_000
 """Keeps a hopeless problem short. A fit that it stops must warn, and report its true violation."""
 
@@ -38,7 +39,7 @@ def main() -> int:
     poison.install()
     warnings.simplefilter("error", AuditWarning)
 
-    outcomes, violations = Counter[str](), []
+    outcomes, violations, errors = Counter[str](), [], []
     for seed in range(options.first, options.first + options.count):
         random, began = np.random.default_rng(seed), time.perf_counter()
 
@@ -48,9 +49,8 @@ def main() -> int:
         scenario = scenarios.draw(choose, ROWS, FEATURES, MAX_ITER, ("auto",) * 4 + ("smo",))
         scenario = affordable(scenario)
         try:
-            found = scenarios.run(
-                scenario, device=options.device, cache_size=choose([None, None, 5])
-            )
+            settings = {"device": options.device, "cache_size": choose([None, None, 5])}
+            found = scenarios.run(scenario, NEW_ROWS, errors, **settings)
             outcome, detail = "right" if found else "warned", f"{max(found, default=np.nan):.2f}"
             violations += found
         except AuditWarning as warning:
@@ -62,6 +62,7 @@ def main() -> int:
 
     print(dict(outcomes))
     print(f"{len(violations)} converged models; the worst violation is {max(violations):.2f} tol")
+    print(f"{len(errors)} models predicted new rows; the worst error is {max(errors):.2f} tol")
     return int(outcomes["wrong"] + outcomes["audit fired"] > 0)
 
 

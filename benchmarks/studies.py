@@ -27,7 +27,6 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MinMaxScaler
 
 import gpusvm
-from gpusvm._estimators import fitting
 from gpusvm._solvers import engine
 from gpusvm._solvers.checks import precision
 
@@ -41,7 +40,7 @@ from .workloads import SUITES, WORKLOADS, read
 
 Rows = Iterator[list[Any]]
 
-CHECKS = [(engine, "audit"), (fitting, "predicts_in_float32"), (precision, "with_exact_norms")]
+CHECKS = [(engine, "audit"), (precision, "with_exact_norms")]
 PAIRS = {"decision_function_shape": "ovo"}
 SHARES = (0.2, 0.5, 0.8)
 

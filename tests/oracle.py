@@ -37,6 +37,17 @@ def pixels(rows=900, width=45):
     return X, X[:, 0] + X[:, 1] > X[:, 2] + 128
 
 
+def tags(rows, offset, columns=60, rates=(0.02, 0.2), seed=0):
+    """Sparse marks that depend on the label, and a last column like a year or a date."""
+    random = np.random.default_rng(seed)
+    y = random.integers(0, 2, rows)
+    favoured = np.arange(columns) % 2 == y[:, None]
+    rate = random.uniform(*rates, (rows, 1)) * np.where(favoured, 1.7, 0.3)
+    marks = random.random((rows, columns)) < rate
+    X = np.column_stack([marks, offset + random.integers(0, 3, rows)])
+    return sparse.csr_matrix(X, dtype=float), y
+
+
 def thinned(X, width=400, seed=0):
     """The same dot products and distances as X, in a CSR matrix that stays sparse."""
     columns = np.sort(np.random.default_rng(seed).choice(width, X.shape[1], replace=False))
@@ -51,9 +62,12 @@ def dense(matrix):
 
 def kernel_values(X, Z, kernel, gamma=1.0, degree=3, coef0=0.0):
     X, Z = dense(X), dense(Z)
-    if kernel == "rbf" and X.size * len(Z) > 1e8:  # Too many for a loop over differences.
-        X, Z = X - (centre := np.median(Z, axis=0)), Z - centre
-        return np.exp(-gamma * ((X * X).sum(1)[:, None] + (Z * Z).sum(1) - 2 * X @ Z.T).clip(0))
+    if kernel == "rbf" and X.size * len(Z) > 3e7:  # Too many for a loop over differences.
+        far = gamma * np.ptp(np.vstack([X, Z]), axis=0) ** 2 > 1e4
+        squares = cdist(X[:, far], Z[:, far], "sqeuclidean") if far.any() else 0.0
+        X, Z = X[:, ~far] - (centre := np.median(Z[:, ~far], axis=0)), Z[:, ~far] - centre
+        squares += ((X * X).sum(1)[:, None] + (Z * Z).sum(1) - 2 * X @ Z.T).clip(0)
+        return np.exp(-gamma * squares)
     if kernel == "rbf":
         return np.exp(-gamma * cdist(X, Z, "sqeuclidean"))
     if kernel == "laplacian":
@@ -182,35 +196,62 @@ def assert_optimal(model, X, y, weights=None):
     assert audit(model, X, y, weights)[1].max() <= 2 * model.tol
 
 
+def unit_of(model, dual):
+    """What `tol` is multiplied by, at the most: see the rule in docs/algorithm.md."""
+    kind, size = type(model).__name__, dual.weights.mean() if len(dual.weights) else 1.0
+    if kind == "SVC":
+        return 1.0
+    if kind.endswith("SVR"):
+        mean = np.average(dual.targets, weights=dual.weights)
+        size = np.average((dual.targets - mean) ** 2, weights=dual.weights) ** 0.5 or 1.0
+    return min(size, max(size / 1024, 1.0))
+
+
+def prediction_unit(model, values):
+    """A classifier's values are in margins. Others are held to their own size, if that is small."""
+    if hasattr(model, "classes_"):
+        return 1.0
+    size = np.abs(values - model.intercept_).max(axis=0)
+    return np.minimum(size, np.maximum(size / 1024, 1.0)) + 1e-300
+
+
 def assert_truthful(model, X, y, weights=None, objective_rtol=1e-5):
     """The model is as good as it says, and predicts what its coefficients say.
 
     Returns the largest violation, in tolerances.
     """
-    tol, worst = model.tol, 0.0
+    worst = 0.0
     predicted = np.reshape(model._decisions(X), (X.shape[0], -1)).T
     for at, dual in enumerate(dual_problems(model, X, y, weights)):
         objective, violation, (least, most) = conditions(model, dual)
         reported, intercept = model.kkt_violation_[at], model.intercept_[at]
+        tol = model.tol * (unit := unit_of(model, dual))
+        value_tol = model.tol if hasattr(model, "classes_") else tol
         assert violation <= reported + tol, f"violation {violation}, reported as {reported}"
         assert reported <= violation + tol or type(model).__name__ == "NuSVR"
         assert model.fit_status_ or reported <= tol
         if not (model.fit_status_ and type(model).__name__ == "NuSVC"):  # It may have no margin.
-            assert_allclose(predicted[at, dual.rows], dual.scores + intercept, rtol=1e-7, atol=tol)
-            assert least - tol <= intercept <= most + tol
+            values = dual.scores + intercept
+            assert_allclose(predicted[at, dual.rows], values, rtol=1e-7, atol=value_tol)
+            assert least - value_tol <= intercept <= most + value_tol
+        if type(model).__name__ == "NuSVC" and not model.fit_status_:  # It holds as rescaled too.
+            scale = model.nu * dual.weights.sum() / abs(dual.b @ dual.targets)
+            tol = min(tol, model.tol * scale)
         if objective_rtol:
-            assert_allclose(model.objective_[at], objective, rtol=objective_rtol, atol=1e-8)
+            assert_allclose(
+                model.objective_[at], objective, rtol=objective_rtol, atol=1e-8 * unit**2
+            )
         if type(model).__name__ in ("SVC", "SVR") and np.isfinite(model.C):
-            assert_gap(model, dual, objective, at)
+            assert_gap(model, dual, objective, at, tol)
         worst = max(worst, violation / tol)
     return worst
 
 
-def assert_gap(model, dual, objective, at):
+def assert_gap(model, dual, objective, at, tol):
     """`dual_gap_` is the primal less the dual, to within tol on each row at the margin."""
     values, caps = dual.scores + model.intercept_[at], model.C * dual.weights
     svc = hasattr(model, "classes_")
     loss = 1 - dual.targets * values if svc else np.abs(values - dual.targets) - model.epsilon
     gap = dual.b @ dual.scores / 2 + caps @ loss.clip(0) + objective
-    unsettled = (np.abs(loss) <= model.kkt_violation_[at] + 2 * model.tol) @ caps
-    assert abs(model.dual_gap_[at] - gap) <= model.tol * unsettled + 1e-9 * abs(objective) + 1e-12
+    unsettled = (np.abs(loss) <= model.kkt_violation_[at] + 2 * tol) @ caps
+    assert abs(model.dual_gap_[at] - gap) <= tol * unsettled + 1e-9 * abs(objective) + 1e-12

@@ -9,6 +9,7 @@ import warnings
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import dask.array as da
 import numpy as np
 import pytest
 from scipy import sparse
@@ -19,12 +20,15 @@ from sklearn.preprocessing import scale
 import gpusvm
 from gpusvm._solvers.clock import Clock
 from gpusvm._solvers.engine import Engine
+from gpusvm._solvers.plan import costs
 
-from .oracle import KERNELS, assert_truthful, audit, kernel_values
+from .oracle import KERNELS, assert_truthful, audit, dense, dual_problems, kernel_values, unit_of
+from .round_trips import assert_predicts
 
 MODELS = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"]
 FORMS = ["dense", "dense", "repeated", "sparse", "long rows", "far clusters", "float32"]
 FORMS += ["one-hot", "binary", "sparse binary", "quantised", "bytes"]
+FORMS += ["dated", "dated", "partly dated", "uneven"]
 DECAYING = ("rbf", "laplacian", "chi2")
 
 
@@ -41,9 +45,11 @@ class Scenario:
     form: str
     weighted: bool
     seed: int
+    unit: float = 1.0  # of the targets or, where there are none, of the weights
 
-    def data(self):
-        random, rows = np.random.default_rng(self.seed), self.rows
+    def data(self, more=0):
+        """X, y and the weights, with `more` rows of the same kind at the end."""
+        random, rows = np.random.default_rng(self.seed), self.rows + more
         latent = random.standard_normal((rows, min(self.rank, self.features)))
         if self.form == "repeated":
             latent = latent[random.integers(rows // 2, size=rows)]
@@ -73,8 +79,30 @@ class Scenario:
             X[::2] += random.choice([30, 100, 300])  # No centre is near both, so float32 errs.
         elif self.form == "float32":
             X = X.astype(np.float32)
+        elif self.form in ("dated", "partly dated", "uneven"):
+            X = self._uneven(X, random)
         X = abs(X) if self.params["kernel"] == "chi2" else X
         return X, y, random.choice([0, 0.5, 1, 1, 3], rows) if self.weighted else None
+
+    def _uneven(self, X, random):
+        """Sparse rows of many densities. A kernel that allows it gets a column far from zero."""
+        X = X * (random.random(X.shape) < random.uniform(0.02, 0.3, (len(X), 1)))
+        if self.form != "uneven" and self.params["kernel"] in ("rbf", "laplacian"):
+            X[:, -1] = random.choice([2010, 20_000, 20240101, 1.7e9]) + np.round(X[:, -1])
+            X[:, -1] *= random.random(len(X)) < (0.7 if self.form == "partly dated" else 1)
+        return sparse.csr_matrix(X) if random.random() < 0.8 else X
+
+
+def in_units(name, params, y, weights, unit):
+    """The same problem, with its targets or weights multiplied."""
+    if unit == 1:
+        return params, y, weights
+    if name.endswith("SVR"):
+        lengths = {"C": params["C"] * unit}
+        lengths |= {"epsilon": params.get("epsilon", 0.1) * unit} if name == "SVR" else {}
+        return params | lengths, y * unit, weights
+    weights = unit * (np.ones(len(y)) if weights is None else weights)
+    return params | ({"C": params["C"] / unit} if name == "SVC" else {}), y, weights
 
 
 def draw(choose, rows, features, max_iter, solvers=("auto",) * 4 + ("smo", "pg")):
@@ -95,7 +123,8 @@ def draw(choose, rows, features, max_iter, solvers=("auto",) * 4 + ("smo", "pg")
         params["C"] = choose([1.0, 10.0, 100.0, 1000.0, 0.1])
     if model not in ("SVC", "SVR"):
         params["nu"] = choose([0.3, 0.1, 0.5])
-    uses = ["cold", "warm", "resumed"] + ["search"] * (model in ("SVC", "SVR")) * 2
+    uses = ["cold", "warm", "resumed", "hurried", "varied", "varied"]
+    uses += ["search"] * (model in ("SVC", "SVR")) * 2
     if classifies := model.endswith("SVC"):
         params["multi_class"] = choose(["ovo", "ovo", "ovr"]) if model == "SVC" else "ovo"
     return Scenario(
@@ -110,22 +139,34 @@ def draw(choose, rows, features, max_iter, solvers=("auto",) * 4 + ("smo", "pg")
         form=choose(FORMS),
         weighted=choose([False, False, True]),
         seed=choose(range(1000)),
+        unit=choose([1, 1, 1, 1, 1e-6, 1e-2, 1e6]),
     )
 
 
-def run(scenario, **settings):
-    """Fit, and judge every model. Returns each converged one's true violation, in tolerances."""
-    (X, y, weights), params, found = scenario.data(), scenario.params | settings, []
+def run(scenario, new_rows=100, errors=None, **settings):
+    """Fit, and judge every model. Returns each converged one's true violation, in tolerances.
 
-    def judge(model, weights, **options):
+    The last model also predicts `new_rows`. Its worst error is added to a list of `errors`.
+    """
+    (X, y, weights), count = scenario.data(new_rows), scenario.rows
+    X, y, new = X[:count], y[:count], X[count:]
+    weights = None if weights is None else weights[:count]
+    params, y, weights = in_units(scenario.model, scenario.params, y, weights, scenario.unit)
+    params, found, models = params | settings, [], []
+
+    def judge(model, weights, X=X, y=y, **options):
         violation = assert_truthful(model, X, y, weights, **options)
         found.extend([] if model.fit_status_ else [violation])
+        models.append(model)
         return model.fit_status_
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
         try:
             unconverged = USES[scenario.use](scenario.model, params, X, y, weights, judge)
+            last = models[-1]
+            if new_rows and not (last.fit_status_ and scenario.model == "NuSVC"):
+                ([] if errors is None else errors).append(assert_predicts(last, new))
         except Exception as error:
             if "leaves no margin" in str(error) and has_no_margin(params, X, y, weights):
                 return []
@@ -176,20 +217,65 @@ def resumed(name, params, X, y, weights, judge):
         with out_of_time_after(checks):
             model.fit(X, y, weights)
         violation = audit(model, X, y, weights)[1]
-        assert (violation <= model.kkt_violation_ + model.tol).all()
-        assert model.fit_status_ or violation.max() <= 2 * model.tol
+        tol = model.tol * np.array([unit_of(model, d) for d in dual_problems(model, X, y, weights)])
+        assert (violation <= model.kkt_violation_ + tol).all()
+        assert model.fit_status_ or (violation <= 2 * tol).all()
     return judge(model.fit(X, y, weights), weights)
+
+
+def hurried(name, params, X, y, weights, judge):
+    """Time is so short that the fit solves samples first, and it runs out on the way."""
+    model = getattr(gpusvm, name)(**params, max_time=1e9)
+    with pytest.MonkeyPatch.context() as patch, out_of_time_after(len(y) % 23):
+        patch.setattr(Clock, "has_time_for", lambda *_: False)
+        patch.setattr(costs, "FIRST_SAMPLE", len(y) // 12)
+        model.fit(X, y, weights)
+    violation = audit(model, X, y, weights)[1]
+    tol = model.tol * np.array([unit_of(model, d) for d in dual_problems(model, X, y, weights)])
+    assert (violation <= model.kkt_violation_ + tol).all()
+    return model.fit_status_ | judge(model.set_params(max_time=None).fit(X, y, weights), weights)
+
+
+def _variants(name, params, X, y, weights):
+    """The same problem in other forms: what is judged, what is passed, and the objective's unit."""
+    order = np.random.default_rng(0).permutation(len(y))
+    yield params, (X[order], y[order], None if weights is None else weights[order]), None, 1.0
+    other = dense(X) if sparse.issparse(X) else sparse.csr_matrix(X)
+    yield params, (other, y, weights), None, 1.0
+    if params["kernel"] in ("rbf", "laplacian"):
+        shifted = dense(X) + 2.0**20 * (np.arange(X.shape[1]) == 0)
+        yield params, (sparse.csr_matrix(shifted) if len(y) % 2 else shifted, y, weights), None, 1.0
+    scaled, *columns = in_units(name, params, y, weights, 2.0**-12)
+    yield scaled, (X, *columns), None, 1.0 if name == "SVC" else 2.0**-24
+    arrays = dense(X), y, np.ones(len(y)) if weights is None else weights
+    yield params, arrays, [da.from_array(array, len(y) // 3) for array in arrays], 1.0
+
+
+def varied(name, params, X, y, weights, judge):
+    """Row order, layout, a shifted column, units and laziness change no optimum."""
+    variants = list(_variants(name, params, X, y, weights))
+    own_params, (own_X, own_y, own_weights), lazy, unit = variants[
+        round(abs(X.sum()) * 997) % len(variants)
+    ]
+    other = getattr(gpusvm, name)(**own_params).fit(*lazy or (own_X, own_y, own_weights))
+    unconverged = judge(other, own_weights, own_X, own_y)
+    model = getattr(gpusvm, name)(**params).fit(X, y, weights)
+    if not (unconverged := unconverged | judge(model, weights)) and params["kernel"] != "sigmoid":
+        slack = model.dual_gap_ + other.dual_gap_ / unit + 3e-5 * np.abs(model.objective_)
+        assert (np.abs(other.objective_ / unit - model.objective_) <= slack + 1e-8).all()
+    return unconverged
 
 
 def search(name, params, X, y, weights, judge):
     fold, own = np.arange(len(y)) % 3, np.ones(len(y)) if weights is None else weights
     C, gamma, calls = params.pop("C"), params.pop("gamma"), []
+    epsilons = {"epsilons": [params.pop("epsilon")]} if "epsilon" in params else {}
 
     def score(model, *_, sample_weight=None):
         calls.append(judge(model, own * (fold != len(calls) % 3), objective_rtol=None))
         return 0.0
 
-    axes = {"Cs": [C / 100, C / 10, C]}
+    axes = {"Cs": [C / 100, C / 10, C], **epsilons}
     axes["gammas"] = 1 if params["kernel"] in ("linear", "tanimoto") else [gamma]
     splits = [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in range(3)]
     searcher = getattr(gpusvm, f"{name}CV")(**axes, **params, cv=splits, scoring=score, refit=False)
@@ -228,7 +314,8 @@ def judge_folds(model, X, solution):
         for group in (True,) if p.groups == 1 else (lower < 0, lower >= 0):
             low = np.where(group & (own < upper), gradient, np.inf).min(axis=1)
             high = np.where(group & (own > lower), gradient, -np.inf).max(axis=1)
-            assert (high - low <= solution.violation[first : first + 5] + model.tol).all()
+            allowed = (solution.violation + model.tol * p.unit)[first : first + 5]
+            assert (high - low <= allowed).all()
 
 
-USES = {use.__name__: use for use in (cold, warm, resumed, search, probability)}
+USES = {use.__name__: use for use in (cold, warm, resumed, hurried, varied, search, probability)}

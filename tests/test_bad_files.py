@@ -122,7 +122,7 @@ def test_a_long_name_in_a_table_gets_a_short_line(run):
         ("-b 1", "probA", "probA 1", "probA has 4 values, but needs 3"),
         ("-s 3", "nr_class 2", "nr_class 2000000000", "its nr_class is 2000000000"),
         ("-s 3 -b 1", "probA", "probA 1", "probA has 2 values, but needs 1"),
-        ("-s 2 -b 1", "marks", "marks 1", "marks has 11 values, but needs 10"),
+        ("-s 2 -g 0.02 -b 1", "marks", "marks 1", "marks has 11 values, but needs 10"),
         ("-t 0", "linear", "precomputed", "line 9: the vector must be 0:n"),
     ],
 )

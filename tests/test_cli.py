@@ -109,7 +109,7 @@ def test_probabilities(run, svmutil):
     )
     assert_allclose(np.loadtxt("out", skiprows=1), np.column_stack([labels, chances]), atol=5e-3)
 
-    run("train -s 2 -b 1 -e 1e-9 train model")
+    run("train -s 2 -g 0.02 -b 1 -e 1e-9 train model")
     run("predict -b 1 test model out")
     assert_allclose(
         np.loadtxt("out", skiprows=1)[:, 1:], libsvm_predicts(svmutil, "model", "-b 1")[2]

@@ -1,5 +1,6 @@
 """Time limits, Ctrl-C, resuming and callbacks. No test depends on how long anything takes."""
 
+import itertools
 import pickle
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
@@ -54,6 +56,47 @@ def test_a_fit_out_of_time_is_feasible_and_says_so(name, solver):
 def test_a_classifier_out_of_time_beats_chance(name, checks):
     X, y = noisy_sign(5000)
     assert stopped(getattr(gpusvm, name)(), X, y, checks).score(X, y) > 0.7
+
+
+@pytest.mark.parametrize("solver", ["smo", "pg"])
+@pytest.mark.parametrize("checks", [0, 1])
+def test_every_class_pair_gets_a_share_of_the_time(hardware, solver, checks):
+    X, y = make_blobs(3000, 20, centers=30, cluster_std=6, random_state=0)
+    model = stopped(SVC(solver=solver, device=hardware), X, y, checks)
+    assert model.n_iter_.min() > 0
+    assert model.score(X, y) > 0.85
+
+
+def test_a_wave_that_its_share_cuts_short_gets_another_turn(device, monkeypatch):
+    """The clock jumps past the first wave's share, but far from the limit."""
+    ticks = itertools.chain([0.0] * 3, itertools.repeat(6e8))
+    monkeypatch.setattr(clock, "perf_counter", lambda: next(ticks))
+    monkeypatch.setattr(clock.Clock, "measure", lambda *_: None)
+    monkeypatch.setattr("gpusvm._solvers.plan.planner._wave", lambda *_: (1, ""))
+    monkeypatch.setattr("gpusvm._solvers.plan.costs.whole_set", lambda _: 1 << 20)
+    monkeypatch.setattr("gpusvm._solvers.plan.costs.LARGEST_SET", 32)
+    monkeypatch.setattr("gpusvm._solvers.plan.costs.LONGEST_BURST", 0)
+    turns, solve_wave = [], waves._solve_wave
+    monkeypatch.setattr(
+        waves, "_solve_wave", lambda *a: turns.append(a[1].numbers[0]) or solve_wave(*a)
+    )
+    X, y = blobs(90, spread=2)
+    model = SVC(max_time=1e9, device=device).fit(X, y)
+    assert turns == [0, 1, 2, 0]
+    assert assert_truthful(model, X, y) <= 1
+
+
+@pytest.mark.parametrize(("kernel", "share"), [("linear", 0.5), ("linear", 0.25), ("rbf", 0.5)])
+@pytest.mark.parametrize("checks", [12, 40])
+def test_a_noisy_fit_that_is_stopped_predicts_well(hardware, monkeypatch, kernel, share, checks):
+    random = np.random.default_rng(0)
+    X = random.standard_normal((20_000, 20))
+    clean = X @ np.ones(20)
+    noisy = clean + 4.5 * random.standard_normal(20_000)
+    y = noisy > (threshold := np.quantile(noisy, 1 - share))
+    monkeypatch.setattr(clock.Clock, "has_time_for", lambda *_: False)
+    model = stopped(SVC(kernel=kernel, device=hardware), X, y, checks)
+    assert model.score(X, y) > np.mean((clean > threshold) == y) - 0.05
 
 
 def test_the_shortest_limit_still_makes_progress(device, monkeypatch):

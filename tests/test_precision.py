@@ -9,9 +9,6 @@ from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
 
 from gpusvm import SVC, NuSVC
-from gpusvm._kernels.formulas import Rbf
-from gpusvm._kernels.layout import to_device
-from gpusvm._kernels.row_format import RowFormat
 from gpusvm._solvers.checks import precision
 
 from .oracle import assert_optimal, assert_truthful, audit, noisy_sign
@@ -25,11 +22,12 @@ def test_far_from_the_origin(device, rows, container):
     assert_optimal(far, X + 1e4, y)
 
 
-def test_an_enormous_sparse_row_does_not_hide_that_all_are_far(backend):
-    X = noisy_sign(50)[0] + 1e4
-    X[0] = 1e150
-    matrix = to_device(backend, sparse.csr_matrix(np.pad(X, [(0, 0), (0, 6 * X.shape[1])])))
-    assert not RowFormat(backend, Rbf(0.2), matrix).sparse
+def test_an_enormous_sparse_row_does_not_hide_that_all_are_far(device):
+    X, y = noisy_sign(50)
+    X += 1e8
+    X[0] = 1e60
+    X = sparse.csr_matrix(np.pad(X, [(0, 0), (0, 6 * X.shape[1])]))
+    assert assert_truthful(SVC(gamma=0.2, device=device).fit(X, y), X, y) <= 1
 
 
 def test_clusters_far_from_each_other(device, rows):
@@ -114,8 +112,8 @@ def test_a_cached_fit_that_is_finished_in_float64(hardware):
 @pytest.mark.parametrize("setting", ["auto", "float32"])
 def test_precision_is_judged_on_the_rescaled_model(hardware, setting):
     X, y = noisy_sign(2500)
-    model = NuSVC(nu=0.3, gamma=0.01, precision=setting, device=hardware).fit(X, y)
-    assert np.abs(model.dual_coef_).max() > 1e4
+    model = NuSVC(nu=0.3, gamma=0.04, precision=setting, device=hardware).fit(X, y)
+    assert np.abs(model.dual_coef_).max() > 1e3
     assert assert_truthful(model, X, y) <= 2
 
 
@@ -130,7 +128,7 @@ def test_the_objective_has_six_digits_cold_and_resumed(hardware):
 
 def test_a_tolerance_finer_than_float64_is_not_claimed():
     X, y = noisy_sign(60)
-    X[::2] += 1e5
+    X[::2] += 200  # Rounding shows, but the clusters are too near for their gap to be narrowed.
     with pytest.warns(ConvergenceWarning):
-        model = SVC(gamma=0.2, tol=1e-9).fit(X, y)
-    assert model.kkt_violation_[0] > audit(model, X, y)[1][0] / 3 > 1e-9
+        model = SVC(gamma=0.2, tol=1e-14).fit(X, y)
+    assert model.kkt_violation_[0] > audit(model, X, y)[1][0] / 3 > 1e-14

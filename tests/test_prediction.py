@@ -95,7 +95,7 @@ def test_a_linear_model_predicts_through_its_weights(device, backend, form, clas
     X = form(X)
     shape = {"multi_class": multi_class, "decision_function_shape": multi_class}
     model = gpusvm.SVC(kernel="linear", C=0.01, device=device, **shape).fit(X, y)
-    assert isinstance(make_predictor(model_of(model), backend).expansion, LinearExpansion)
+    assert isinstance(make_predictor(model_of(model), backend, 1e-3).expansion, LinearExpansion)
     new = (dense(X[:9]) + 1) * (np.arange(9) != 4)[:, None]
     values = kernel_values(model.support_vectors_, new, "linear", 0)
     expected = (model_of(model).coefficient_rows() @ values).T + model.intercept_
@@ -109,7 +109,7 @@ def test_standardised_one_hot_columns_are_sparse_again(hardware, kernel):
     bits = random.random((900, 60)) < 0.05
     X, y = (bits - bits.mean(axis=0)) / bits.std(axis=0), bits[:, :12].any(axis=1) ^ bits[:, 13]
     model = gpusvm.SVC(kernel=kernel, gamma=0.01, device=hardware).fit(X, y)
-    form = make_predictor(model_of(model), cpu_backend()).expansion.format
+    form = make_predictor(model_of(model), cpu_backend(), 1e-3).expansion.format
     assert form.sparse and form.origin is not None
     assert assert_truthful(model, X, y) <= 2
     new = random.standard_normal((20, 60)) * (random.random((20, 60)) < 0.5)

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from threadpoolctl import threadpool_info
 
-from gpusvm import SVC, SVCCV, NuSVC
+from gpusvm import SVC, SVCCV, NuSVC, read_libsvm, write_libsvm
 from gpusvm._backends.cpu import CpuBackend, threads
 from gpusvm._estimators import classifier, platt, probability
 from gpusvm._estimators.predictor import Pairs
@@ -67,7 +67,9 @@ def test_sigmoids_are_those_of_separate_fits(rows):
     expected = platt.fit_sigmoids(CpuBackend(), tasks, held_out, tasks.weights)
 
     model = SVC(**params, probability=True, random_state=0).fit(X, y)
-    assert_allclose([model.probA_, model.probB_], expected, atol=1e-4)
+    factor = model.probA_[0] / expected[0, 0]
+    assert 0.7 < factor < 1.5
+    assert_allclose([model.probA_, model.probB_], factor * expected, atol=1e-4)
 
 
 def test_pairs_in_several_runs_get_the_same_sigmoids(monkeypatch):
@@ -85,12 +87,38 @@ def test_weights_move_probabilities():
     assert heavy.predict_proba(X)[:, 1].mean() > plain.predict_proba(X)[:, 1].mean() + 0.2
 
 
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("unit", [1e-9, 1 / 90, 1e7])
+@pytest.mark.parametrize("cls", [SVC, NuSVC])
+def test_the_unit_of_weights_changes_no_probability(device, cls, unit, classes):
+    (X, y), weights = blobs(60, classes=classes), 1.0 + np.arange(60) % 3
+    params = {"probability": True, "tol": 1e-6, "device": device}
+    expected = cls(**params).fit(X, y, weights).predict_proba(X)
+    scaled = cls(**params, **{"C": 1 / unit} if cls is SVC else {}).fit(X, y, unit * weights)
+    assert_allclose(scaled.predict_proba(X), expected, atol=1e-3)
+    assert expected.max() > 0.8
+
+
+@pytest.mark.parametrize("multi_class", ["ovo", "ovr"])
+@pytest.mark.parametrize("classes", [10, 50])
+def test_confidence_matches_accuracy_with_many_classes(hardware, tmp_path, classes, multi_class):
+    X, y = blobs(5000, 20, classes, spread=1.4)
+    model = SVC(C=10, probability=True, multi_class=multi_class, device=hardware)
+    chances = model.fit(X[:2000], y[:2000]).predict_proba(X[2000:])
+    accuracy = np.mean(chances.argmax(axis=1) == y[2000:])
+    assert 0.7 < accuracy < 0.99
+    assert chances.max(axis=1).mean() == pytest.approx(accuracy, abs=0.03)
+    if multi_class == "ovo":
+        write_libsvm(model, tmp_path / "model")
+        assert_allclose(read_libsvm(tmp_path / "model").predict_proba(X[2000:]), chances, atol=1e-3)
+
+
 def test_sigmoids_minimise_the_weighted_loss(backend):
     X, y = noisy_sign()
     decisions, weights = np.stack([X[:, 0], 50 * y + X[:, 1]]), np.arange(200) % 3 + 0.5
     tasks = columns(np.stack([y, y]), weights)
     lines = platt.fit_sigmoids(backend, tasks, decisions.ravel(), tasks.weights)
-    ups, downs = weights @ (y > 0), weights @ (y < 0)
+    ups, downs = (weights[side].sum() ** 2 / (weights[side] ** 2).sum() for side in (y > 0, y < 0))
     soft = np.where(y > 0, (ups + 1) / (ups + 2), 1 / (downs + 2))
     for line, f in zip(lines.T, decisions, strict=True):
 

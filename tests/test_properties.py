@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gpusvm._backends.cpu import CpuBackend
 from gpusvm._backends.cuda import CudaBackend, tiles
 from gpusvm._estimators import fitting
-from gpusvm._kernels import row_format, shard, sharded
+from gpusvm._kernels import row_format, shard, sharded, used_columns
 from gpusvm._solvers.plan import costs, shards
 
 from . import scenarios
@@ -48,6 +48,7 @@ def turn_down(patch, choose, rows):
     patch.setattr(costs, "MANY_FREE", choose([-1, -1, costs.MANY_FREE]))
     patch.setattr(costs, "ONE_SIDED", choose([costs.ONE_SIDED, 100]))
     patch.setattr(row_format, "SURVEY_ROWS", 32)
+    patch.setattr(used_columns, "SMALL_TABLE", choose([1 << 16, 1 << 16, -np.inf]))
     patch.setattr(costs, "POOL_SIZE", 4 * slots)
     patch.setattr(costs, "CELL_SIZE", min(slots, 64))
     patch.setattr(costs, "CHAIN", min(slots // 4, 16))
@@ -117,7 +118,9 @@ def check(random, device, rows, max_iter, coarse=False, in_shards=False, in_cell
             cut_into_cells(patch, random.choice)
         if in_shards:
             cut_into_shards(patch, random.choice)
-        violations = scenarios.run(scenario, device=device, cache_size=cache_size)
+        violations = scenarios.run(
+            scenario, scenario.rows // 4, device=device, cache_size=cache_size
+        )
     assert max(violations, default=0) <= 2, scenario
 
 
@@ -186,4 +189,4 @@ HARD_TO_ROUND = {
 def test_errors_that_are_no_random_walk(hardware, case, cache_size):
     (model, use, *data), params = HARD_TO_ROUND[case]
     scenario = scenarios.Scenario(model, use, params | {"kernel": "rbf"}, *data)
-    assert max(scenarios.run(scenario, device=hardware, cache_size=cache_size)) <= 2
+    assert max(scenarios.run(scenario, new_rows=0, device=hardware, cache_size=cache_size)) <= 2

@@ -14,6 +14,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 from .._estimators.base import BaseSVM
 from .._estimators.fitted import model_of, with_model
+from .._estimators.limits import MOST_FOLDS
 from .._estimators.model import FittedModel, HostMatrix, as_csr
 from .._io.columns import narrow, pick, shift, used_columns, widen
 from .._io.estimators import ESTIMATORS, constant, imported
@@ -28,8 +29,6 @@ from .._kernels.formulas import KERNELS, Kernel, Precomputed
 from . import tables
 from .reporting import about
 from .spread import standardisation, unequal_columns
-
-MOST_FOLDS = 10_000
 
 
 def _read_table(

@@ -1,32 +1,24 @@
 """Between the solver's positions and a model's table of coefficients."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from .._kernels.formulas import Function, Kernel
-from .._kernels.gram import Gram
 from .._kernels.jobs import grouped
 from .._kernels.layout import is_sparse
 from .._kernels.sharded import ShardedSet
-from .._kernels.training import OVERFLOW, FeatureSet, TrainingSet
-from .._solvers.checks.audit import largest_error
+from .._kernels.training import OVERFLOW, FeatureSet
 from .._solvers.engine import Engine
 from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks
 from .inputs import Input
 from .model import FittedModel, HostMatrix, as_csr, dense
-from .preparation import make_predictor
-
-MOST_TRIALS = 1024
-"""The audited rows of a sharded fit that the coordinator, which works alone, tries in float32."""
 
 
 def assemble(
-    kernel: Kernel, rows: Input, data: TrainingSet, tasks: Tasks, solution: Solution
+    kernel: Kernel, rows: Input, engine: Engine, tasks: Tasks, solution: Solution
 ) -> FittedModel:
     """The model that a solution describes, in LIBSVM's layout."""
-    point = solution.point
+    point, data = solution.point, engine.data
     if not point.scale.all():
         raise ValueError(
             "The dual coefficients or intercepts are not finite, because the classes overlap so "
@@ -56,6 +48,8 @@ def assemble(
         vectors = data.fetch(support)
     if is_sparse(vectors):
         vectors, dual_coef = as_csr(vectors), as_csr(dual_coef)
+    # Under other kernels, a row that is far from all training rows could round far worse.
+    may_round = kernel.decays or engine.settings.precision == "float32"
     return FittedModel(
         kernel=kernel,
         support=support.astype(np.int32),
@@ -64,6 +58,7 @@ def assemble(
         dual_coef=dual_coef,
         intercept=intercept,
         shape_fit=tuple(map(int, getattr(rows.data, "shape", (rows.count,)))),
+        dtype="float32" if may_round and point.rounded.any() else "float64",
         pairs=tasks.are_pairs,
         training_items=rows.data if isinstance(kernel, Function) else None,
         fit_status=int(solution.status.any()),
@@ -83,28 +78,3 @@ def coefficients_at(model: FittedModel, tasks: Tasks) -> np.ndarray | None:
     column[model.support] = np.arange(len(model.support))
     padded = np.column_stack([dense(model.dual_coef), np.zeros(height)])
     return np.asarray(padded[lines, column[tasks.rows]])
-
-
-def predicts_in_float32(model: FittedModel, engine: Engine, solution: Solution) -> bool:
-    """Whether the model, evaluated in float32, is within tol / 2 of what the audit found."""
-    backend, point, found = engine.backend, solution.point, solution.findings
-    allowed = model.kernel.decays or engine.settings.precision == "float32"
-    if not (allowed and point.rounded.any()):
-        return False
-    # Prediction centres rows anew, so a long row that rounded well against itself may not again.
-    if engine.data.own_rounding(model.support, model.dual_coef) > engine.settings.tol / 2:
-        return False
-    rows, column = np.unique(point.problems.rows[found.positions], return_inverse=True)
-    if isinstance(engine.data, ShardedSet):  # Shards add up other runs of terms than a model does.
-        predictor = make_predictor(replace(model, dtype="float32"), backend)
-        sums = predictor.sums(engine.data.fetch(rows[:: (step := -(-len(rows) // MOST_TRIALS))]))
-    else:
-        assert isinstance(engine.data, FeatureSet)
-        gram = Gram(backend, engine.data.rounded.without_codes)  # New rows may have none.
-        predictor, step = make_predictor(model, backend, gram), 1
-        (sums,) = backend.download(predictor.sums(backend.asarray(rows)))
-    tried = column % step == 0
-    owners = point.problems.owners(found.positions[tried])
-    errors = np.abs(sums[owners, column[tried] // step] - found.scores[tried] / point.scale[owners])
-    worst = largest_error(errors, owners, point.length / np.abs(point.scale)).max()
-    return bool(worst <= engine.settings.tol / 2)

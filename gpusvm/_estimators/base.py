@@ -81,9 +81,6 @@ class BaseSVM(CallbackSupportMixin, Fitted, ModelParameters, metaclass=ABCMeta):
     def _doubt(self, targets: Targets) -> None:
         """Warn of targets that can be fitted, but may not be what the caller meant."""
 
-    def _tolerance(self, tasks: Tasks) -> float:
-        return float(self.tol)
-
     def _complete(
         self, model: FittedModel, targets: Targets, engine: Engine, solution: Solution
     ) -> Result:

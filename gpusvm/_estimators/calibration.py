@@ -14,8 +14,11 @@ from .._solvers.problem.tasks import Tasks
 from .._solvers.problem.warm_start import WarmStart, near_margin
 from . import platt
 from .fitting import Targets
+from .model import FittedModel
 from .multilabel import factor_at, is_multilabel, rarest_labels
+from .preparation import training_predictor
 from .reporting import complaints
+from .sharpness import sharpness
 
 NO_FOLDS = (
     "The fit ended before it could cross-validate its probabilities. They come from the training "
@@ -25,6 +28,7 @@ NO_FOLDS = (
 
 def calibrate(
     formulate: Callable[[Tasks], Problems],
+    model: FittedModel,
     targets: Targets,
     engine: Engine,
     solution: Solution,
@@ -41,7 +45,8 @@ def calibrate(
         strata, factors = tasks.labels, np.where(factors > 0, factors, 1)[tasks.labels[tasks.rows]]
     folds, lines = platt.assign_folds(replace(tasks, labels=strata), random), []
     said: dict[type, Warning] = {}
-    clock = engine.settings.clock
+    clock, held_out = engine.settings.clock, np.empty(len(tasks.rows))
+    weights = tasks.weights / factors
     for run in platt.runs(tasks, engine.backend.tuning.wave_bytes):
         some = tasks.part(*run)
         own = solution.part(*run)
@@ -51,10 +56,16 @@ def calibrate(
         else:
             decisions, solved = _cross_validate(formulate, some, folds, engine, own)
             said |= {type(warning): warning for warning in complaints(solved, engine.settings)}
-        weights = some.weights / factors[tasks.span(*run)]
-        lines.append(platt.fit_sigmoids(engine.backend, some, decisions, weights))
-    # With two classes LIBSVM's sigmoid is the first class's, of the negated decision.
-    return np.hstack(lines) * [[1], [-1 if len(tasks) == 1 else 1]], list(said.values())
+        held_out[span := tasks.span(*run)] = decisions
+        lines.append(platt.fit_sigmoids(engine.backend, some, decisions, weights[span]))
+
+    sigmoids = np.hstack(lines)
+    if len(tasks) == 1:  # LIBSVM's sigmoid is then the first class's, of the negated decision.
+        sigmoids[1] *= -1
+    elif not is_multilabel(targets) and not clock.stopped:
+        predictor = training_predictor(model, engine.gram_of(solution))
+        sigmoids *= sharpness(predictor, replace(tasks, weights=weights), held_out, sigmoids)
+    return sigmoids, list(said.values())
 
 
 def _cross_validate(

@@ -153,7 +153,7 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
             intercept = np.where(tasks.total(tasks.weights * (tasks.targets > 0)), intercept, NEVER)
         if self._wants_probability:
             random = check_random_state(0 if self.random_state is None else self.random_state)
-            lines, said = calibrate(self._formulate, targets, engine, solution, random)
+            lines, said = calibrate(self._formulate, model, targets, engine, solution, random)
         added = {"probA": lines[0], "probB": lines[1], "margin": margin, "n_iter": solution.steps}
         return Result(replace(model, intercept=intercept, **added), said)
 
@@ -184,14 +184,11 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
             )
         xp, lone = predictor.backend.xp, decisions.shape[0] == 1
         line = predictor.backend.asarray(np.stack([self.probA_, self.probB_])[..., None])
-        signed = -decisions if lone else decisions
-        wins = probability.sigmoid(xp, line[0, ...] * signed + line[1, ...])
-        if lone:
-            return xp.concat([wins, 1 - wins])
-        if predictor.pairs is None:
-            return wins if model_of(self).multilabel else wins / xp.sum(wins, axis=0)
-        with predictor.backend.serial_blas(decisions.size * len(self.classes_)):
-            return probability.couple(predictor.pairs, wins)
+        exponents = line[0, ...] * (-decisions if lone else decisions) + line[1, ...]
+        if not (lone or model_of(self).multilabel):
+            return probability.chances(predictor.backend, predictor.pairs, exponents)
+        wins = probability.sigmoid(xp, exponents)
+        return xp.concat([wins, 1 - wins]) if lone else wins
 
     def decision_function(self, X: Data) -> Data:
         """Decision values: (n_samples,) for two classes, else a column per class, pair or label."""

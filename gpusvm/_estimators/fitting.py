@@ -26,7 +26,7 @@ from .._solvers.problem.tasks import Tasks
 from .._solvers.problem.warm_start import WarmStart
 from .._solvers.progress import Observer
 from .._solvers.stages import in_stages
-from .assembly import assemble, predicts_in_float32
+from .assembly import assemble
 from .callbacks import Callbacks
 from .chunks import Chunks
 from .cluster import Cluster
@@ -131,8 +131,6 @@ class Fit:
                 problems, start = start_from(last, self._kernel_of(engine), rows, tasks, problems)
             solution = self._solve(engine, problems, start, callbacks)
             model, warnings = self.result(engine, solution)
-            if predicts_in_float32(model, engine, solution):
-                model = replace(model, dtype="float32")
             if callable(function := self.estimator.kernel):
                 model = without_other_rows(model, function, engine.backend)
             del engine  # Its memory must be free when the device is released.
@@ -156,7 +154,7 @@ class Fit:
     def result(self, engine: Engine, solution: Solution) -> Result:
         """The model of a solution of this fit's tasks."""
         model = replace(
-            assemble(self._kernel_of(engine), self.rows, engine.data, self.targets.tasks, solution),
+            assemble(self._kernel_of(engine), self.rows, engine, self.targets.tasks, solution),
             device=engine.data.device,
             n_features_in=self.n_features,
             feature_names_in=self.feature_names,
@@ -176,7 +174,7 @@ class Fit:
     ) -> Iterator[Engine]:
         """An engine over the rows, on the chosen device, for the length of a `with` block."""
         given, rows = self.estimator, self.rows
-        kind, tol = kind_of(given.kernel), given._tolerance(tasks)
+        kind, tol = kind_of(given.kernel), float(given.tol)
         width = rows.data.size / rows.count + 12 if issubclass(kind, Formula) else 0
         work = len(tasks.rows) * int(tasks.counts.max()) * width
         with ExitStack() as stack:

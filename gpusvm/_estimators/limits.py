@@ -72,5 +72,4 @@ def check_pairs(classes: int, rows: int) -> None:
     if classes > 2:
         pairs = classes * (classes - 1) // 2
         needed = solver_bytes(pairs, (classes - 1) * rows)
-        needed += 8 * pairs * classes  # The audit scores a row of each class in every pair.
         check_memory(needed, f"{classes:,} classes on {rows:,} rows")

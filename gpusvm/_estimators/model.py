@@ -15,7 +15,7 @@ from sklearn import get_config
 from .._backends.types import Array
 from .._kernels.formulas import KERNELS, Kernel
 from .._kernels.jobs import offsets_of, ranges
-from .._kernels.layout import is_sparse
+from .._kernels.used_columns import is_wide
 from .._solvers.problem.tasks import class_pairs
 from .inputs import Data
 from .predictor import Predictor
@@ -57,7 +57,7 @@ class FittedModel:
     n_features_in: int | None = None
     feature_names_in: np.ndarray | None = None
 
-    dtype: str = "float64"  # of kernel values in prediction
+    dtype: str = "float64"  # of kernel values in prediction; float32 only if it passes a trial
     pairs: bool = False  # whether `dual_coef` is laid out by class pairs, as in LIBSVM
     multilabel: bool = False  # whether each problem is a label that a row has or lacks
     calibration: tuple[float, ...] | None = None  # LIBSVM's, for models that are not classifiers
@@ -115,8 +115,19 @@ class FittedModel:
 
     def linear_weights(self) -> HostMatrix:
         """(problems, features): each problem's w, if the kernel is linear."""
-        weights = self.coefficient_rows() @ self.support_vectors
-        return type(self.support_vectors)(weights) if is_sparse(weights) else weights
+        rows, vectors = self.coefficient_rows(), self.support_vectors
+        if isinstance(vectors, np.ndarray):
+            return rows @ vectors
+        if not is_wide(vectors.shape[1], vectors.nnz):
+            return type(vectors)(rows @ vectors)
+        # SciPy's product takes memory by the width.
+        used, places = np.unique(vectors.indices, return_inverse=True)
+        narrow = sparse.csr_array(
+            (vectors.data, places, vectors.indptr), (rows.shape[1], len(used))
+        )
+        weights = sparse.csr_array(rows @ narrow)
+        parts = weights.data, used[weights.indices], weights.indptr
+        return type(vectors)(parts, (rows.shape[0], vectors.shape[1]))
 
 
 FORM = ("dtype", "pairs", "multilabel", "calibration")

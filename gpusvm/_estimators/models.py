@@ -1,20 +1,24 @@
 """The five public estimators. Each is a formulation and a list of parameters."""
 
+from dataclasses import replace
 from numbers import Real
 from typing import ClassVar, Self
 
 import numpy as np
-from sklearn.base import OutlierMixin
 from sklearn.utils._param_validation import Interval
 
 from .._backends.types import Array
+from .._solvers.engine import Engine
 from .._solvers.problem import formulations
 from .._solvers.problem.problems import Problems
+from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks, columns
 from .base import FRACTION, PENALTY, BaseSVM
 from .classifier import BaseSVC
-from .fitting import Targets
+from .detector import BaseDetector
+from .fitting import Result, Targets
 from .inputs import Data
+from .model import FittedModel
 from .parameters import public_estimator
 from .predictor import Predictor
 from .regressor import BaseSVR
@@ -93,7 +97,7 @@ class NuSVR(BaseSVR):
 
 
 @public_estimator
-class OneClassSVM(OutlierMixin, BaseSVM):
+class OneClassSVM(BaseDetector):
     """Novelty detection: a region that holds most of the training rows."""
 
     _parameter_constraints: ClassVar = {**BaseSVM._parameter_constraints, "nu": FRACTION}
@@ -105,9 +109,20 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     def _formulate(self, tasks: Tasks) -> Problems:
         return formulations.one_class(tasks, self.nu)
 
-    def _tolerance(self, tasks: Tasks) -> float:
-        # The coefficients sum to ν·n, so below one the whole problem shrinks with it.
-        return float(self.tol * min(1.0, self.nu * tasks.weights.sum()))
+    def _complete(
+        self, model: FittedModel, targets: Targets, engine: Engine, solution: Solution
+    ) -> Result:
+        """Put the boundary just outside the rows that lie on it, so that rounding decides none.
+
+        Then only rows at their bound can be outliers, and those weigh at most nu of all.
+        """
+        point = solution.point
+        lowest_inside = point.extremes[:, 0, 0]
+        tol = engine.settings.tol * point.unit
+        slack = np.minimum(solution.findings.error, tol / 3)
+        slack += tol / 2 if model.dtype == "float32" else tol / 100
+        intercept = np.maximum(model.intercept, slack - lowest_inside)
+        return Result(model if model.fit_status else replace(model, intercept=intercept), [])
 
     @property
     def offset_(self) -> np.ndarray:

@@ -15,7 +15,7 @@ from .._kernels.formulas import Formula, kind_of
 from .._kernels.gram import Gram
 from .._kernels.layout import is_sparse, spans, to_device
 from .._kernels.matrix import dense_matrix
-from .._kernels.row_format import RowFormat
+from .._kernels.row_format import formatted
 from .base import BaseSVM
 from .inputs import Data, Input
 from .kernels import KernelFunction, call_kernel, resolve_gamma
@@ -107,13 +107,12 @@ def _by_tiles(
 ) -> Array:
     """The array API has no sparse arrays and no fused distances, so those use the backend."""
     backend = choose_backend("auto", left.gpu_index, 0, term, is_sparse(right.data), lazily=lazily)
-    (height, width), count = left.data.shape, right.count
+    height, count = left.count, right.count
     xp, single = backend.xp, left.data.dtype == right.data.dtype == np.float32
     matrix = to_device(backend, right.as_floats().for_backend(backend))
-    form = RowFormat(backend, formula(xp, matrix), matrix)
-    columns, _ = form.prepare(matrix, xp.float64)
+    form, _, columns, _ = formatted(backend, formula(xp, matrix), matrix, xp.float64)
     out = xp.empty((height, count), dtype=xp.float32 if single else xp.float64)
-    for span in spans(height, 8 * (count + width * form.densifies), budget):
+    for span in spans(height, 8 * (count + form.width * form.densifies), budget):
         tile = to_device(backend, left.take(span).as_floats().for_backend(backend))
         rows, _ = form.prepare(tile, xp.float64)
         lists = (xp.arange(size, dtype=xp.int64) for size in (count, span.stop - span.start))

@@ -33,6 +33,11 @@ def runs(tasks: Tasks, budget: int) -> Iterator[tuple[int, int]]:
     return pairwise([*np.unique(share, return_index=True)[1], len(tasks)])
 
 
+def _rows_worth(tasks: Tasks, weights: np.ndarray) -> np.ndarray:
+    """How many rows of equal weight each task's rows are worth, as a sample: (Σw)² / Σw²."""
+    return np.asarray(tasks.total(weights) ** 2 / np.maximum(tasks.total(weights**2), 1e-300))
+
+
 class _Loss:
     """Each task's weighted log loss, as a function of its sigmoid. The terms stay on the device."""
 
@@ -40,7 +45,7 @@ class _Loss:
         self, backend: Backend, tasks: Tasks, decisions: np.ndarray, weights: np.ndarray
     ) -> None:
         positive, lengths = tasks.targets > 0, tasks.counts
-        ups, downs = tasks.total(weights * positive), tasks.total(weights * ~positive)
+        ups, downs = (_rows_worth(tasks, weights * side) for side in (positive, ~positive))
         high, low = (ups + 1) / (ups + 2), 1 / (downs + 2)
         self.soft = np.where(positive, tasks.spread(high), tasks.spread(low))
 
@@ -72,6 +77,7 @@ def fit_sigmoids(
     A is at most zero, so that a probability never falls as its decision value rises. Where the
     held-out decisions point the wrong way, the best such sigmoid is the constant one.
     """
+    weights = weights / tasks.spread(np.maximum(tasks.mean_of_positive(weights), 1e-300))
     # Decisions of ±1 lie on the margin, where about 90% is usual. Wilder ones start flatter.
     typical = np.sqrt(tasks.total(decisions**2) / tasks.counts)
     lines = np.stack([-3 / np.maximum(typical, 1), np.zeros(len(tasks))])

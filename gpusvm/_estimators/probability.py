@@ -3,6 +3,7 @@
 Pairwise probabilities are coupled by the second method of Wu, Lin and Weng (2004).
 """
 
+from .._backends import Backend
 from .._backends.types import Array, Namespace
 from .predictor import Pairs
 
@@ -50,3 +51,12 @@ def couple(pairs: Pairs, first_wins: Array) -> Array:
     p = solve_definite(xp, form, xp.ones((r.shape[0], classes, 1), dtype=r.dtype))[..., 0]
     p = xp.maximum(p, SUREST**2)
     return (p / xp.sum(p, axis=1, keepdims=True)).T
+
+
+def chances(backend: Backend, pairs: Pairs | None, exponents: Array) -> Array:
+    """(classes, samples), from each problem's A·decision + B, for three or more classes."""
+    wins = sigmoid(backend.xp, exponents)
+    if pairs is None:
+        return wins / backend.xp.sum(wins, axis=0)
+    with backend.serial_blas(exponents.shape[1] * pairs.classes**3 / 2):
+        return couple(pairs, wins)

@@ -49,8 +49,12 @@ def complaints(solution: Solution, settings: Settings) -> list[Warning]:
 
 
 def _shortfall(status: Status, solution: Solution, settings: Settings) -> str:
-    worst, tol = solution.violation.max(), settings.tol
-    reached = f"The largest KKT violation is {worst:.3g}, against tol={tol:.3g}."
+    tols = settings.tol * solution.point.unit
+    worst = int(np.argmax(solution.violation / np.maximum(tols, 1e-300)))
+    goal = f"tol={settings.tol:.3g}"
+    if tols[worst] != settings.tol:
+        goal += f", which is {tols[worst]:.3g} in this problem's units"
+    reached = f"The largest KKT violation is {solution.violation[worst]:.3g}, against {goal}."
     match status:
         case Status.OUT_OF_STEPS:
             return (
@@ -66,8 +70,8 @@ def _shortfall(status: Status, solution: Solution, settings: Settings) -> str:
             return f"The solver was stopped. {reached}"
         case Status.NO_MARGIN:
             return (
-                "The classes overlap so much that this nu leaves no margin beyond rounding error, "
-                "so the decision values are noise. Raise nu or change the kernel."
+                "The classes overlap so much that this nu leaves no margin that the solver can "
+                "resolve, so the decision values may be noise. Raise nu or change the kernel."
             )
         case _ if np.isinf(solution.point.problems.largest_bound):
             return f"The solver stalled, and no hard solution may exist. {reached} Use a finite C."

@@ -5,13 +5,14 @@ from itertools import pairwise
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import JOB, Array, Csr, Stored, table
+from .._backends.types import JOB, Array, Csr, Stored, Term, table
 from .formulas import Formula
 from .gram import Gram, stored
 from .jobs import offsets_of, product_jobs
-from .layout import is_sparse, spans, to_device
-from .reference import against
-from .row_format import RowFormat
+from .layout import host_csr, is_sparse, spans, to_device
+from .reference import Textbook
+from .row_format import formatted
+from .used_columns import UsedColumns
 
 FEW_PROBLEMS = 2
 
@@ -70,15 +71,15 @@ class FeatureExpansion(Expansion):
         vectors: Array,
         dtype: str,
     ) -> None:
-        super().__init__(backend, weights, counts, np.arange(weights.shape[1]), vectors.shape[1])
-        matrix = to_device(backend, vectors)
-        self.format, self.dtype = RowFormat(backend, kernel, matrix), getattr(backend.xp, dtype)
-        self.vectors, _ = self.format.prepare(matrix, self.dtype)
+        self.dtype = getattr(backend.xp, dtype)
+        rows = formatted(backend, kernel, to_device(backend, vectors), self.dtype)
+        self.format, self.vectors, self.norms = rows.format, rows.features, rows.norms
+        super().__init__(backend, weights, counts, np.arange(weights.shape[1]), self.format.width)
 
     def row_bytes(self, X: Array) -> float:
         if not self.format.densifies and hasattr(X, "nnz"):
             return float(8 * (self.outputs + 2 * X.nnz / X.shape[0]))
-        return super().row_bytes(X)
+        return float(8 * (self.outputs + max(self.width, X.size / X.shape[0])))
 
     def add_products(self, X: Array, targets: Array, jobs: np.ndarray, out: Array) -> None:
         rows, _ = self.format.prepare(to_device(self.backend, X), self.dtype)
@@ -87,7 +88,7 @@ class FeatureExpansion(Expansion):
 
 
 class PlainExpansion(Expansion):
-    """X holds a few rows, whose kernel values come from the host's array libraries, in float64."""
+    """X holds rows, whose kernel values come from the `Textbook`. It needs no compiled code."""
 
     def __init__(
         self,
@@ -98,29 +99,39 @@ class PlainExpansion(Expansion):
         vectors: Array,
     ) -> None:
         super().__init__(backend, weights, counts, np.arange(weights.shape[1]), vectors.shape[1])
-        self.kernel, self.vectors, self.matrix = kernel, vectors, to_device(backend, vectors)
-        form = RowFormat(backend, kernel, self.matrix)
-        self.centre = form.centre if form.far else None
+        self.textbook = Textbook(backend, kernel, to_device(backend, vectors))
 
     def row_bytes(self, X: Array) -> float:
-        width = X.nnz if is_sparse(X) and is_sparse(self.vectors) else self.width
-        return float(8 * (self.outputs + width + 2 * len(self.sources)))
+        width = X.nnz if is_sparse(X) and self.textbook.sparse else self.width
+        return float(8 * (self.outputs + min(width, self.width) + 2 * self.sources.shape[0]))
 
     def sums(self, X: Array) -> Array:
-        backend, vectors, rows = self.backend, self.vectors, to_device(self.backend, X)
-        values_of, row_bytes = against(backend, self.kernel, self.matrix, self.centre, rows)
-        values = np.empty((vectors.shape[0], X.shape[0]))
-        for span in spans(len(values), row_bytes + 8 * X.shape[0], backend.tuning.tile_bytes):
-            values[span] = values_of(to_device(backend, vectors[span]))
-        groups = pairwise(offsets_of(self.counts))
-        return np.concatenate([self.weights[:, a:b] @ values[a:b] for a, b in groups])
+        backend, xp, height = self.backend, self.backend.xp, X.shape[0]
+        values_of = self.textbook.against(to_device(backend, X))
+        vectors = np.arange(self.sources.shape[0])
+        each = self.textbook.row_bytes(height) + 8 * height
+        values = xp.empty((len(vectors), height))
+        for span in spans(len(vectors), each, backend.tuning.tile_bytes):
+            values[span, :] = values_of(vectors[span])
+        groups = pairwise(offsets_of(self.counts).tolist())
+        return xp.concat([self.weights[:, a:b] @ values[a:b, :] for a, b in groups])
 
 
 class LinearExpansion(Expansion):
     """X holds rows for the linear kernel, under which each problem has one weight for a feature."""
 
-    def __init__(self, backend: Backend, used: np.ndarray, coef: np.ndarray, width: int) -> None:
-        """`coef` is (problems, the `used` features)."""
+    def __init__(self, backend: Backend, weights: Array) -> None:
+        """`weights` is (problems, features), on the host."""
+        self.narrowed = None
+        if is_sparse(weights):
+            matrix = to_device(backend, weights)
+            self.narrowed = UsedColumns.if_wide(backend, matrix, Term.PRODUCT)
+            weights = host_csr(backend, self.narrowed.apply(matrix)) if self.narrowed else weights
+            used = np.flatnonzero(np.bincount(weights.indices, minlength=1))
+            coef = weights[:, used].toarray()
+        else:
+            used, coef = np.arange(weights.shape[1]), weights
+        width = weights.shape[1]
         self.backend, self.width, self.outputs = backend, width, len(coef)
         lines = np.zeros((len(used) + 1, len(coef)))  # Line 0 stands for the other features.
         lines[1:], starts = coef.T, np.zeros((width, 1), np.int64)
@@ -130,16 +141,17 @@ class LinearExpansion(Expansion):
         self.problems = xp.arange(problems, dtype=xp.int64)
         self.table = Stored(flat, backend.asarray(starts), 0 * self.problems, self.problems)
         # So few problems cannot fill a vector register, and SciPy's plain loop is quicker.
-        narrow = backend.shares_host_memory and problems <= FEW_PROBLEMS
-        self.narrow = lines[starts[:, 0] // problems] if narrow else None
+        few = backend.shares_host_memory and problems <= FEW_PROBLEMS and not self.narrowed
+        self.by_feature = lines[starts[:, 0] // problems] if few else None
 
     def row_bytes(self, X: Array) -> float:
         return float(8 * (self.outputs + 2 * X.size / X.shape[0]))
 
     def sums(self, X: Array) -> Array:
-        if self.narrow is not None and is_sparse(X):
-            return (X @ self.narrow).T
+        if self.by_feature is not None and is_sparse(X):
+            return (X @ self.by_feature).T
         backend, xp, rows = self.backend, self.backend.xp, to_device(self.backend, X)
+        rows = self.narrowed.apply(rows) if self.narrowed else rows
         if not isinstance(rows, Csr):
             rows = rows if self.used.shape[0] == self.width else xp.take(rows, self.used, axis=1)
             return (xp.astype(rows, xp.float64, copy=False) @ self.lines[1:, :]).T

@@ -14,6 +14,9 @@ from .layout import spans
 
 LOG2_E = math.log2(math.e)
 
+NEGLIGIBLE = 46.0
+"""exp(-NEGLIGIBLE) is 1e-20, which no coefficient can make matter."""
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -80,15 +83,15 @@ class Formula(Kernel, ABC):
         """Each row's share of the link's argument, from its squared length."""
         return 0 * norms + self.coef0 / 2
 
-    def largest_argument(self, norm: float) -> float:
+    def largest_argument(self, norm: Array) -> Array:
         """The size of the terms of the link's argument, for rows up to this squared length."""
-        return float(abs(self.scale) * norm + 2 * abs(self.shift(norm)))
+        return abs(self.scale) * norm + 2 * abs(self.shift(norm))
 
     def log10_bound(self, norm: float) -> float:
         """To refuse overflow. Override it if values can outgrow the link's argument."""
         return math.log10(max(norm, self.largest_argument(norm), 1.0))
 
-    def sensitivity(self, norm: float, width: int) -> float:
+    def sensitivity(self, norm: Array, width: int) -> Array:
         """A value's rounding error, in epsilons. Override it if the link's slope can pass 1."""
         return 1 + self.largest_argument(norm)
 
@@ -109,7 +112,7 @@ class Linear(Formula):
     def shift(self, norms: Array) -> Array:
         return 0 * norms
 
-    def sensitivity(self, norm: float, width: int) -> float:
+    def sensitivity(self, norm: Array, width: int) -> Array:
         return norm
 
 
@@ -126,23 +129,54 @@ class Polynomial(Formula):
         power = self.degree * math.log10(max(self.largest_argument(norm), 1.0))
         return max(super().log10_bound(norm), power)
 
-    def sensitivity(self, norm: float, width: int) -> float:
+    def sensitivity(self, norm: Array, width: int) -> Array:
         return max(self.degree, 1) * self.largest_argument(norm) ** self.degree
 
 
-class Rbf(Formula):
+class Decaying(Formula):
+    """exp(-gamma * distance), where the distance is a sum of `differences` over the features."""
+
+    link, parameters, decays = Link.EXP2, ("gamma",), True
+
+    @abstractmethod
+    def differences(self, xp: Namespace, x: Array, z: Array) -> Array:
+        """What each pair of elements adds to the distance."""
+
+    @abstractmethod
+    def distances(
+        self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array
+    ) -> Array:
+        """The same sums, by the quick route. Between long rows that may cancel."""
+
+    @property
+    def reach(self) -> float:
+        """The difference in one feature that makes a value negligible, wherever it lies."""
+        return math.inf
+
+    def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
+        return xp.exp(-self.gamma * self.distances(xp, totals, left_norms, right_norms))
+
+
+class Rbf(Decaying):
     """exp(-gamma |x - z|²)."""
 
     name = libsvm_name = "rbf"
-    link, parameters = Link.EXP2, ("gamma",)
-    translation_invariant = decays = True
+    translation_invariant = True
 
-    def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
-        exponent = 2 * totals  # The rest is in place, since a new array costs a fifth of the `exp`.
-        exponent -= left_norms
-        exponent -= right_norms
-        exponent *= self.gamma
-        return xp.exp(xp.minimum(exponent, 0.0))
+    def differences(self, xp: Namespace, x: Array, z: Array) -> Array:
+        return (x - z) ** 2
+
+    def distances(
+        self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array
+    ) -> Array:
+        squares = -2 * totals  # The rest is in place, since a new array costs a fifth of the `exp`.
+        squares += left_norms
+        squares += right_norms
+        return xp.maximum(squares, 0.0)
+
+    @property
+    def reach(self) -> float:
+        return math.sqrt(NEGLIGIBLE / self.gamma) if self.gamma else math.inf
 
     @property
     def scale(self) -> float:
@@ -162,13 +196,16 @@ class Sigmoid(Formula):
         return xp.tanh(self.gamma * totals + self.coef0)
 
 
-class Distance(Formula):
-    """exp(-gamma * total), where the total is a distance."""
+class Distance(Decaying):
+    """A kernel whose total is the distance itself."""
 
-    link, parameters, decays = Link.EXP2, ("gamma",), True
+    def differences(self, xp: Namespace, x: Array, z: Array) -> Array:
+        return self.terms(xp, x, z)
 
-    def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
-        return xp.exp(-self.gamma * totals)
+    def distances(
+        self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array
+    ) -> Array:
+        return totals
 
     @property
     def scale(self) -> float:
@@ -177,8 +214,8 @@ class Distance(Formula):
     def shift(self, norms: Array) -> Array:
         return norms * 0.0
 
-    def sensitivity(self, norm: float, width: int) -> float:
-        return 1 + self.gamma * math.sqrt(norm * width)  # The root is a bound on Σ|x|.
+    def sensitivity(self, norm: Array, width: int) -> Array:
+        return 1 + self.gamma * (norm * width) ** 0.5  # The root is a bound on Σ|x|.
 
 
 class Laplacian(Distance):
@@ -188,6 +225,10 @@ class Laplacian(Distance):
 
     def terms(self, xp: Namespace, x: Array, z: Array) -> Array:
         return xp.abs(x - z)
+
+    @property
+    def reach(self) -> float:
+        return NEGLIGIBLE / self.gamma if self.gamma else math.inf
 
 
 class Chi2(Distance):
@@ -218,8 +259,8 @@ class Tanimoto(Formula):
     def shift(self, norms: Array) -> Array:
         return norms
 
-    def sensitivity(self, norm: float, width: int) -> float:
-        return 3.0
+    def sensitivity(self, norm: Array, width: int) -> Array:
+        return 0 * norm + 3.0
 
 
 KERNELS: dict[str, type[Kernel]] = {

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import sparse
 
 from .._backends import Backend
 from .._backends.types import MOST_ONES, Array, Csr, Matrix, Namespace
@@ -79,6 +80,11 @@ def sparsify(backend: Backend, matrix: Matrix, origin: Array | None = None) -> C
     values = xp.take(xp.reshape(dense, (-1,)), places)
     values = values if origin is None else values - xp.take(origin, columns)
     return Csr(values, xp.astype(columns, xp.int32), indptr, matrix.shape)
+
+
+def host_csr(backend: Backend, matrix: Matrix) -> sparse.csr_array:
+    """The matrix as SciPy's CSR, which may share its memory."""
+    return sparse.csr_array(tuple(backend.download(*sparsify(backend, matrix)[:3])), matrix.shape)
 
 
 def density(xp: Namespace, matrix: Matrix) -> float:

@@ -1,7 +1,7 @@
-"""Kernel values by the textbook formula, in float64, for audits and for a first prediction.
+"""Kernel values by the textbook formula, in float64, for checking fits and predictions.
 
-Nothing here goes through a backend's tiles, conversions or cache. Dense rows need only the array
-library (BLAS or cuBLAS), and sparse rows are multiplied by SciPy on the host.
+Nothing here goes through a backend's tiles, conversions, row formats or cache. Dense rows need only
+the array library (BLAS or cuBLAS), and sparse rows are multiplied by SciPy on the host.
 """
 
 from collections.abc import Callable
@@ -11,9 +11,16 @@ import numpy as np
 from scipy import sparse
 
 from .._backends import Backend
-from .._backends.types import Array, Csr, Matrix, Term
-from .formulas import Formula
-from .layout import densify, sparsify, take_rows
+from .._backends.types import Array, Csr, Matrix, Namespace, Term
+from .formulas import NEGLIGIBLE, Decaying, Formula
+from .layout import densify, density, host_csr, sparsify, take_rows
+from .used_columns import numbering
+
+MOST_CANCELLATION = 1e5
+"""The `sensitivity` beyond which a distance is computed from the rows' differences."""
+
+CENTRE_ROWS, DENSE_ENOUGH = 32, 0.25
+"""The rows whose median is the centre, and the density from which sparse rows may have one."""
 
 
 class Reference(NamedTuple):
@@ -23,13 +30,11 @@ class Reference(NamedTuple):
     row_bytes: float  # the memory that each given row takes, besides its values
 
 
-Against: TypeAlias = Callable[[Matrix], Array]
-"""The kernel between any rows and some fixed ones: (rows given, fixed rows)."""
+Totals: TypeAlias = Callable[[Matrix], tuple[Array, Array, Array]]
+"""The arguments of `Formula.values`, between any rows and some fixed ones."""
 
 
-def _against_dense(
-    backend: Backend, kernel: Formula, fixed: Matrix, centre: Array | None
-) -> Against:
+def _dense_totals(backend: Backend, kernel: Formula, fixed: Matrix, centre: Array | None) -> Totals:
     """For rows that may be made dense, measured from `centre` if there is one."""
     xp = backend.xp
 
@@ -40,15 +45,15 @@ def _against_dense(
 
     right, right_norms = measured(fixed)
 
-    def values(rows: Matrix) -> Array:
+    def totals(rows: Matrix) -> tuple[Array, Array, Array]:
         left, left_norms = measured(rows)
-        return kernel.values(xp, kernel.totals(xp, left, right.T), left_norms[:, None], right_norms)
+        return kernel.totals(xp, left, right.T), left_norms[:, None], right_norms
 
-    return values
+    return totals
 
 
-def _against_sparse(backend: Backend, kernel: Formula, fixed: Matrix) -> Against:
-    """For sparse rows. Only the columns that the fixed ones use are made dense."""
+def _sparse_totals(backend: Backend, kernel: Formula, matrix: Csr, fixed: Matrix) -> Totals:
+    """For sparse rows, on the host. Only the columns that the fixed ones use are made dense."""
 
     def measured(rows: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         entries, columns, indptr = backend.download(*sparsify(backend, rows)[:3])
@@ -56,42 +61,111 @@ def _against_sparse(backend: Backend, kernel: Formula, fixed: Matrix) -> Against
         return entries, columns, indptr, np.bincount(owners, entries * entries, rows.shape[0])
 
     entries, columns, indptr, right_norms = measured(fixed)
-    used, places = np.unique(columns), np.zeros(fixed.shape[1], np.int32)
-    places[used], width = np.arange(1, len(used) + 1), len(used) + 1  # Place 0 holds zeros.
-    right = sparse.csc_array((entries, places[columns], indptr), (width, fixed.shape[0]))
+    used = np.unique(columns)
+    places = numbering(used, matrix.shape[1], matrix.values.shape[0])
+    width = len(used) + 1  # Place 0 holds zeros.
+    right = sparse.csc_array((entries, places(columns), indptr), (width, fixed.shape[0]))
     right = right.toarray("C")
+    sizes = 0.0 if kernel.term is Term.PRODUCT else np.abs(right).sum(axis=0)
 
-    def values(rows: Matrix) -> Array:
+    def totals(rows: Matrix) -> tuple[Array, Array, Array]:
         (entries, columns, indptr, left_norms), height = measured(rows), rows.shape[0]
         if kernel.term is Term.PRODUCT:
-            totals = sparse.csr_array((entries, places[columns], indptr), (height, width)) @ right
+            sums = sparse.csr_array((entries, places(columns), indptr), (height, width)) @ right
         else:  # Each entry corrects the fixed rows' distances from a row of zeros.
-            z, count = right[places[columns]], len(entries)
+            z, count = right[places(columns)], len(entries)
             by_row = sparse.csr_array((np.ones(count), np.arange(count), indptr), (height, count))
-            totals = sizes + by_row @ (kernel.terms(np, entries[:, None], z) - np.abs(z))
-        return backend.asarray(kernel.values(np, totals, left_norms[:, None], right_norms))
+            sums = sizes + by_row @ (kernel.terms(np, entries[:, None], z) - np.abs(z))
+        return sums, left_norms[:, None], right_norms
 
-    sizes = 0.0 if kernel.term is Term.PRODUCT else np.abs(right).sum(axis=0)
-    return values
-
-
-def against(
-    backend: Backend, kernel: Formula, matrix: Matrix, centre: Array | None, fixed: Matrix
-) -> tuple[Against, float]:
-    """The kernel of a matrix's rows against `fixed` ones, and the memory that each row takes."""
-    if not isinstance(matrix, Csr) or centre is not None:
-        return _against_dense(backend, kernel, fixed, centre), 8 * matrix.shape[1]
-    entry_bytes = 12 if kernel.term is Term.PRODUCT else 8 * fixed.shape[0]
-    entries = matrix.values.shape[0] / max(matrix.shape[0], 1)
-    return _against_sparse(backend, kernel, fixed), entry_bytes * entries
+    return totals
 
 
-def feature_reference(
-    backend: Backend, kernel: Formula, matrix: Matrix, centre: Array | None, sample: np.ndarray
-) -> Reference:
-    """The reference for the rows of a matrix, measured from `centre` if there is one."""
-    values, row_bytes = against(backend, kernel, matrix, centre, take_rows(backend, matrix, sample))
-    return Reference(lambda rows: values(take_rows(backend, matrix, rows)), row_bytes)
+def _distances_from(kernel: Decaying, rows: sparse.csr_array, row: sparse.csr_array) -> np.ndarray:
+    """The distances of some rows from one row, feature by feature, so that nothing cancels."""
+    count = rows.shape[0]
+    owners = np.arange(count).repeat(np.diff(rows.indptr))
+    places = numbering(row.indices, row.shape[1], rows.nnz)(rows.indices)
+    shared = np.zeros((count, row.nnz + 1))
+    shared[owners, places] = rows.data
+    others = np.where(places == 0, rows.data.astype(float), 0.0)
+    outside = np.bincount(owners, kernel.differences(np, others, 0.0), count)
+    return np.asarray(outside + kernel.differences(np, shared[:, 1:], row.data).sum(axis=1))
+
+
+class Textbook:
+    """The kernel between the rows of a matrix and any others."""
+
+    def __init__(self, backend: Backend, kernel: Formula, matrix: Matrix) -> None:
+        self.backend, self.kernel, self.matrix = backend, kernel, matrix
+        self.centre = self._far_centre()
+        self.sparse = isinstance(matrix, Csr) and self.centre is None
+
+    def _far_centre(self) -> Array | None:
+        """A point to measure from, if that saves most distances from cancelling."""
+        backend, xp, matrix = self.backend, self.backend.xp, self.matrix
+        height, width = matrix.shape
+        if not self.kernel.translation_invariant or not height:
+            return None
+        if isinstance(matrix, Csr) and density(xp, matrix) < DENSE_ENOUGH:
+            return None
+        rows = np.arange(0, height, -(-height // CENTRE_ROWS))
+        ordered = xp.sort(densify(backend, take_rows(backend, matrix, rows)), axis=0, stable=False)
+        centre = xp.astype(ordered[len(rows) // 2, :], xp.float64)
+        far = self.kernel.sensitivity(float(xp.vecdot(centre, centre)), width) > 1e3
+        return centre if far else None
+
+    def row_bytes(self, others: int) -> float:
+        """The memory that each of the matrix's rows takes against so many others."""
+        height, width = self.matrix.shape
+        if not self.sparse:
+            return float(8 * width)
+        entry_bytes = 12 if self.kernel.term is Term.PRODUCT else 8 * others
+        return float(entry_bytes * self.matrix.values.shape[0] / max(height, 1))
+
+    def against(self, fixed: Matrix) -> Callable[[np.ndarray], Array]:
+        """A function from a list of the matrix's rows to their values: (those rows, fixed rows)."""
+        backend, kernel = self.backend, self.kernel
+        if self.sparse:
+            xp, totals_of = np, _sparse_totals(backend, kernel, self.matrix, fixed)
+        else:
+            xp, totals_of = backend.xp, _dense_totals(backend, kernel, fixed, self.centre)
+
+        def values(numbers: np.ndarray) -> Array:
+            rows = take_rows(backend, self.matrix, numbers)
+            arguments = totals_of(rows)
+            if not isinstance(kernel, Decaying) or not self._cancels(xp, *arguments[1:]):
+                return backend.asarray(kernel.values(xp, *arguments))
+            on_host = arguments if self.sparse else backend.download(*arguments)
+            return backend.asarray(self._carefully(kernel, rows, fixed, *on_host))
+
+        return values
+
+    def _cancels(self, xp: Namespace, left_norms: Array, right_norms: Array) -> bool:
+        """Only two long rows can. A long row and a short one are far apart beyond doubt."""
+        norm = float(xp.minimum(xp.max(left_norms), xp.max(right_norms)))
+        return not self.kernel.sensitivity(norm, self.matrix.shape[1]) < MOST_CANCELLATION
+
+    def _carefully(
+        self, kernel: Decaying, rows: Matrix, fixed: Matrix, *arguments: np.ndarray
+    ) -> np.ndarray:
+        """Values in which each distance that cancels, and may be short, is computed again."""
+        _, left_norms, right_norms = arguments
+        exponents = kernel.gamma * kernel.distances(np, *arguments)
+        units = kernel.sensitivity(np.maximum(left_norms, right_norms), rows.shape[1])
+        beyond_doubt = exponents - 1e-12 * units > NEGLIGIBLE
+        doubtful = (units > MOST_CANCELLATION) & ~beyond_doubt
+        left, right = host_csr(self.backend, rows), host_csr(self.backend, fixed)
+        for column in np.flatnonzero(doubtful.any(axis=0)):
+            near = np.flatnonzero(doubtful[:, column])
+            distances = _distances_from(kernel, left[near], right[column : column + 1])
+            exponents[near, column] = kernel.gamma * distances
+        return np.asarray(np.exp(-exponents))
+
+    def reference(self, sample: np.ndarray) -> Reference:
+        """The kernel between any of the matrix's rows and a sample of them."""
+        fixed = take_rows(self.backend, self.matrix, sample)
+        return Reference(self.against(fixed), self.row_bytes(len(sample)))
 
 
 def stored_reference(backend: Backend, matrix: Array, sample: np.ndarray) -> Reference:

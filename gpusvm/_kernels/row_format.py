@@ -1,14 +1,17 @@
 """Putting rows into the form in which a device computes kernel values best."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from .._backends import Backend, fault_of
 from .._backends.types import Array, Computed, Csr, DType, Features, Layout, Link, Matrix, Term
-from .formulas import Formula
+from .far_columns import FAR_ROW, FarColumns
+from .formulas import Decaying, Formula
 from .layout import densify, density, sparsify, take_rows, unit_of
 from .levels import Levels, levels_of
+from .used_columns import UsedColumns
 
 SURVEY_ROWS = 256
 FAR = 100.0
@@ -24,19 +27,25 @@ class RowFormat:
     have been standardised are sparse again from that `origin`. Each column is reflected so that its
     mean lies above the origin, which keeps binary data binary. Dense rows that take evenly spaced
     `levels` are centred on one of them, and so stay whole multiples of their unit.
+
+    Before all that, far values may be moved and empty columns left out. Such a format
+    `is_bound` to its rows: it serves only where one side of each kernel value is among them.
     """
 
-    def __init__(self, backend: Backend, kernel: Formula, matrix: Matrix) -> None:
+    def __init__(
+        self, backend: Backend, kernel: Formula, matrix: Matrix, moved: FarColumns | None = None
+    ) -> None:
         self.backend, self.kernel = backend, kernel
+        narrowed = UsedColumns.if_wide(backend, matrix, kernel.term)
+        self._rewrites = [step for step in (moved, narrowed) if step is not None]
+        matrix = self._rewritten(matrix)
         xp, (height, width) = backend.xp, matrix.shape
+        self.width = width
         self.centre: Array | None = None
         self.origin: Array | None = None
         self.levels: Levels | None = None
         self.far = False
-        self.sparse = isinstance(matrix, Csr) and (
-            self._pays(density(xp, matrix), lambda: matrix)
-            and (density(xp, matrix) < 0.1 or not self._is_far(matrix))
-        )
+        self.sparse = isinstance(matrix, Csr) and self._pays(density(xp, matrix), lambda: matrix)
         if self.sparse or height == 0:
             return
 
@@ -90,14 +99,15 @@ class RowFormat:
     def _is_near(self, row: Array) -> bool:
         return self.kernel.gamma * float(self.backend.xp.sum(row * row)) < FAR
 
-    def _is_far(self, matrix: Csr) -> bool:
-        if not self.kernel.translation_invariant or matrix.shape[0] == 0:
+    @property
+    def is_bound(self) -> bool:
+        return bool(self._rewrites)
+
+    def leaves_far(self, norms: Array) -> bool:
+        """Whether rows of these squared lengths, as `convert` gives them, need `FarColumns`."""
+        if not isinstance(self.kernel, Decaying) or not norms.shape[0]:
             return False
-        xp = self.backend.xp
-        # Terms are capped, so that one enormous row cannot drown the later ones in the running sum.
-        squares = xp.minimum(self.kernel.gamma * xp.astype(matrix.values, xp.float64) ** 2, 2 * FAR)
-        ends = xp.take(xp.cumulative_sum(squares, include_initial=True), matrix.indptr)
-        return not float(xp.min(ends[1:] - ends[:-1])) < FAR
+        return float(self.backend.xp.max(norms)) ** 0.5 > FAR_ROW * self.kernel.reach
 
     @property
     def densifies(self) -> bool:
@@ -105,7 +115,16 @@ class RowFormat:
         return not self.sparse or self.origin is not None
 
     def lay_out(self, matrix: Matrix) -> Matrix:
-        """Rows in this layout."""
+        """Any rows in this layout."""
+        return self.arrange(self._rewritten(matrix))
+
+    def _rewritten(self, matrix: Matrix) -> Matrix:
+        for step in self._rewrites:
+            matrix = step.apply(matrix)
+        return matrix
+
+    def arrange(self, matrix: Matrix) -> Matrix:
+        """`lay_out`, for rows that already have this format's columns."""
         backend, xp = self.backend, self.backend.xp
         if not self.sparse:
             return densify(backend, matrix)
@@ -143,3 +162,27 @@ class RowFormat:
         """The kernel between two sets of prepared rows."""
         kernel = self.kernel
         return Computed(left, right, kernel.link, kernel.scale, kernel.degree, kernel.term)
+
+
+class Formatted(NamedTuple):
+    """Rows in the format that was chosen from them."""
+
+    format: RowFormat
+    matrix: Matrix  # from `lay_out`
+    features: Features
+    norms: Array
+
+
+def formatted(backend: Backend, kernel: Formula, matrix: Matrix, dtype: DType) -> Formatted:
+    """Choose a format for these rows, and prepare them. Fits and predictions both choose here."""
+
+    def attempt(moved: FarColumns | None) -> Formatted:
+        form = RowFormat(backend, kernel, matrix, moved)
+        laid_out = form.lay_out(matrix)
+        return Formatted(form, laid_out, *form.convert(laid_out, dtype))
+
+    rows = attempt(None)
+    if isinstance(kernel, Decaying) and rows.format.leaves_far(rows.norms):
+        moved = FarColumns(backend, matrix, kernel.reach)
+        return attempt(moved) if moved else rows
+    return rows

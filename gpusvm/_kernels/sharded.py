@@ -19,6 +19,7 @@ from .gram import Gram, Hint
 from .jobs import grouped, offsets_of, product_jobs, ranges
 from .layout import spans, to_device
 from .reference import Reference
+from .row_format import formatted
 from .shard import HostRows, Reply, Shard, row_bytes, stack
 from .training import FeatureSet, Rounding, TrainingSet
 
@@ -104,12 +105,12 @@ class ShardedSet(TrainingSet):
         return None if None in found else Rounding(*map(max, zip(*found, strict=True)))
 
     @cached_property
+    def largest_value(self) -> float:
+        return self.survey.largest_value
+
+    @cached_property
     def longest(self) -> np.ndarray:
         return self.surveyed[self.survey.longest]
-
-    def own_rounding(self, support: np.ndarray, dual_coef: Array) -> float:
-        surveyed = np.where(np.isin(support, self.longest), self.surveyed.searchsorted(support), -1)
-        return self.survey.own_rounding(surveyed, dual_coef)
 
 
 def _used(rows: np.ndarray, jobs: np.ndarray, side: str) -> np.ndarray:
@@ -140,7 +141,10 @@ class ShardedGram(Gram):
         """Compute everything on the coordinator, for a caller who needs only these rows."""
         values = self.data.fetch(rows) if values is None else values
         form, before = self.data.survey.format, self.source
-        features, _ = form.prepare(to_device(self.backend, values), self.dtype)
+        matrix = to_device(self.backend, values)
+        features, norms = form.prepare(matrix, self.dtype)
+        if form.is_bound or form.leaves_far(norms):
+            form, _, features, _ = formatted(self.backend, self.data.kernel, matrix, self.dtype)
         self._places[rows] = np.arange(len(rows))
         self.source, self.held = form.source(features, features), True
         try:

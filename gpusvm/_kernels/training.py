@@ -15,9 +15,9 @@ from .cache import CachedGram, Partition
 from .formulas import Formula
 from .gram import Gram, MatrixGram, PiecewiseGram, stored
 from .jobs import grouped
-from .layout import is_sparse, spans, take_rows
-from .reference import Reference, feature_reference, stored_reference
-from .row_format import RowFormat
+from .layout import spans, take_rows
+from .reference import Reference, Textbook, stored_reference
+from .row_format import formatted
 
 CACHE_SHARE = 0.5
 """The most of the free memory that kernel values may take."""
@@ -95,13 +95,15 @@ class TrainingSet(ABC):
         """The largest error that rounding to this type usually makes in a kernel value."""
 
     @cached_property
+    def largest_value(self) -> float:
+        """The size of the largest kernel value among some of the rows."""
+        xp, rows = self.backend.xp, np.arange(0, self.size, -(-self.size // 256))
+        return float(xp.max(xp.abs(self.reference(rows).values(rows))))
+
+    @cached_property
     def longest(self) -> np.ndarray:
         """The rows whose kernel values round worst, with the very worst last."""
         return np.empty(0, np.int64)
-
-    def own_rounding(self, support: np.ndarray, dual_coef: Array) -> float:
-        """The most that float32 is likely to spoil a `longest` row's own term in its score."""
-        return 0.0
 
 
 class FeatureSet(TrainingSet):
@@ -111,36 +113,26 @@ class FeatureSet(TrainingSet):
         self, backend: Backend, kernel: Formula, matrix: Matrix, cache_size: float | None
     ) -> None:
         super().__init__(backend, matrix.shape[0], cache_size)
-        self.kernel, self.format = kernel, RowFormat(backend, kernel, matrix)
-        self.given, self.matrix = matrix, self.format.lay_out(matrix)
-        self.exact, self.norms = self._source(self.matrix, backend.xp.float64)
+        self.kernel, self.given = kernel, matrix
+        rows = formatted(backend, kernel, matrix, backend.xp.float64)
+        self.format, self.matrix, self.norms = rows.format, rows.matrix, rows.norms
+        self.exact = self.format.source(rows.features, rows.features)
         self.largest_norm = float(backend.xp.max(self.norms))
         self.magnitude = kernel.log10_bound(self.largest_norm)
         if not self.magnitude < MAX_LOG10[8]:
             raise ValueError(OVERFLOW)
 
-    def _source(self, matrix: Matrix, dtype: DType) -> tuple[Computed, Array]:
-        features, norms = self.format.convert(matrix, dtype)
-        return self.format.source(features, features), norms
+    def _in_float32(self, matrix: Matrix) -> Computed:
+        features, _ = self.format.convert(matrix, self.backend.xp.float32)
+        return self.format.source(features, features)
 
     @cached_property
     def rounded(self) -> Computed:
-        return self._source(self.matrix, self.backend.xp.float32)[0]
+        return self._in_float32(self.matrix)
 
     @cached_property
     def longest(self) -> np.ndarray:
         return self.backend.download(self.backend.xp.argsort(self.norms)[-32:])[0]
-
-    def own_rounding(self, support: np.ndarray, dual_coef: Array) -> float:
-        (columns,) = np.isin(support, self.longest, kind="sort").nonzero()
-        if not len(columns):
-            return 0.0
-        rows = take_rows(self.backend, self.matrix, support[columns].astype(np.int64))
-        (norms,) = self.backend.download(self._source(rows, self.backend.xp.float32)[1])
-        units = [self.kernel.sensitivity(norm, self.matrix.shape[1]) for norm in norms]
-        weights = dual_coef[:, columns]
-        weights = weights.toarray() if is_sparse(weights) else weights
-        return float(np.finfo(np.float32).eps * np.abs(weights * units).max())
 
     @cached_property
     def _projections(self) -> Array:
@@ -148,7 +140,7 @@ class FeatureSet(TrainingSet):
         backend, width = self.backend, self.matrix.shape[1]
         xp, rows = backend.xp, self.exact.right._replace(shift=backend.xp.zeros(self.size))
         directions = backend.asarray(np.random.default_rng(0).standard_normal((2, width)))
-        probes = Features(self.format.lay_out(directions), xp.zeros(2))
+        probes = Features(self.format.arrange(directions), xp.zeros(2))
         projections = Gram(backend, Computed(probes, rows, Link.IDENTITY, 1.0, 0))
         return projections.matrix(xp.arange(2), xp.arange(self.size))
 
@@ -182,7 +174,7 @@ class FeatureSet(TrainingSet):
         xp = self.backend.xp
         rows = np.union1d(self.longest, np.linspace(0, self.size - 1, 96).astype(np.int64))
         sample, index = take_rows(self.backend, self.matrix, rows), xp.arange(len(rows))
-        source = self._source(sample, xp.float32)[0].without_codes  # Other rows may have none.
+        source = self._in_float32(sample).without_codes  # Other rows may have none.
         rounded = Gram(self.backend, source).matrix(index, index)
         with self.backend.serial_blas(len(rows) ** 2 * self.exact.cost(self.backend.tuning)):
             errors = xp.abs(self.reference(rows).values(rows) - rounded)
@@ -196,13 +188,16 @@ class FeatureSet(TrainingSet):
     def gram(self, dtype: DType) -> Gram:
         return Gram(self.backend, self.exact if dtype == np.float64 else self.rounded)
 
+    @cached_property
+    def _textbook(self) -> Textbook:
+        return Textbook(self.backend, self.kernel, self.given)
+
     def reference(self, sample: np.ndarray) -> Reference:
-        centre = self.format.centre if self.format.far else None
-        return feature_reference(self.backend, self.kernel, self.given, centre, sample)
+        return self._textbook.reference(sample)
 
     def resolution(self, dtype: DType) -> float:
         sensitivity = self.kernel.sensitivity(self.largest_norm, self.matrix.shape[1])
-        return float(np.finfo(dtype).eps) * sensitivity
+        return float(np.finfo(dtype).eps) * float(sensitivity)
 
 
 class PrecomputedSet(TrainingSet):
@@ -222,7 +217,7 @@ class PrecomputedSet(TrainingSet):
         return stored_reference(self.backend, self.matrix, sample)
 
     def resolution(self, dtype: DType) -> float:
-        return float(np.finfo(dtype).eps) * _largest_value(self)
+        return float(np.finfo(dtype).eps) * self.largest_value
 
 
 class CallableSet(TrainingSet):
@@ -245,7 +240,7 @@ class CallableSet(TrainingSet):
 
     def resolution(self, dtype: DType) -> float:
         # The function may work in float32, and round differently in pieces of another shape.
-        return float(np.finfo(np.float32).eps) * _largest_value(self)
+        return float(np.finfo(np.float32).eps) * self.largest_value
 
 
 def from_function(
@@ -257,9 +252,3 @@ def from_function(
         with suppress(MemoryError):  # Another process took the memory first.
             return PrecomputedSet(backend, piece(None, None), cache_size)
     return by_piece
-
-
-def _largest_value(data: TrainingSet) -> float:
-    """The size of the largest kernel value among some of the rows."""
-    xp, rows = data.backend.xp, np.arange(0, data.size, -(-data.size // 256))
-    return float(xp.max(xp.abs(data.reference(rows).values(rows))))

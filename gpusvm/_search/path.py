@@ -19,7 +19,7 @@ from .._estimators.fitting import Fit
 from .._estimators.inputs import Data, Input
 from .._estimators.model import FittedModel, HeldOut
 from .._estimators.multilabel import is_multilabel, label_factors, label_targets
-from .._estimators.preparation import make_predictor
+from .._estimators.preparation import training_predictor
 from .._solvers.engine import Engine
 from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks, join
@@ -168,7 +168,7 @@ class _Judge:
     def _held_out(self, model: FittedModel, engine: Engine, solution: Solution) -> HeldOut:
         """The test rows' decisions: from the solver's scores, if it has them and they are right."""
         tasks, send = self.fit.targets.tasks, engine.backend.asarray
-        predictor = make_predictor(model, engine.backend, engine.gram_of(solution))
+        predictor = training_predictor(model, engine.gram_of(solution))
         if model.pairs or not solution.is_within(2 * engine.settings.tol):
             return HeldOut(self.X_test, predictor, predictor.decisions(send(self.fold.test)))
         places = np.empty(len(tasks.labels), np.int64)

@@ -1,5 +1,6 @@
 """From problems to solutions: make a plan, carry it out, and audit the result."""
 
+import sys
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,13 +13,14 @@ from .checks import precision
 from .checks.audit import BLAME, AuditError, audit
 from .other_methods import interior
 from .other_methods.gradient_batch import solve_by_gradient
+from .plan import costs
 from .plan.planner import Method, Plan, Settings, make_plan, rows_to_merge
 from .plan.shards import for_shards
 from .problem.duplicates import Merger
 from .problem.feasible import restart
 from .problem.iterate import Iterate
 from .problem.problems import Problems
-from .problem.solution import Findings, Solution
+from .problem.solution import Findings, Solution, Status
 from .problem.warm_start import WarmStart
 from .progress import Progress
 from .smo.batch import Batch
@@ -28,6 +30,9 @@ from .smo.waves import finish_in_float64, solve_by_smo
 MOST_FINISHES = 3
 """Float64 finishes of one solution, after which all of its scores are computed again."""
 
+MOST_TIGHTENINGS, FINEST = 4, 3000
+"""Of ν-SVC's tolerance, each by up to three digits, and its least value in the scores' roundings."""
+
 
 class Goal(NamedTuple):
     """What one solve is for."""
@@ -35,6 +40,8 @@ class Goal(NamedTuple):
     reported: bool = False  # whether the objective must have six digits
     tol: float | None = None  # a looser one, for a stage on the way
     steps: np.ndarray | int = 0  # that earlier stages took
+    limit: int = sys.maxsize  # on the steps, besides the caller's own
+    any_precision: bool = False  # whether float32 may be given up, although it was asked for
 
 
 class Engine:
@@ -52,6 +59,51 @@ class Engine:
         A warm start near theirs saves computing its scores afresh.
         """
         start, goal = start or WarmStart.cold(problems), goal or Goal()
+        if problems.groups == 1 and not problems.linear.any():
+            # A one-class model's gradient is as small as its kernel values.
+            size = min(self.data.largest_value, 1.0) or 1.0
+            problems = replace(problems, unit=problems.unit * size)
+        solution = self._solve_in_memory(problems, start, goal)
+        if problems.rescaled and goal.tol in (None, self.settings.tol):
+            return self._resolve_margins(solution, goal)
+        return solution
+
+    def _resolve_margins(self, first: Solution, goal: Goal) -> Solution:
+        """Go on until ν-SVC has converged as rescaled. Only a solution shows what its scale is.
+
+        Where there is no margin that never happens, so the effort has a limit.
+        """
+        solution, tol, problems = first, self.settings.tol, first.point.problems
+        limit = int(first.steps.max()) + costs.margin_steps(problems, self.settings.solver)
+        for _ in range(MOST_TIGHTENINGS):
+            point = solution.point
+            finest = FINEST * self.data.resolution(np.float64) * point.length
+            short = solution.status == Status.NO_MARGIN
+            short &= point.violation > np.maximum(tol * point.unit, finest)
+            if not (short & (solution.steps < limit)).any():
+                break
+            # A scale that is smaller than the violation means nothing yet.
+            unit = np.maximum(np.abs(point.scale), point.violation) / 2
+            unit = np.maximum(unit, finest / tol)
+            unit = np.where(short, np.minimum(unit, problems.unit), problems.unit)
+            tighter = replace(problems, start=point.coefficients, unit=unit)
+            further = goal._replace(steps=solution.steps, limit=limit, any_precision=True)
+            solution = self._solve_in_memory(tighter, WarmStart.of(solution), further)
+            # It is judged by the true scale, and not by that guess.
+            point = replace(solution.point, problems=problems)
+            progress = self._progress(problems, solution.steps)
+            findings = solution.findings._replace(
+                fault=solution.findings.fault or first.findings.fault
+            )
+            solution = Solution.concluded(point, findings, progress, tol)
+        return solution
+
+    def _progress(self, problems: Problems, steps: np.ndarray | int) -> Progress:
+        settings, support = self.settings, int(np.count_nonzero(problems.start))
+        taken = np.full(len(problems), steps)
+        return Progress(taken, settings.max_iter, support, settings.observer, settings.clock)
+
+    def _solve_in_memory(self, problems: Problems, start: WarmStart, goal: Goal) -> Solution:
         try:
             return self._solve(problems, start, goal)
         except MemoryError:  # Memory that was free a moment ago may have gone to another process.
@@ -62,12 +114,13 @@ class Engine:
 
     def _solve(self, problems: Problems, start: WarmStart, goal: Goal) -> Solution:
         data, settings, tol = self.data, self.settings, goal.tol or self.settings.tol
+        if goal.any_precision and settings.precision == "float32":
+            settings = replace(settings, precision="auto")
         merger = None if (twins := rows_to_merge(data)) is None else Merger(problems, twins)
         if merger:
             problems, start = merger.problems, merger.merge(start)
-        steps, support = np.full(len(problems), goal.steps), int(np.count_nonzero(problems.start))
-        progress = Progress(steps, settings.max_iter, support, settings.observer, settings.clock)
-        smo = Smo(np.full(len(problems), tol), progress, settings.shrinking)
+        progress = self._progress(problems, goal.steps)
+        smo = Smo(tol * problems.unit, progress.until(goal.limit), settings.shrinking)
 
         def check(draft: Iterate, earlier: Findings | None = None) -> tuple[Iterate, Findings]:
             point = (merger.expand(draft) if merger else draft).settled()
@@ -81,7 +134,7 @@ class Engine:
             if not precision.unfinished(point, found.error, tol).any():
                 break
             exact, error = data.gram(np.float64), found.error
-            draft = finish_in_float64(smo, plan, gram, exact, draft, error)
+            draft = finish_in_float64(smo, plan, gram, exact, draft, error, tol)
             point, found = check(draft)
             # The rows that were not redone keep their error, though few of them are now sampled.
             found = found._replace(error=np.maximum(found.error, error * point.partly_rounded))
@@ -121,19 +174,23 @@ class Engine:
         return self._last
 
     def _run(self, smo: Smo, plan: Plan, gram: Gram, p: Problems, start: WarmStart) -> Iterate:
-        tol, progress = smo.tol[0], smo.progress
+        tol, progress = smo.tol, smo.progress
         if plan.method is Method.GRADIENT:
             return solve_by_gradient(self.data, gram, p, tol, progress)
-        if not precision.can_inherit(start.error, plan.dtype, self.settings.tol):
+        if not precision.can_inherit(start.error, plan.dtype, self.settings.tol * p.unit.min()):
             start = start.forgotten()
         if plan.method is Method.SMO_THEN_INTERIOR:
             assert isinstance(self.data, FeatureSet)
-            limited = replace(smo, progress=progress.until(plan.head_start))
-            point = solve_by_smo(limited, plan, gram, p, start)
+            # A resumed fit must be able to finish by SMO alone, however short its pieces.
+            share = progress.clock.share(1.0 if p.start.any() else costs.HEAD_START_SHARE)
+            head_start = progress.until(plan.head_start).within(share)
+            point = solve_by_smo(replace(smo, progress=head_start), plan, gram, p, start)
             late = (point.violation > tol) & (progress.allowance(slice(None)) > 0)
             if not late.any():
                 return point
             p, start = interior.improve(self.data, point, late, progress.clock)
+            if progress.clock.stopped:  # Its scores need only catch up.
+                smo = replace(smo, progress=progress.until(0))
         return solve_by_smo(smo, plan, gram, p, start)
 
     def _refuse_if_wrong(self, problems: Problems, found: Findings) -> None:

@@ -38,6 +38,12 @@ class Progress:
         view.limit = min(self.limit, limit)
         return view
 
+    def within(self, clock: Clock) -> "Progress":
+        """A view that shares these counts, on a share of the clock."""
+        view = copy(self)
+        view.clock = clock
+        return view
+
     def allowance(self, numbers: np.ndarray | slice) -> np.ndarray:
         """The steps that these problems have left."""
         return np.maximum(self.limit - self.steps[numbers], 0) * (not self.clock.stopped)

@@ -17,7 +17,9 @@ def in_stages(engine: Engine, problems: Problems, start: WarmStart | None) -> It
     """Solutions whose violations fall from the start's to the tolerance, by equal factors."""
     tol = engine.settings.tol
     solution = engine.solve(problems, start, Goal(tol=np.finfo(np.float32).max.item()))
-    for goal in np.geomspace(max(solution.violation.max(), tol), tol, STAGES + 1)[1:]:
+    for goal in np.geomspace(max((solution.violation / problems.unit).max(), tol), tol, STAGES + 1)[
+        1:
+    ]:
         problems = replace(problems, start=solution.point.coefficients)
         last = Goal(reported=goal == tol, tol=float(goal), steps=solution.steps)
         yield (solution := engine.solve(problems, WarmStart.of(solution), last))

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from ..._estimators.inputs import Input
+from ..._estimators.limits import check_folds
 from ..._search.base import BaseSearch
 from ..._search.models import SVCCV, SVRCV
 from ..._search.reporting import doubts
@@ -35,6 +36,7 @@ def _search_scaled(
 ) -> Results:
     """One grid, searched a fold at a time, since each is scaled by its own training rows."""
     candidates = search._candidates(Input.of(data.X), data.y)
+    check_folds(min(data.options.folds, len(data.y)), len(candidates))
     axes = {name: [params[name] for params in candidates] for name in candidates[0]}
     grid = {f"{name}s": list(dict.fromkeys(values)) for name, values in axes.items()}
     results: Results = {f"param_{name}": values for name, values in axes.items()}
@@ -70,7 +72,7 @@ def _search(
     if not any(contested):
         candidates = search._candidates(Input.of(data.X), data.y)
         return candidates, np.full(len(candidates), np.mean(settled))
-    splits = compress(data.splits(folds), contested)  # Lazy, so that the search may refuse them.
+    splits = compress(data.splits(folds), contested)
     if data.scaling is None:
         results = search.set_params(cv=splits).fit(data.X, data.y).cv_results_
     else:

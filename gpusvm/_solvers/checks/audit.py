@@ -55,21 +55,22 @@ def audit(
     rows = _choose_rows(data, point, support, earlier)
     (positions,) = rows[p.rows].nonzero()
     owners, sample = p.owners(positions), rows.nonzero()[0]
-    table = _recompute(data, point, support, sample)
-    scores = table[owners, sample.searchsorted(p.rows[positions])]
+    wanted = Wanted(positions.searchsorted(p.offsets), sample.searchsorted(p.rows[positions]))
+    scores = _recompute(data, point, support, sample, wanted)
     errors, fault = np.abs(point.scores[positions] - scores), _infeasibility(point)
+    harmless = HARMLESS * tol * p.unit[owners]
 
     if not np.isfinite(point.scores).all():
         fault = "some scores are not finite"
-    elif not errors.max() <= HARMLESS * tol:
+    elif not (errors <= harmless).all():
         # Rounding errors add like a random walk, over the terms of a score and over the steps.
         terms = np.maximum(p.reduce(np.add, point.coefficients != 0), 1)
         walk = (point.length * np.sqrt(1 + steps / terms))[owners]
         # Those of equal values and coefficients of one sign, as in a one-class model, add up.
         walk = SLACK * walk + 2 * p.reduce(np.add, np.abs(point.coefficients))[owners]
         coarse, fine = data.resolution(np.float32), data.resolution(np.float64)
-        unit = np.where(point.rounded[positions], coarse, fine)
-        if (wrong := ~(errors <= np.maximum(HARMLESS * tol, unit * walk))).any():
+        epsilon = np.where(point.rounded[positions], coarse, fine)
+        if (wrong := ~(errors <= np.maximum(harmless, epsilon * walk))).any():
             fault = f"a score is off by {errors[wrong].max():.3g}"
     error = largest_error(errors, owners, point.length)
     if isinstance(data, FeatureSet | ShardedSet) and point.rounded.any() and data.rounding:
@@ -127,6 +128,13 @@ def _choose_rows(
     return taken
 
 
+class Wanted(NamedTuple):
+    """The scores to compute. Of many class pairs, each has only a few of the sample's rows."""
+
+    offsets: np.ndarray  # (problems + 1,)
+    columns: np.ndarray  # each score's place in the sample
+
+
 class Terms(NamedTuple):
     """Support vectors, and their coefficients in the order of those."""
 
@@ -143,9 +151,9 @@ class Terms(NamedTuple):
 
 
 def _recompute(
-    data: TrainingSet, point: Iterate, support: np.ndarray, rows: np.ndarray
+    data: TrainingSet, point: Iterate, support: np.ndarray, rows: np.ndarray, wanted: Wanted
 ) -> np.ndarray:
-    """(problems, rows): the scores of these data rows. Shards each sum their own vectors' terms."""
+    """The wanted scores of these data rows. Shards each sum their own vectors' terms."""
     p = point.problems
     own_rows, place = p.rows[support], np.empty(data.size, np.int64)
     uses = np.bincount(own_rows, minlength=data.size)
@@ -155,36 +163,38 @@ def _recompute(
     order, column = grouped(place[own_rows]), np.arange(len(vectors)).repeat(uses[vectors])
     terms = Terms(vectors, column, p.owners(support)[order], point.dual_coef[support[order]])
     if not isinstance(data, ShardedSet):
-        return _sums(data, rows, terms, len(p))
+        return _sums(data, rows, terms, wanted)
     if not len(support):
-        return np.zeros((len(p), len(rows)))
+        return np.zeros(len(wanted.columns))
     sample, local = data.fetch(rows), data.local[terms.vectors]
     shares = data.split(terms.vectors).items()
-    requests = {shard: (sample, terms.among(at, local[at]), len(p)) for shard, at in shares}
+    requests = {shard: (sample, terms.among(at, local[at]), wanted) for shard, at in shares}
     return reduce(np.add, data.shards.ask(_sums_on_shard, requests).values())
 
 
-def _sums_on_shard(shard: Shard, sample: HostRows, terms: Terms, count: int) -> np.ndarray:
+def _sums_on_shard(shard: Shard, sample: HostRows, terms: Terms, wanted: Wanted) -> np.ndarray:
     """`_sums` against any rows. They join a piece of the shard's vectors at a time."""
     rows = np.arange(sample.shape[0])
-    scores, each = np.zeros((count, len(rows))), row_bytes(sample) + 8 * len(rows)
+    scores, each = np.zeros(len(wanted.columns)), row_bytes(sample) + 8 * len(rows)
     for span in spans(len(terms.vectors), each, shard.facts.piece_bytes):
         data = shard.feature_set(stack([sample, shard.take(terms.vectors[span])]))
         own = terms.among(np.arange(span.start, span.stop), np.arange(len(rows), data.size))
-        scores += _sums(data, rows, own, count)
+        scores += _sums(data, rows, own, wanted)
     return scores
 
 
-def _sums(data: TrainingSet, rows: np.ndarray, terms: Terms, count: int) -> np.ndarray:
-    """(count of problems, rows): the sums of these terms.
+def _sums(data: TrainingSet, rows: np.ndarray, terms: Terms, wanted: Wanted) -> np.ndarray:
+    """The wanted sums of these terms.
 
     Each kernel value serves all problems. The support vectors go by in tiles, class by class, so
     that a tile has weights in only a few class pairs.
     """
     backend, reference = data.backend, data.reference(rows)
     vectors, column, owners, values = terms
-    scores, each = np.zeros((count, len(rows))), reference.row_bytes + 8 * len(rows)
-    starts, each = np.empty(count, np.int64), each + count / 2
+    count, lengths = len(wanted.offsets) - 1, np.diff(wanted.offsets)
+    scores, starts = np.zeros(len(wanted.columns)), np.empty(count, np.int64)
+    most_problems = int(np.bincount(column).max(initial=0))  # that one vector is in
+    each = reference.row_bytes + 8 * len(rows) + min(count / 2, 16 * most_problems)
     with backend.serial_blas(len(vectors) * len(rows) * (reference.row_bytes / 8 + count)):
         for span in spans(len(vectors), each, backend.tuning.tile_bytes / 2):
             own = slice(*column.searchsorted([span.start, span.stop]))
@@ -193,5 +203,9 @@ def _sums(data: TrainingSet, rows: np.ndarray, terms: Terms, count: int) -> np.n
             starts[problems] = np.arange(len(problems)) * weights.shape[1] - span.start
             weights.ravel()[starts[owners[own]] + column[own]] = values[own]
             tile = reference.values(vectors[span])
-            scores[problems] += backend.download(backend.asarray(weights) @ tile)[0]
+            (sums,) = backend.download(backend.asarray(weights) @ tile)
+            at = ranges(wanted.offsets[problems], lengths[problems])
+            scores[at] += sums[
+                np.arange(len(problems)).repeat(lengths[problems]), wanted.columns[at]
+            ]
     return scores

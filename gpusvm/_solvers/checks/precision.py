@@ -32,7 +32,7 @@ def can_inherit(error: float, dtype: DType, tol: float) -> bool:
 
 def too_coarse(point: Iterate, error: np.ndarray, tol: float) -> np.ndarray:
     """The problems whose scores may be too far off for the model that is made of them."""
-    return np.asarray(~(error <= HARMLESS * tol * np.minimum(np.abs(point.scale), 1)))
+    return np.asarray(~(error <= HARMLESS * tol * point.unit))
 
 
 def unfinished(point: Iterate, error: np.ndarray, tol: float) -> np.ndarray:

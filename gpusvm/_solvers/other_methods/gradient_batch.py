@@ -1,6 +1,7 @@
 """Running projected gradient on a ragged batch: sharing matrices, stopping and reporting."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ..._kernels.gram import Gram
 from ..._kernels.layout import spans
 from ..._kernels.training import TrainingSet
 from ..checks.unbounded import refuse_if_unbounded
+from ..clock import in_turns
 from ..problem.iterate import Iterate
 from ..problem.problems import Problems
 from ..progress import Progress, StallWatch
@@ -40,7 +42,7 @@ def _multiplier(data: TrainingSet, gram: Gram, rows: Array) -> Callable[[Array],
 
 
 def _solve_shared(
-    data: TrainingSet, gram: Gram, p: Problems, tol: float, progress: Progress, first: int
+    data: TrainingSet, gram: Gram, p: Problems, tol: np.ndarray, progress: Progress, first: int
 ) -> Iterate:
     backend, sides, count = data.backend, p.sides, int(p.counts[0])
     numbers = first + np.arange(len(p))
@@ -63,7 +65,7 @@ def _solve_shared(
         violation, now = backend.download(method.violation(), backend.xp.count_nonzero(method.b))
         progress.record(numbers, taken * live, violation, int(now) - support, count * live.sum())
         steps, support = progress.steps[numbers], int(now)
-        live &= (violation > tol) & (progress.allowance(numbers) > 0)
+        live &= (violation > tol[numbers]) & (progress.allowance(numbers) > 0)
         live &= watch.hopeful(np.arange(len(p)), violation, steps)
         if not live.any():
             return point()
@@ -77,14 +79,14 @@ def _solve_shared(
 
 
 def solve_by_gradient(
-    data: TrainingSet, gram: Gram, problems: Problems, tol: float, progress: Progress
+    data: TrainingSet, gram: Gram, problems: Problems, tol: np.ndarray, progress: Progress
 ) -> Iterate:
     """Problems with the same rows advance together, in one matrix product a step."""
-    copies = problems.copies
-    parts = [
-        _solve_shared(data, gram, problems.part(first, first + copies), tol, progress, first)
-        for first in range(0, len(problems), copies)
-    ]
-    coefficients = np.hstack([part.coefficients for part in parts])
-    scores = np.hstack([part.scores for part in parts])
+    coefficients, scores = problems.start.copy(), np.empty(len(problems.rows))
+    for first, clock in in_turns(progress.clock, range(0, len(problems), problems.copies)):
+        run = first, first + problems.copies
+        span = problems.span(*run)
+        own = replace(problems.part(*run), start=coefficients[:, span].copy())
+        point = _solve_shared(data, gram, own, tol, progress.within(clock), first)
+        coefficients[:, span], scores[span] = point.coefficients, point.scores
     return Iterate.of(problems, coefficients, scores, gram.dtype)

@@ -20,6 +20,9 @@ In a search, which prepares once for many solves, float32 does so from half as m
 HOPELESS = 30.0
 """The expected error of the scores, in tolerances, over which float32 is no use even as a start."""
 
+MOST_DECADES = 10
+"""How far from 1 a problem's unit may be, for the squares of its gradients to suit float32."""
+
 MANY_REPEATS, WIDEST_REPEATS = 0.1, 512
 """The share of repeated rows that repays merging, and the widest rows in which to look."""
 
@@ -65,6 +68,23 @@ BYTES_PER_VARIABLE = 400
 
 LONGEST_BURST = 1000
 """The most work between two waits, in fixed costs of an outer step. Ctrl-C and `max_time` wait."""
+
+MARGIN_STEPS, MARGIN_STEPS_PER_ROW = 100_000, 300
+"""The pair updates that ν-SVC gets to resolve a thin margin, once it has met LIBSVM's rule."""
+
+# Time limits
+
+AMPLE = 30
+"""Passes over a problem's whole kernel matrix. A fit that has time for so many needs no samples."""
+
+FIRST_SAMPLE, SAMPLE_GROWTH = 256, 3
+"""The rows in the first sample, and the factor from each to the next."""
+
+HURRIED_SET = 64
+"""The slots in a working set, once a step has overrun its wave's share of the time."""
+
+HEAD_START_SHARE = 0.2
+"""The share of a cold fit's time that SMO gets before the interior-point method."""
 
 # Cells
 
@@ -183,6 +203,12 @@ def cell_rounds(longest: int, allowance: int) -> int:
     """The spread sets in a burst with cells, or 0 if the pair updates left are too few for one."""
     rounds = max(longest // (CELL_STEPS + 1), 1)
     return min(rounds, allowance // (CHAIN * (CELL_STEPS * CELLS + 1)))
+
+
+def margin_steps(shape: Shape, solver: str) -> int:
+    """See `MARGIN_STEPS`. A step of projected gradient moves all rows."""
+    rows = int(shape.counts.max())
+    return MARGIN_STEPS // 10 if solver == "pg" else MARGIN_STEPS + MARGIN_STEPS_PER_ROW * rows
 
 
 def interior_steps(shape: Shape, features: int) -> int:

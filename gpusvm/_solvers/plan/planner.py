@@ -121,11 +121,11 @@ def _precision(data: TrainingSet, p: Problems, settings: Settings) -> tuple[DTyp
         return np.float64, "projected gradient has no float64 finish"
     if data.size <= (small := costs.SMALL // min(settings.solves, 2)):
         return np.float64, f"there are at most {small} rows"
-    if data.rounding is None:
+    if data.rounding is None or np.abs(np.log10(p.unit)).max() > costs.MOST_DECADES:
         return np.float64, "float32 would overflow"
     # Errors of many terms add like a random walk; one extreme row may do worse alone.
     error = max(data.rounding.typical * p.counts.max() ** 0.5, data.rounding.worst)
-    error *= p.largest_bound / settings.tol
+    error *= p.largest_bound_in_units / settings.tol
     dtype = np.float32 if error < costs.HOPELESS else np.float64
     return dtype, f"float32 errs by about {error:.2g} tol; up to {costs.HOPELESS:g} can be mended"
 

@@ -1,6 +1,9 @@
 """LIBSVM's five models, each written as the one problem of `problems.py`.
 
 r is a task's target and c its weight, at each position.
+
+LIBSVM's `tol` is absolute, which suits C-SVC, whose margin is 1. Other models' gradients are in
+the units of their targets or weights, so each problem has a `unit` that multiplies `tol`.
 """
 
 from dataclasses import replace
@@ -11,11 +14,31 @@ from .feasible import with_sums
 from .problems import Problems
 from .tasks import Tasks
 
+ORDINARY = 1024.0
+"""From 1 up to this size `tol` stays absolute, so that such fits are as fine as LIBSVM's."""
+
+
+def _unit(size: np.ndarray, least_size: np.ndarray | None = None) -> np.ndarray:
+    """The unit for gradients of this size. It is over 1 only if the `least_size` is huge too."""
+    huge = (size if least_size is None else least_size) / ORDINARY
+    return np.where(size > 0, np.minimum(size, np.maximum(huge, 1.0)), 1.0)
+
+
+def _regression_unit(tasks: Tasks, C: float) -> np.ndarray:
+    """It follows the targets' deviation. A model with a small C varies far less than they do."""
+    shares = tasks.weights / tasks.spread(np.maximum(tasks.total(tasks.weights), 1e-300))
+    mean = tasks.total(shares * tasks.targets)
+    deviation = np.sqrt(tasks.total(shares * (tasks.targets - tasks.spread(mean)) ** 2))
+    resolved = np.minimum(1e-8 * np.abs(mean), 1.0)  # Less than this may be rounding alone.
+    size = np.maximum(deviation, resolved)
+    return _unit(size, np.fmin(size, C * tasks.mean_of_positive(tasks.weights)))
+
 
 def _problems(tasks: Tasks, linear: np.ndarray, bounds: np.ndarray, groups: int = 1) -> Problems:
     """Problems that start at zero, in which each variable lies between zero and its bound."""
     lower, upper, start = np.minimum(bounds, 0.0), np.maximum(bounds, 0.0), np.zeros_like(bounds)
-    return Problems(tasks.rows, tasks.offsets, linear, lower, upper, start, tasks.partition, groups)
+    arrays = tasks.rows, tasks.offsets, linear, lower, upper, start
+    return Problems(*arrays, tasks.partition, np.ones(len(tasks)), groups)
 
 
 def _caps(tasks: Tasks, C: float) -> np.ndarray:
@@ -31,7 +54,8 @@ def c_svc(tasks: Tasks, C: float) -> Problems:
 def epsilon_svr(tasks: Tasks, C: float, epsilon: float) -> Problems:
     """min ½ bᵀKb - rᵀb + ε|b|₁, with |b| ≤ C·c and Σb = 0; b is split by sign."""
     sides = np.array([[1.0], [-1.0]])
-    return _problems(tasks, epsilon * sides - tasks.targets, sides * _caps(tasks, C))
+    problems = _problems(tasks, epsilon * sides - tasks.targets, sides * _caps(tasks, C))
+    return replace(problems, unit=_regression_unit(tasks, C))
 
 
 def largest_nu(tasks: Tasks) -> np.ndarray:
@@ -52,13 +76,15 @@ def nu_svc(tasks: Tasks, nu: float | np.ndarray) -> Problems:
     problems = _problems(tasks, linear[None], (tasks.targets * tasks.weights)[None], groups=2)
     half = nu * tasks.total(tasks.weights) / 2 * contested
     sums = np.column_stack([half, -half])
-    return with_sums(replace(problems, rescaled=True), problems.start, sums)
+    unit = np.where(contested, _unit(tasks.mean_of_positive(tasks.weights)), 1.0)
+    return with_sums(replace(problems, rescaled=True, unit=unit), problems.start, sums)
 
 
 def nu_svr(tasks: Tasks, C: float, nu: float) -> Problems:
     """min ½ bᵀKb - rᵀb, with b split by sign, |b| ≤ C·c and each sign's Σ|b| = C ν Σc / 2."""
     sides = np.array([[1.0], [-1.0]])
     problems = _problems(tasks, -np.stack([tasks.targets] * 2), sides * _caps(tasks, C), groups=2)
+    problems = replace(problems, unit=_regression_unit(tasks, C))
     half = C * nu * tasks.total(tasks.weights) / 2
     return with_sums(problems, problems.start, np.column_stack([half, -half]))
 
@@ -66,4 +92,8 @@ def nu_svr(tasks: Tasks, C: float, nu: float) -> Problems:
 def one_class(tasks: Tasks, nu: float) -> Problems:
     """min ½ bᵀKb, with 0 ≤ b ≤ c and Σb = ν Σc."""
     problems = _problems(tasks, np.zeros((1, len(tasks.rows))), tasks.weights[None])
-    return with_sums(problems, problems.start, nu * tasks.total(tasks.weights)[:, None])
+    total = nu * tasks.total(tasks.weights)
+    unit = _unit(
+        np.minimum(tasks.mean_of_positive(tasks.weights), total)
+    )  # No coefficient is larger than either.
+    return with_sums(replace(problems, unit=unit), problems.start, total[:, None])

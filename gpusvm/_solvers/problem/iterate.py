@@ -144,6 +144,12 @@ class Iterate:
         contested = p.reduce(np.logical_or, self.coefficients != 0)
         return np.where(contested, (self.rho[:, 0] - self.rho[:, 1]) / 2, 1.0)
 
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """What `tol` is multiplied by, so that it also holds for the rescaled model."""
+        p = self.problems
+        return np.minimum(p.unit, np.abs(self.scale)) if p.rescaled else p.unit
+
     def _dot(self, values: np.ndarray) -> np.ndarray:
         some = self.nonzero
         return some.reduce(np.add, self._nonzero_values * some.of(values))
@@ -183,6 +189,10 @@ class Iterate:
     def linear_term(self) -> np.ndarray:
         """The objective, less half of `squared_norm`."""
         return self._dot(self.problems.linear)
+
+    @property
+    def primal_objective(self) -> np.ndarray:
+        return np.asarray(self.dual_gap - self.squared_norm / 2 - self.linear_term)
 
     @property
     def dual_gap(self) -> np.ndarray:

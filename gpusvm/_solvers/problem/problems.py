@@ -42,6 +42,7 @@ class Problems(Runs):
     upper: np.ndarray  # (sides, positions)
     start: np.ndarray  # (sides, positions) a feasible point
     partition: Partition
+    unit: np.ndarray  # (problems,) what `tol` is multiplied by; see formulations.py
     groups: int = 1
     rescaled: bool = False  # whether the model is the solution divided by `Iterate.scale`
 
@@ -59,6 +60,11 @@ class Problems(Runs):
     def largest_bound(self) -> float:
         """The largest size that a coefficient may take."""
         return float(max(self.upper.max(), -self.lower.min()))
+
+    @property
+    def largest_bound_in_units(self) -> float:
+        """The same, with each problem's bounds over its `unit`."""
+        return float((self.reduce(np.maximum, self.upper - self.lower) / self.unit).max())
 
     def in_group(self, group: int) -> np.ndarray | bool:
         """Which variables belong to a group."""
@@ -83,6 +89,7 @@ class Problems(Runs):
             upper=self.upper[:, span],
             start=self.start[:, span],
             partition=self.partition.of(slice(first, end)),
+            unit=self.unit[first:end],
         )
 
 

@@ -15,7 +15,7 @@ class Status(IntEnum):
     """Why the solver ended. Of several problems' statuses, the highest is reported."""
 
     CONVERGED = 0
-    NO_MARGIN = 1  # converged, but ν-SVC's scale is so small that its model is rounding error
+    NO_MARGIN = 1  # converged, but not as rescaled: ν-SVC's margin is too thin to be resolved
     STALLED = 2  # the violation stopped falling, or float64 cannot resolve the tolerance
     STOPPED = 3  # by the observer, a callback or Ctrl-C
     OUT_OF_TIME = 4
@@ -53,19 +53,21 @@ class Solution:
         clock = progress.clock
         # So is float32's in a stopped fit, where nothing bears out its estimate: allow double.
         noise = findings.error * np.where(point.partly_rounded, 2 * clock.stopped, 1)
-        violation = point.violation + 2 * noise * (noise > tol / 2)
-        drowned = point.problems.rescaled & (noise > tol / 4 * np.abs(point.scale))
-        status = np.where(drowned, Status.NO_MARGIN, Status.CONVERGED)
+        solver_tol, model_tol = tol * point.problems.unit, tol * point.unit
+        violation = point.violation + 2 * noise * (noise > solver_tol / 2)
+        unresolved = (violation > model_tol) | (noise > tol / 4 * np.abs(point.scale))
+        unresolved &= point.problems.rescaled
+        status = np.where(unresolved, Status.NO_MARGIN, Status.CONVERGED)
         if clock.stopped:
-            status[drowned | (violation > tol)] = _cause(clock)
+            status[unresolved | (violation > solver_tol)] = _cause(clock)
         else:
-            status[violation > tol] = Status.STALLED
+            status[violation > solver_tol] = Status.STALLED
         status[progress.steps >= progress.limit] = Status.OUT_OF_STEPS
         return cls(point, findings, progress.steps, violation, status)
 
     def short_of(self, tol: float, clock: Clock) -> Self:
         """This stage as the end of a fit that was stopped on its way to `tol`."""
-        short = (self.status < Status.STALLED) & (self.violation > tol)
+        short = (self.status < Status.STALLED) & (self.violation > tol * self.point.unit)
         return replace(self, status=np.where(short, _cause(clock), self.status))
 
     def part(self, first: int, end: int) -> Self:
@@ -79,7 +81,9 @@ class Solution:
 
     def is_within(self, tol: float) -> bool:
         """Whether the scores give the model's values to within `tol`."""
-        return bool((self.findings.error <= tol * np.abs(self.point.scale)).all())
+        point = self.point
+        unit = np.abs(point.scale) if point.problems.rescaled else point.unit
+        return bool((self.findings.error <= tol * unit).all())
 
     @property
     def squared_norm(self) -> np.ndarray:

@@ -30,6 +30,10 @@ class Tasks(Runs):
         """Sum a value of each position over each task."""
         return np.add.reduceat(values, self.offsets[:-1])
 
+    def mean_of_positive(self, weights: np.ndarray) -> np.ndarray:
+        """Each task's mean weight, over the positions that have any."""
+        return np.asarray(self.total(weights) / np.maximum(self.total(1 * (weights > 0)), 1))
+
     def layout(self, positions: np.ndarray) -> tuple[np.ndarray, int]:
         """These positions' rows in LIBSVM's table of coefficients, and the table's height.
 

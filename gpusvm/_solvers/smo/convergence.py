@@ -53,8 +53,9 @@ class Convergence:
     def record(self, outcome: Outcome) -> None:
         """Take in what came of `goals`. A problem in which nothing moved is done."""
         going = self._update(outcome, outcome.report[:, Report.MOVED] > 0)
-        if self.unsolved.size and self.progress.clock.limited:
-            self.progress.clock.check(self.state.work_owed())
+        if self.unsolved.size:
+            clock = self.progress.clock
+            clock.check(self.state.work_owed() if clock.limited else 0.0)
         self._consider_shrinking(outcome, going)
 
     def check(self, outcome: Outcome) -> None:

@@ -3,4 +3,4 @@
 from gpusvm._backends import cuda
 from tests.emulator import fake_cupy
 
-cuda._runtime = lambda: (fake_cupy, fake_cupy.xp)
+cuda.load_cupy = lambda: (fake_cupy, fake_cupy.xp)
