@@ -2,6 +2,7 @@
 
 import argparse
 import time
+import traceback
 import warnings
 from collections import Counter
 
@@ -56,7 +57,8 @@ def main() -> int:
         except AuditWarning as warning:
             outcome, detail = "audit fired", str(warning)
         except Exception as error:
-            outcome, detail = "wrong", f"{type(error).__name__}: {' '.join(str(error).split())}"
+            line = traceback.extract_tb(error.__traceback__)[-1].line
+            outcome, detail = "wrong", f"{error!r} at `{line}`"
         outcomes[outcome] += 1
         print(seed, outcome, f"{time.perf_counter() - began:.1f}s", detail, scenario, flush=True)
 

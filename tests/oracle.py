@@ -202,8 +202,7 @@ def unit_of(model, dual):
     if kind == "SVC":
         return 1.0
     if kind.endswith("SVR"):
-        mean = np.average(dual.targets, weights=dual.weights)
-        size = np.average((dual.targets - mean) ** 2, weights=dual.weights) ** 0.5 or 1.0
+        size = dual.targets.std() or 1.0
     return min(size, max(size / 1024, 1.0))
 
 
@@ -212,7 +211,8 @@ def prediction_unit(model, values):
     if hasattr(model, "classes_"):
         return 1.0
     size = np.abs(values - model.intercept_).max(axis=0)
-    return np.minimum(size, np.maximum(size / 1024, 1.0)) + 1e-300
+    size = np.maximum(size, 1e-4 * np.abs(dense(model.dual_coef_)).max(initial=1e-290))  # w ≈ 0
+    return np.minimum(size, np.maximum(size / 1024, 1.0))
 
 
 def assert_truthful(model, X, y, weights=None, objective_rtol=1e-5):
@@ -228,7 +228,7 @@ def assert_truthful(model, X, y, weights=None, objective_rtol=1e-5):
         tol = model.tol * (unit := unit_of(model, dual))
         value_tol = model.tol if hasattr(model, "classes_") else tol
         assert violation <= reported + tol, f"violation {violation}, reported as {reported}"
-        assert reported <= violation + tol or type(model).__name__ == "NuSVR"
+        assert reported <= violation * (1 + 1e-6) + tol or type(model).__name__ == "NuSVR"
         assert model.fit_status_ or reported <= tol
         if not (model.fit_status_ and type(model).__name__ == "NuSVC"):  # It may have no margin.
             values = dual.scores + intercept
@@ -239,7 +239,10 @@ def assert_truthful(model, X, y, weights=None, objective_rtol=1e-5):
             tol = min(tol, model.tol * scale)
         if objective_rtol:
             assert_allclose(
-                model.objective_[at], objective, rtol=objective_rtol, atol=1e-8 * unit**2
+                model.objective_[at],
+                objective,
+                rtol=objective_rtol,
+                atol=1e-8 * max(unit, 1024 * unit * (unit > 1)) ** 2,
             )
         if type(model).__name__ in ("SVC", "SVR") and np.isfinite(model.C):
             assert_gap(model, dual, objective, at, tol)

@@ -95,6 +95,15 @@ def test_arrays_in_other_chunks_and_of_unknown_length(client):
         assert model.score(X, y) == model.score(values[:, :3], values[:, 3])
 
 
+def test_a_persisted_array_beside_plain_labels(client):
+    X, y = TABLE[COLUMNS].to_numpy(), TABLE.label.to_numpy()
+    lazy = da.from_array(X, (70, -1))
+    expected = SVC().fit(X, y).predict(X)
+    rows = lazy.persist()
+    assert np.mean(SVC().fit(rows, y).predict(rows) == expected) > 0.99
+    assert np.mean(OneClassSVM().fit_predict(lazy) == OneClassSVM().fit_predict(X)) > 0.99
+
+
 def test_only_the_columns_are_lazy(client):
     y, weights = da.from_array(TABLE.label.to_numpy(), 50), dask.delayed(TABLE.weight)
     model = SVC(tol=1e-6).fit(TABLE[COLUMNS], y, weights)

@@ -112,6 +112,11 @@ def with_gap(values, gap):
     return [gap if k == 7 else value for k, value in enumerate(values.tolist())]
 
 
+def test_a_kernel_function_is_not_given_masked_rows():
+    with pytest.raises(ValueError, match="masked"):
+        SVC(kernel=lambda a, b: np.asarray(a) @ np.asarray(b).T).fit(np.ma.masked_less(X, -1), Y)
+
+
 def test_masked_entries_are_refused(device):
     model = SVC(device=device).fit(X, Y)
     before, ones = pickle.dumps(model), np.ones(60)

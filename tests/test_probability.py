@@ -12,8 +12,9 @@ from threadpoolctl import threadpool_info
 
 from gpusvm import SVC, SVCCV, NuSVC, read_libsvm, write_libsvm
 from gpusvm._backends.cpu import CpuBackend, threads
-from gpusvm._estimators import classifier, platt, probability
+from gpusvm._estimators import classifier, platt, probability, sharpness
 from gpusvm._estimators.predictor import Pairs
+from gpusvm._solvers import clock
 from gpusvm._solvers.problem.tasks import class_pairs, columns, one_vs_one
 
 from .oracle import blobs, noisy_sign
@@ -113,12 +114,31 @@ def test_confidence_matches_accuracy_with_many_classes(hardware, tmp_path, class
         assert_allclose(read_libsvm(tmp_path / "model").predict_proba(X[2000:]), chances, atol=1e-3)
 
 
+def test_two_heavy_rows_do_not_flatten_the_others():
+    (X, y), weights = noisy_sign(1000, noise=0.3), np.ones(1000)
+    weights[[X[:, 0].argmin(), X[:, 0].argmax()]] = 1000
+    assert SVC(probability=True).fit(X, y, weights).predict_proba(X).max(axis=1).mean() > 0.88
+
+
+def test_sharpening_heeds_the_clock(monkeypatch):
+    (X, y), tries, chances = blobs(300, classes=5), [], sharpness.chances
+
+    def use_up_the_time(*arguments):
+        monkeypatch.setattr(clock, "perf_counter", lambda: np.inf)
+        return tries.append(1) or chances(*arguments)
+
+    monkeypatch.setattr(sharpness, "chances", use_up_the_time)
+    with pytest.warns(ConvergenceWarning, match="before it had calibrated"):
+        SVC(probability=True, max_time=1e9).fit(X, y)
+    assert len(tries) == 1
+
+
 def test_sigmoids_minimise_the_weighted_loss(backend):
     X, y = noisy_sign()
     decisions, weights = np.stack([X[:, 0], 50 * y + X[:, 1]]), np.arange(200) % 3 + 0.5
     tasks = columns(np.stack([y, y]), weights)
     lines = platt.fit_sigmoids(backend, tasks, decisions.ravel(), tasks.weights)
-    ups, downs = (weights[side].sum() ** 2 / (weights[side] ** 2).sum() for side in (y > 0, y < 0))
+    ups, downs = np.sum(y > 0), np.sum(y < 0)
     soft = np.where(y > 0, (ups + 1) / (ups + 2), 1 / (downs + 2))
     for line, f in zip(lines.T, decisions, strict=True):
 

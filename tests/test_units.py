@@ -48,6 +48,30 @@ def test_a_search_has_the_same_scores_in_any_unit(hardware):
     assert_allclose(scores[1:], [scores[0]] * 2, atol=1e-3)
 
 
+@pytest.mark.parametrize(("outlier", "offset"), [(-9999, 0), (1, 0), (1e3, 1e3)])
+def test_an_outlier_or_an_offset_does_not_hide_a_small_unit(device, rows, outlier, offset):
+    X, y = noisy_wave(rows)
+    small = np.r_[outlier, 1e-6 * y[1:] + offset]
+    model = SVR(C=1e-6, epsilon=1e-7, device=device).fit(X, small)
+    expected = SVR(device=device).fit(X, (small - offset) * 1e6).predict(X)
+    assert_allclose((model.predict(X) - offset) * 1e6, expected, atol=0.01)
+
+
+@pytest.mark.parametrize(("nu", "gamma"), [(0.0005, 1.0), (0.001, 0.3), (0.1, 1e-6)])
+def test_a_one_class_boundary_at_extremes_of_gamma(hardware, nu, gamma):
+    X, new = np.split(noisy_sign(3300, 20)[0], [3000])
+    model, tight = (
+        OneClassSVM(nu=nu, gamma=gamma, tol=tol, device=hardware).fit(X) for tol in (1e-3, 1e-6)
+    )
+    assert (model.predict(new + 100) == -1).all()
+    assert np.mean(model.predict(new) == tight.predict(new)) > 0.99
+
+
+def test_weights_whose_squares_overflow_are_refused():
+    with pytest.raises(ValueError, match="sample_weight is as large as 1e\\+200"):
+        NuSVC().fit(*noisy_sign(), np.full(200, 1e200))
+
+
 def test_small_kernel_values_do_not_end_a_one_class_fit(device):
     X = abs(noisy_sign(60)[0]) + 1
     large, small = (OneClassSVM(kernel="linear", device=device).fit(k * X) for k in (1, 1e-5))

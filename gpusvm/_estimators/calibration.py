@@ -24,6 +24,7 @@ NO_FOLDS = (
     "The fit ended before it could cross-validate its probabilities. They come from the training "
     "rows' own decision values, and so are too confident."
 )
+ROUGH = "The fit ended before it had calibrated its probabilities in full. They may be too flat."
 
 
 def calibrate(
@@ -46,13 +47,14 @@ def calibrate(
     folds, lines = platt.assign_folds(replace(tasks, labels=strata), random), []
     said: dict[type, Warning] = {}
     clock, held_out = engine.settings.clock, np.empty(len(tasks.rows))
-    weights = tasks.weights / factors
+    weights, cross_validated = tasks.weights / factors, True
     for run in platt.runs(tasks, engine.backend.tuning.wave_bytes):
         some = tasks.part(*run)
         own = solution.part(*run)
         if clock.check(engine.work_of_scoring(own) if clock.limited else 0.0):
             decisions = engine.decisions(own, np.arange(len(some.rows)))
             said[ConvergenceWarning] = ConvergenceWarning(NO_FOLDS)
+            cross_validated = False
         else:
             decisions, solved = _cross_validate(formulate, some, folds, engine, own)
             said |= {type(warning): warning for warning in complaints(solved, engine.settings)}
@@ -62,9 +64,11 @@ def calibrate(
     sigmoids = np.hstack(lines)
     if len(tasks) == 1:  # LIBSVM's sigmoid is then the first class's, of the negated decision.
         sigmoids[1] *= -1
-    elif not is_multilabel(targets) and not clock.stopped:
+    elif not is_multilabel(targets) and cross_validated:
         predictor = training_predictor(model, engine.gram_of(solution))
-        sigmoids *= sharpness(predictor, replace(tasks, weights=weights), held_out, sigmoids)
+        sigmoids *= sharpness(predictor, replace(tasks, weights=weights), held_out, sigmoids, clock)
+        if clock.stopped:
+            said.setdefault(ConvergenceWarning, ConvergenceWarning(ROUGH))
     return sigmoids, list(said.values())
 
 

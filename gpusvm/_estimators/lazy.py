@@ -62,11 +62,8 @@ def _last_loss(dask_scheduler: Scheduler) -> float | None:
 
 
 def _optimised(collection: Data) -> Data:
-    from dask import optimize
-
-    if hasattr(type(collection), "optimize"):  # `dask.optimize` may give a series other values.
-        return collection.optimize()
-    return optimize(collection)[0] if hasattr(type(collection), "rechunk") else collection
+    """A frame that reads only its own columns. `dask.optimize` would lose a persisted array."""
+    return collection.optimize() if hasattr(type(collection), "optimize") else collection
 
 
 def _is_cut_from_a_frame(collection: Data) -> bool:

@@ -33,11 +33,6 @@ def runs(tasks: Tasks, budget: int) -> Iterator[tuple[int, int]]:
     return pairwise([*np.unique(share, return_index=True)[1], len(tasks)])
 
 
-def _rows_worth(tasks: Tasks, weights: np.ndarray) -> np.ndarray:
-    """How many rows of equal weight each task's rows are worth, as a sample: (Σw)² / Σw²."""
-    return np.asarray(tasks.total(weights) ** 2 / np.maximum(tasks.total(weights**2), 1e-300))
-
-
 class _Loss:
     """Each task's weighted log loss, as a function of its sigmoid. The terms stay on the device."""
 
@@ -45,7 +40,7 @@ class _Loss:
         self, backend: Backend, tasks: Tasks, decisions: np.ndarray, weights: np.ndarray
     ) -> None:
         positive, lengths = tasks.targets > 0, tasks.counts
-        ups, downs = (_rows_worth(tasks, weights * side) for side in (positive, ~positive))
+        ups, downs = (tasks.total(1 * (weights > 0) * side) for side in (positive, ~positive))
         high, low = (ups + 1) / (ups + 2), 1 / (downs + 2)
         self.soft = np.where(positive, tasks.spread(high), tasks.spread(low))
 

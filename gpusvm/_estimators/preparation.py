@@ -123,8 +123,10 @@ def make_predictor(
         if plain:
             return judge
         for expansion in _quick_expansions(model, kernel, backend):
-            if passes(model, quick := _predictor(model, expansion), judge, tol):
-                return quick
+            # BLAS's threads would go on spinning beside the prediction's own.
+            with judge.backend.serial_blas(50 * vectors.size):
+                if passes(model, quick := _predictor(model, expansion), judge, tol):
+                    return quick
         warn(RuntimeWarning(SLOW.format(device=backend.name)))
         return textbook(backend)
 

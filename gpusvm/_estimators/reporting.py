@@ -68,7 +68,7 @@ def _shortfall(status: Status, solution: Solution, settings: Settings) -> str:
             )
         case Status.STOPPED:
             return f"The solver was stopped. {reached}"
-        case Status.NO_MARGIN:
+        case Status.NO_MARGIN if solution.point.problems.rescaled:
             return (
                 "The classes overlap so much that this nu leaves no margin that the solver can "
                 "resolve, so the decision values may be noise. Raise nu or change the kernel."

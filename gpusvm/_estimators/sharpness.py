@@ -9,13 +9,14 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from .._kernels.layout import spans
+from .._solvers.clock import Clock
 from .._solvers.problem.tasks import Tasks
 from .predictor import Predictor
 from .probability import chances
 
-BOUNDS = 0.5, 8.0
+BOUNDS, TRIES = (0.5, 8.0), 6
 
-SAMPLES = (2000, 4e6), (400, 3e7)
+SAMPLES = (2000, 2e6), (250, 1e7)
 """Limits on the sample's rows and on its decisions. The pair that allows more rows holds."""
 
 TILE_BYTES = 4 << 20
@@ -44,7 +45,7 @@ def _decisions(
 
 
 def sharpness(
-    predictor: Predictor, tasks: Tasks, held_out: np.ndarray, sigmoids: np.ndarray
+    predictor: Predictor, tasks: Tasks, held_out: np.ndarray, sigmoids: np.ndarray, clock: Clock
 ) -> float:
     """The factor on `sigmoids` with the least log loss, given each position's held-out decision."""
     backend, weights = predictor.backend, np.zeros(len(tasks.labels))
@@ -56,7 +57,12 @@ def sharpness(
     runs = spans(len(rows), 8 * len(tasks), TILE_BYTES)
     tiles = [backend.asarray(np.ascontiguousarray(exponents[:, run])) for run in runs]
 
+    tried: list[float] = []
+
     def loss(logarithm: float) -> float:
+        if tried and clock.check():
+            return 1e9
+        tried.append(logarithm)
         factor = float(np.exp(logarithm))
         found = backend.download(*(chances(backend, predictor.pairs, factor * z) for z in tiles))
         right = np.hstack(found)[labels, np.arange(len(rows))]
@@ -64,5 +70,7 @@ def sharpness(
         wrong = np.maximum(1 - right, 1e-12)
         return float(-shares @ (np.log(right) + np.log(wrong) / (len(rows) + 1)))
 
-    best = minimize_scalar(loss, bounds=np.log(BOUNDS), method="bounded", options={"xatol": 0.04})
+    best = minimize_scalar(
+        loss, bounds=np.log(BOUNDS), method="bounded", options={"maxiter": TRIES}
+    )
     return float(np.exp(best.x))

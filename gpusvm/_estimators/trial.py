@@ -7,6 +7,7 @@ coefficient. So the trial's rows are such vectors, some others, and rows close b
 
 import numpy as np
 
+from .._backends.types import Csr
 from .._kernels.expansion import FeatureExpansion
 from .._kernels.formulas import Decaying, Formula, Kernel
 from .._kernels.reference import MOST_CANCELLATION
@@ -47,10 +48,12 @@ def _own_errors(model: FittedModel, predictor: Predictor, largest: np.ndarray) -
     expansion = predictor.expansion
     if isinstance(expansion, FeatureExpansion):
         (norms,) = predictor.backend.download(expansion.norms)
+        matrix = expansion.vectors.matrix
+        entries = (matrix.values if isinstance(matrix, Csr) else matrix).size
     else:
-        norms = _squared_lengths(model.support_vectors)
-    # A dot product's own errors add like a random walk, and matter from about 80 terms.
-    walk = max((model.support_vectors.size / len(norms) / 80) ** 0.5, 1.0)
+        norms, entries = _squared_lengths(model.support_vectors), model.support_vectors.size
+    # A dot product's own errors add like a random walk. At 80 terms they equal the rest.
+    walk = max((entries / len(norms) / 80) ** 0.5, 0.7)
     return np.asarray(walk * largest * model.kernel.sensitivity(norms, expansion.width))
 
 

@@ -12,6 +12,9 @@ from .._kernels.layout import is_sparse
 from .inputs import Data, Input, to_host
 from .missing import refuse_missing, unmasked
 
+HEAVIEST = 1e100
+"""The solver squares sums of weights."""
+
 
 def _check_on_device(xp: Namespace, X: Array, estimator: BaseEstimator | None) -> None:
     """Let scikit-learn judge a tiny host array with X's faults, so that its errors are raised."""
@@ -98,7 +101,7 @@ def check_input(X: Input, kind: type[Kernel], owner: BaseEstimator, reset: bool 
         return check_domain(check_rows(X, owner, reset=reset), kind)
     if X.count == 0:
         raise ValueError("Found array with 0 sample(s) while a minimum of 1 is required.")
-    return X
+    return Input(unmasked(X.data, "X"), X.gpu)
 
 
 def check_column(values: Data, name: str) -> Data:
@@ -126,5 +129,9 @@ def check_weights(sample_weight: Data, count: int) -> np.ndarray:
         raise ValueError(
             "Invalid input - all samples have zero or negative weights. "
             "At least one sample weight must be above zero."
+        )
+    if (largest := weights.max()) > HEAVIEST:
+        raise ValueError(
+            f"sample_weight is as large as {largest:g}, but the limit is {HEAVIEST:g}."
         )
     return np.asarray(np.maximum(weights, 0.0))

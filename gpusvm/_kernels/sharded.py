@@ -105,8 +105,8 @@ class ShardedSet(TrainingSet):
         return None if None in found else Rounding(*map(max, zip(*found, strict=True)))
 
     @cached_property
-    def largest_value(self) -> float:
-        return self.survey.largest_value
+    def sample(self) -> np.ndarray:
+        return self.survey.sample
 
     @cached_property
     def longest(self) -> np.ndarray:

@@ -95,10 +95,10 @@ class TrainingSet(ABC):
         """The largest error that rounding to this type usually makes in a kernel value."""
 
     @cached_property
-    def largest_value(self) -> float:
-        """The size of the largest kernel value among some of the rows."""
-        xp, rows = self.backend.xp, np.arange(0, self.size, -(-self.size // 256))
-        return float(xp.max(xp.abs(self.reference(rows).values(rows))))
+    def sample(self) -> np.ndarray:
+        """The kernel matrix of some evenly spaced rows, on the host."""
+        rows = np.arange(0, self.size, -(-self.size // 256))
+        return self.backend.download(self.reference(rows).values(rows))[0]
 
     @cached_property
     def longest(self) -> np.ndarray:
@@ -217,7 +217,7 @@ class PrecomputedSet(TrainingSet):
         return stored_reference(self.backend, self.matrix, sample)
 
     def resolution(self, dtype: DType) -> float:
-        return float(np.finfo(dtype).eps) * self.largest_value
+        return float(np.finfo(dtype).eps) * float(np.abs(self.sample).max())
 
 
 class CallableSet(TrainingSet):
@@ -240,7 +240,7 @@ class CallableSet(TrainingSet):
 
     def resolution(self, dtype: DType) -> float:
         # The function may work in float32, and round differently in pieces of another shape.
-        return float(np.finfo(np.float32).eps) * self.largest_value
+        return float(np.finfo(np.float32).eps) * float(np.abs(self.sample).max())
 
 
 def from_function(

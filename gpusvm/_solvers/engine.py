@@ -31,7 +31,7 @@ MOST_FINISHES = 3
 """Float64 finishes of one solution, after which all of its scores are computed again."""
 
 MOST_TIGHTENINGS, FINEST = 4, 3000
-"""Of ν-SVC's tolerance, each by up to three digits, and its least value in the scores' roundings."""
+"""Of ν-SVC's tolerance, each by up to three digits; its least value, in the scores' roundings."""
 
 
 class Goal(NamedTuple):
@@ -59,14 +59,21 @@ class Engine:
         A warm start near theirs saves computing its scores afresh.
         """
         start, goal = start or WarmStart.cold(problems), goal or Goal()
-        if problems.groups == 1 and not problems.linear.any():
-            # A one-class model's gradient is as small as its kernel values.
-            size = min(self.data.largest_value, 1.0) or 1.0
-            problems = replace(problems, unit=problems.unit * size)
+        if problems.groups == 1 and problems.start.any() and not problems.linear.any():
+            problems = self._as_one_class(problems)
         solution = self._solve_in_memory(problems, start, goal)
-        if problems.rescaled and goal.tol in (None, self.settings.tol):
+        if problems.unit_may_shrink and goal.tol in (None, self.settings.tol):
             return self._resolve_margins(solution, goal)
         return solution
+
+    def _as_one_class(self, problems: Problems) -> Problems:
+        """With no linear term, the gradient varies only as much as the kernel values do."""
+        values = self.data.sample
+        size = max(np.ptp(values), 1e-8 * np.abs(values).max())
+        unit = problems.unit * (min(size, 1.0) or 1.0)
+        # Under other kernels rho may be zero at the optimum, and so is no measure.
+        decays = values.min() >= 0 and np.allclose(values.diagonal(), values.max(), atol=0)
+        return replace(problems, unit=unit, within_rho=bool(decays and values.any()))
 
     def _resolve_margins(self, first: Solution, goal: Goal) -> Solution:
         """Go on until ν-SVC has converged as rescaled. Only a solution shows what its scale is.
@@ -83,7 +90,7 @@ class Engine:
             if not (short & (solution.steps < limit)).any():
                 break
             # A scale that is smaller than the violation means nothing yet.
-            unit = np.maximum(np.abs(point.scale), point.violation) / 2
+            unit = np.maximum(point.unit, point.violation) / 2
             unit = np.maximum(unit, finest / tol)
             unit = np.where(short, np.minimum(unit, problems.unit), problems.unit)
             tighter = replace(problems, start=point.coefficients, unit=unit)

@@ -24,13 +24,22 @@ def _unit(size: np.ndarray, least_size: np.ndarray | None = None) -> np.ndarray:
     return np.where(size > 0, np.minimum(size, np.maximum(huge, 1.0)), 1.0)
 
 
+def _deviation(targets: np.ndarray) -> float:
+    """The standard deviation or, if outliers make most of that, four median deviations."""
+    if not len(targets):
+        return 0.0
+    middle = np.partition(targets, len(targets) // 2)[len(targets) // 2]
+    gaps = np.abs(targets - middle)
+    gaps = gaps[gaps > 0]
+    typical = np.partition(gaps, len(gaps) // 2)[len(gaps) // 2] if len(gaps) else 0.0
+    rounding = min(2e-12 * abs(middle), 1.0)
+    return float(max(min(targets.std(), 4 * typical), rounding))
+
+
 def _regression_unit(tasks: Tasks, C: float) -> np.ndarray:
     """It follows the targets' deviation. A model with a small C varies far less than they do."""
-    shares = tasks.weights / tasks.spread(np.maximum(tasks.total(tasks.weights), 1e-300))
-    mean = tasks.total(shares * tasks.targets)
-    deviation = np.sqrt(tasks.total(shares * (tasks.targets - tasks.spread(mean)) ** 2))
-    resolved = np.minimum(1e-8 * np.abs(mean), 1.0)  # Less than this may be rounding alone.
-    size = np.maximum(deviation, resolved)
+    spans = (tasks.span(number, number + 1) for number in range(len(tasks)))
+    size = np.array([_deviation(tasks.targets[own][tasks.weights[own] > 0]) for own in spans])
     return _unit(size, np.fmin(size, C * tasks.mean_of_positive(tasks.weights)))
 
 

@@ -146,9 +146,14 @@ class Iterate:
 
     @cached_property
     def unit(self) -> np.ndarray:
-        """What `tol` is multiplied by, so that it also holds for the rescaled model."""
+        """What `tol` is multiplied by, so that it also holds for the model of this point.
+
+        ν-SVC's is rescaled. Under a kernel that decays, a one-class model's values end at -rho.
+        """
         p = self.problems
-        return np.minimum(p.unit, np.abs(self.scale)) if p.rescaled else p.unit
+        if not p.unit_may_shrink:
+            return p.unit
+        return np.minimum(p.unit, np.abs(self.scale if p.rescaled else self.rho[:, 0]))
 
     def _dot(self, values: np.ndarray) -> np.ndarray:
         some = self.nonzero

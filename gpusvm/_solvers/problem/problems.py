@@ -45,6 +45,12 @@ class Problems(Runs):
     unit: np.ndarray  # (problems,) what `tol` is multiplied by; see formulations.py
     groups: int = 1
     rescaled: bool = False  # whether the model is the solution divided by `Iterate.scale`
+    within_rho: bool = False  # whether the unit must not pass rho; see `Iterate.unit`
+
+    @property
+    def unit_may_shrink(self) -> bool:
+        """Whether only a solution shows what `Iterate.unit` is."""
+        return self.rescaled or self.within_rho
 
     @property
     def sides(self) -> int:

@@ -55,8 +55,8 @@ class Solution:
         noise = findings.error * np.where(point.partly_rounded, 2 * clock.stopped, 1)
         solver_tol, model_tol = tol * point.problems.unit, tol * point.unit
         violation = point.violation + 2 * noise * (noise > solver_tol / 2)
-        unresolved = (violation > model_tol) | (noise > tol / 4 * np.abs(point.scale))
-        unresolved &= point.problems.rescaled
+        unresolved = point.problems.unit_may_shrink & (violation > model_tol)
+        unresolved |= point.problems.rescaled & (noise > tol / 4 * np.abs(point.scale))
         status = np.where(unresolved, Status.NO_MARGIN, Status.CONVERGED)
         if clock.stopped:
             status[unresolved | (violation > solver_tol)] = _cause(clock)
