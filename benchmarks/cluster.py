@@ -27,8 +27,8 @@ from threadpoolctl import threadpool_limits
 
 import gpusvm
 from gpusvm._backends.cpu.threads import granted
-from gpusvm._estimators.cluster import Cluster
-from gpusvm._solvers.smo.sharded import ShardedState
+from gpusvm._distributed.cluster import Cluster
+from gpusvm._distributed.state import ShardedState
 
 from . import audit
 from .run import alone

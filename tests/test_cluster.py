@@ -17,11 +17,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm._backends.cpu import CpuBackend, threads
-from gpusvm._estimators import cluster, turns
-from gpusvm._kernels.shard import Shard
-from gpusvm._kernels.sharded import ShardedSet
+from gpusvm._distributed import cluster
+from gpusvm._distributed import out_of_core as turns
+from gpusvm._distributed import plan as shards
+from gpusvm._distributed.kernel import ShardedSet
+from gpusvm._distributed.shard import Shard
 from gpusvm._solvers.checks.audit import AuditError
-from gpusvm._solvers.plan import costs, shards
+from gpusvm._solvers.plan import costs
 from gpusvm._solvers.smo.batch import Batch
 
 from .conftest import emulation
@@ -424,7 +426,7 @@ def test_a_workers_share_that_is_too_large_for_its_gpu_takes_turns(client):
 def test_data_larger_than_the_gpu_takes_turns(emulated, monkeypatch, foreseen):
     X, y = far_apart()
     if not foreseen:
-        monkeypatch.setattr("gpusvm._estimators.fitting.is_too_large", lambda *_: False)
+        monkeypatch.setattr("gpusvm._estimators.fitting.fit.is_too_large", lambda *_: False)
     emulated.state.limit = (used := emulated.state.used) + X.nbytes - 100_000
     model = SVC(device="cuda:1").fit(X, y)
     assert model.device_ == "cuda:1" and emulated.state.counts["uploads bytes"] > X.nbytes

@@ -9,7 +9,7 @@ from gpusvm import SVC, SVR, kernel_matrix
 from gpusvm._backends import cuda_backend, fault_of
 from gpusvm._backends.cuda import CudaBackend, tiles
 from gpusvm._backends.cuda.tuning import describe
-from gpusvm._estimators import probability
+from gpusvm._estimators.probabilities import coupling
 from gpusvm._solvers.plan import costs
 
 from . import test_primitives as primitives
@@ -131,5 +131,5 @@ def test_probabilities_of_many_classes_stay_batched(device, monkeypatch):
     X, y = blobs(66, classes=11)
     model = SVC(probability=True, device="cpu").fit(X, y)
     expected = model.predict_proba(X)
-    monkeypatch.setattr(probability, "LARGEST_BATCHED", 2)
+    monkeypatch.setattr(coupling, "LARGEST_BATCHED", 2)
     assert_allclose(model.set_params(device=device).predict_proba(X), expected, atol=1e-10)

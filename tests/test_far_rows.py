@@ -13,7 +13,7 @@ import gpusvm
 from gpusvm import SVC, SVR
 from gpusvm._backends import cpu_backend
 from gpusvm._estimators.fitted import model_of
-from gpusvm._estimators.preparation import make_predictor
+from gpusvm._estimators.prediction.preparation import make_predictor
 from gpusvm._kernels.expansion import FeatureExpansion, LinearExpansion, PlainExpansion
 
 from .conftest import ROOT

@@ -253,7 +253,9 @@ def test_batch_edges(device, monkeypatch):
     X, y = blobs(130)
     model = SVC(device=device, probability=True).fit(X[:45], y[:45])
     whole = model.decision_function(X), model.predict(X), model.predict_proba(X)
-    monkeypatch.setattr("gpusvm._estimators.predictor.Predictor._budget", lambda *_: 64 * 80)
+    monkeypatch.setattr(
+        "gpusvm._estimators.prediction.predictor.Predictor._budget", lambda *_: 64 * 80
+    )
     for count in (1, 65, 129):
         for method, expected in zip(
             ("decision_function", "predict", "predict_proba"), whole, strict=True

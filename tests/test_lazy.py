@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold
 
 from gpusvm import SVC, SVCCV, SVR, SVRCV, OneClassSVM, kernel_matrix
-from gpusvm._estimators import cluster
+from gpusvm._distributed import cluster
 
 from .oracle import noisy_sign, thinned
 from .test_cluster import assert_nothing_is_left, chunked, threaded_client

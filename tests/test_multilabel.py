@@ -14,7 +14,7 @@ from sklearn.multiclass import OneVsRestClassifier
 
 import gpusvm
 from gpusvm import SVC, SVCCV, NuSVC
-from gpusvm._estimators import platt
+from gpusvm._estimators.probabilities import platt
 from gpusvm._solvers.engine import Engine
 
 from .oracle import thinned

@@ -14,7 +14,8 @@ from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, LeavePOut, S
 
 from gpusvm import SVC, SVCCV, SVR, SVRCV, NuSVC, OneClassSVM, kernel_matrix
 from gpusvm._backends.cpu import CpuBackend
-from gpusvm._estimators import fitting, limits
+from gpusvm._estimators.fitting import fit as fitting
+from gpusvm._estimators.input import limits
 
 from .oracle import blobs, noisy_sign, noisy_wave
 from .test_devices import send

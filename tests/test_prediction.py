@@ -11,12 +11,12 @@ from scipy import sparse
 from sklearn.gaussian_process.kernels import Matern
 
 import gpusvm
+from gpusvm import _containers as inputs
 from gpusvm._backends import cpu_backend
 from gpusvm._backends.cpu import CpuBackend
-from gpusvm._estimators import inputs
 from gpusvm._estimators.fitted import model_of, with_model
 from gpusvm._estimators.model import dense
-from gpusvm._estimators.preparation import make_predictor
+from gpusvm._estimators.prediction.preparation import make_predictor
 from gpusvm._kernels.expansion import LinearExpansion
 
 from .oracle import KERNELS, assert_truthful, blobs, kernel_values, thinned

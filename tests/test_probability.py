@@ -12,9 +12,11 @@ from threadpoolctl import threadpool_info
 
 from gpusvm import SVC, SVCCV, NuSVC, read_libsvm, write_libsvm
 from gpusvm._backends.cpu import CpuBackend, threads
-from gpusvm._estimators import classifier, platt, probability, sharpness
-from gpusvm._estimators.predictor import Pairs
 from gpusvm._solvers import clock
+from gpusvm._estimators.probabilities import sharpness
+from gpusvm._estimators import classifier
+from gpusvm._estimators.prediction.predictor import Pairs
+from gpusvm._estimators.probabilities import coupling, platt
 from gpusvm._solvers.problem.tasks import class_pairs, columns, one_vs_one
 
 from .oracle import blobs, noisy_sign
@@ -151,9 +153,7 @@ def test_sigmoids_minimise_the_weighted_loss(backend):
 def test_coupling_recovers_consistent_probabilities(backend):
     p = np.random.default_rng(0).dirichlet(np.ones(5), 7).T
     first, second = class_pairs(5).T
-    coupled = probability.couple(
-        Pairs(backend, 5), backend.asarray(p[first] / (p[first] + p[second]))
-    )
+    coupled = coupling.couple(Pairs(backend, 5), backend.asarray(p[first] / (p[first] + p[second])))
     assert_allclose(backend.download(coupled)[0], p)
 
 
@@ -183,9 +183,9 @@ def test_coupling_holds_blas_to_one_thread(monkeypatch):
         seen.append((min(blas_threads()), threads.thread_limit()))
         return couple(*arguments)
 
-    (X, y), seen, couple = blobs(1000, classes=12), [], probability.couple
+    (X, y), seen, couple = blobs(1000, classes=12), [], coupling.couple
     model, before = SVC(probability=True).fit(X, y), (blas_threads(), threads.thread_limit())
-    monkeypatch.setattr(probability, "couple", watched)
+    monkeypatch.setattr(coupling, "couple", watched)
     model.predict_proba(X)
     assert set(seen) == {(1, before[1])}
     with ThreadPoolExecutor(4) as pool:

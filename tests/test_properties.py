@@ -9,9 +9,12 @@ from hypothesis import strategies as st
 
 from gpusvm._backends.cpu import CpuBackend
 from gpusvm._backends.cuda import CudaBackend, tiles
-from gpusvm._estimators import fitting
-from gpusvm._kernels import row_format, shard, sharded, used_columns
-from gpusvm._solvers.plan import costs, shards
+from gpusvm._distributed import kernel as sharded
+from gpusvm._distributed import plan as shards
+from gpusvm._distributed import shard
+from gpusvm._estimators.fitting import fit as fitting
+from gpusvm._kernels import row_format, used_columns
+from gpusvm._solvers.plan import costs
 
 from . import scenarios
 

@@ -14,7 +14,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 from .._estimators.base import BaseSVM
 from .._estimators.fitted import model_of, with_model
-from .._estimators.limits import MOST_FOLDS
+from .._estimators.input.limits import MOST_FOLDS
 from .._estimators.model import FittedModel, HostMatrix, as_csr
 from .._io.columns import narrow, pick, shift, used_columns, widen
 from .._io.estimators import ESTIMATORS, constant, imported

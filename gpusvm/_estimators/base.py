@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
 from .._backends import DEVICE_PATTERN
+from .._containers import Data
 from .._kernels.formulas import KERNELS, Function, Precomputed
 from .._solvers.clock import Clock
 from .._solvers.engine import Engine
@@ -18,15 +19,14 @@ from .._solvers.problem.problems import Problems
 from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks
 from .._solvers.progress import Observer
-from .callbacks import CallbackSupportMixin, calling_back, has_callbacks, with_callbacks
 from .caller import warn
-from .dataset import Dataset, read
 from .fitted import Fitted, model_of, with_model
-from .fitting import Fit, Result, Targets
-from .inputs import Data
+from .fitting.callbacks import CallbackSupportMixin, calling_back, has_callbacks, with_callbacks
+from .fitting.fit import Fit, Result, Targets
+from .fitting.resuming import deferring_ctrl_c
+from .input.dataset import Dataset, read
 from .model import FittedModel
 from .parameters import ModelParameters
-from .resuming import deferring_ctrl_c
 
 Constraints: TypeAlias = dict[str, list[object]]
 

@@ -16,22 +16,23 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite
 
 from .._backends.types import Array
+from .._containers import Data, to_host
 from .._kernels.formulas import Linear
 from .._solvers.engine import Engine
 from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import one_vs_one, one_vs_rest
-from . import limits, probability
 from .base import BaseSVM, Constraints
-from .calibration import calibrate
 from .caller import warn
-from .dataset import read_predictions
 from .fitted import model_of
-from .fitting import Result, Targets
-from .inputs import Data, to_host
+from .fitting.fit import Result, Targets
+from .input import limits
+from .input.dataset import read_predictions
+from .input.multilabel import indicators, is_multilabel, label_factors, label_targets
 from .model import FittedModel
-from .multilabel import indicators, is_multilabel, label_factors, label_targets
 from .parameters import ClassifierParameters
-from .predictor import Predictor
+from .prediction.predictor import Predictor
+from .probabilities import coupling
+from .probabilities.calibration import calibrate
 
 NEVER = -1e30
 """The one-vs-rest discriminant of a class that has no weight."""
@@ -186,8 +187,8 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
         line = predictor.backend.asarray(np.stack([self.probA_, self.probB_])[..., None])
         exponents = line[0, ...] * (-decisions if lone else decisions) + line[1, ...]
         if not (lone or model_of(self).multilabel):
-            return probability.chances(predictor.backend, predictor.pairs, exponents)
-        wins = probability.sigmoid(xp, exponents)
+            return coupling.chances(predictor.backend, predictor.pairs, exponents)
+        wins = coupling.sigmoid(xp, exponents)
         return xp.concat([wins, 1 - wins]) if lone else wins
 
     def decision_function(self, X: Data) -> Data:

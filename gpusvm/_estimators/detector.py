@@ -4,9 +4,9 @@ from time import perf_counter
 
 from sklearn.base import OutlierMixin
 
+from .._containers import Data
 from .base import BaseSVM
-from .dataset import read
-from .inputs import Data
+from .input.dataset import read
 
 
 class BaseDetector(OutlierMixin, BaseSVM):

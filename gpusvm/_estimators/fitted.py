@@ -18,17 +18,17 @@ from .._backends import (
 )
 from .._backends.types import Array
 from .._backends.verdicts import lazily_first
+from .._containers import Data, Input
+from .._distributed.chunks import answers, client_for
+from .._distributed.lazy import computed
 from .._kernels.formulas import Function, Linear
 from .._kernels.layout import is_sparse
-from .chunks import answers, client_for
-from .inputs import Data, Input
+from .input.validation import check_input
 from .kernels import KernelFunction, call_kernel
-from .lazy import computed
 from .model import FittedModel, HostMatrix
-from .predictor import Predictor
-from .preparation import prepared
+from .prediction.predictor import Predictor
+from .prediction.preparation import prepared
 from .state import Versioned, unfitted
-from .validation import check_input
 
 Finish: TypeAlias = Callable[[Predictor, Array], Array]
 """Turns a tile's decision values, which are (problems, rows), into its answers."""

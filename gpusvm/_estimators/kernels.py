@@ -7,10 +7,10 @@ import numpy as np
 
 from .._backends import Backend
 from .._backends.types import Array, Matrix, Namespace
+from .._containers import Data, Input
 from .._kernels.layout import is_sparse, variance
 from .._kernels.training import OVERFLOW
-from .inputs import Data, Input
-from .validation import check_rows
+from .input.validation import check_rows
 
 KernelFunction: TypeAlias = Callable[[Data, Data], Data]
 """A caller's kernel: the matrix of values between two containers of rows."""

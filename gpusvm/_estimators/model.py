@@ -13,12 +13,12 @@ from scipy import sparse
 from sklearn import get_config
 
 from .._backends.types import Array
+from .._containers import Data
 from .._kernels.formulas import KERNELS, Kernel
 from .._kernels.jobs import offsets_of, ranges
 from .._kernels.used_columns import is_wide
 from .._solvers.problem.tasks import class_pairs
-from .inputs import Data
-from .predictor import Predictor
+from .prediction.predictor import Predictor
 from .state import PRIVATE
 
 HostMatrix: TypeAlias = np.ndarray | sparse.csr_matrix

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval
 
 from .._backends.types import Array
+from .._containers import Data
 from .._solvers.engine import Engine
 from .._solvers.problem import formulations
 from .._solvers.problem.problems import Problems
@@ -16,11 +17,10 @@ from .._solvers.problem.tasks import Tasks, columns
 from .base import FRACTION, PENALTY, BaseSVM
 from .classifier import BaseSVC
 from .detector import BaseDetector
-from .fitting import Result, Targets
-from .inputs import Data
+from .fitting.fit import Result, Targets
 from .model import FittedModel
 from .parameters import public_estimator
-from .predictor import Predictor
+from .prediction.predictor import Predictor
 from .regressor import BaseSVR
 
 

@@ -11,17 +11,17 @@ from sklearn.utils._param_validation import validate_parameter_constraints
 from .._backends import choose_backend
 from .._backends.types import Array, Matrix, Namespace, Term
 from .._backends.verdicts import lazily_first
+from .._containers import Data, Input
+from .._distributed.lazy import computed
 from .._kernels.formulas import Formula, kind_of
 from .._kernels.gram import Gram
 from .._kernels.layout import is_sparse, spans, to_device
 from .._kernels.matrix import dense_matrix
 from .._kernels.row_format import formatted
 from .base import BaseSVM
-from .inputs import Data, Input
+from .input.missing import unmasked
+from .input.validation import check_domain, check_rows
 from .kernels import KernelFunction, call_kernel, resolve_gamma
-from .lazy import computed
-from .missing import unmasked
-from .validation import check_domain, check_rows
 
 HOST_TILE_BYTES, DEVICE_TILE_BYTES = 4 << 20, 128 << 20
 

@@ -5,12 +5,12 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
+from .._containers import Data
 from .._solvers.problem.tasks import columns
-from . import limits
 from .base import BaseSVM
-from .dataset import read_predictions
-from .fitting import Targets
-from .inputs import Data
+from .fitting.fit import Targets
+from .input import limits
+from .input.dataset import read_predictions
 
 
 class BaseSVR(RegressorMixin, BaseSVM):

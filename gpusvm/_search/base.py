@@ -23,15 +23,15 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
-from .._estimators import limits
+from .._containers import Data, Input, to_host
 from .._estimators.base import BaseSVM, Constraints
 from .._estimators.caller import warn
-from .._estimators.dataset import Dataset, read, read_whole
-from .._estimators.fitting import Fit
-from .._estimators.inputs import Data, Input, to_host
+from .._estimators.fitting.fit import Fit
+from .._estimators.input import limits
+from .._estimators.input.dataset import Dataset, read, read_whole
+from .._estimators.input.multilabel import is_multilabel
 from .._estimators.kernels import resolve_gamma
 from .._estimators.model import dense
-from .._estimators.multilabel import is_multilabel
 from .._estimators.parameters import SharedParameters
 from .._estimators.state import Versioned, unfitted
 from .._kernels.formulas import kind_of

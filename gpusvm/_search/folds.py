@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.model_selection import check_cv
 from sklearn.utils import Bunch
 
-from .._estimators import limits
-from .._estimators.dataset import Dataset
-from .._estimators.inputs import Data
+from .._containers import Data
+from .._estimators.input import limits
+from .._estimators.input.dataset import Dataset
 
 
 class Fold(NamedTuple):

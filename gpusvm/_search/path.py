@@ -11,15 +11,15 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.utils.class_weight import compute_class_weight
 
 from .._backends import cpu_backend
-from .._estimators import limits
+from .._containers import Data, Input
 from .._estimators.base import BaseSVM
-from .._estimators.dataset import Dataset
 from .._estimators.fitted import with_model
-from .._estimators.fitting import Fit
-from .._estimators.inputs import Data, Input
+from .._estimators.fitting.fit import Fit
+from .._estimators.input import limits
+from .._estimators.input.dataset import Dataset
+from .._estimators.input.multilabel import is_multilabel, label_factors, label_targets
 from .._estimators.model import FittedModel, HeldOut
-from .._estimators.multilabel import is_multilabel, label_factors, label_targets
-from .._estimators.preparation import training_predictor
+from .._estimators.prediction.preparation import training_predictor
 from .._solvers.engine import Engine
 from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks, join

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._distributed.kernel import ShardedSet
+from .._distributed.plan import for_shards
 from .._kernels.gram import Gram
-from .._kernels.sharded import ShardedSet
 from .._kernels.training import OVERFLOW, FeatureSet, TrainingSet
 from .checks import precision
 from .checks.audit import BLAME, AuditError, audit
@@ -15,7 +16,6 @@ from .other_methods import interior
 from .other_methods.gradient_batch import solve_by_gradient
 from .plan import costs
 from .plan.planner import Method, Plan, Settings, make_plan, rows_to_merge
-from .plan.shards import for_shards
 from .problem.duplicates import Merger
 from .problem.feasible import restart
 from .problem.iterate import Iterate

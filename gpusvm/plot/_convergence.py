@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.base import clone
 
+from .._containers import Data
 from .._estimators.base import BaseSVM
-from .._estimators.inputs import Data
 from .._estimators.models import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from .._solvers.progress import Snapshot
 from ._display import Display

@@ -9,9 +9,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import Collection
 
+from .._containers import Data
 from .._estimators.base import BaseSVM
-from .._estimators.dataset import read_whole
-from .._estimators.inputs import Data
+from .._estimators.input.dataset import read_whole
 from .._estimators.models import SVC, NuSVC, OneClassSVM
 from .._search.base import BaseSearch
 from ._display import Display, draw_slacks, mark_support, span

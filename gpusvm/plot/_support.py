@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._estimators.assembly import coefficients_at
+from .._containers import Data, Input
 from .._estimators.base import BaseSVM
 from .._estimators.fitted import model_of, with_model
-from .._estimators.inputs import Data, Input
+from .._estimators.fitting.assembly import coefficients_at
+from .._estimators.input.validation import check_rows, check_weights
 from .._estimators.model import dense
-from .._estimators.validation import check_rows, check_weights
 from .._kernels.formulas import Formula, Precomputed
 from .._search.base import BaseSearch
 

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from matplotlib.axes import Axes
 
+from .._containers import Data
 from .._estimators.base import BaseSVM
-from .._estimators.dataset import read_whole
-from .._estimators.inputs import Data
+from .._estimators.input.dataset import read_whole
 from .._estimators.models import SVR, NuSVR
 from .._search.base import BaseSearch
 from ._display import Display, draw_slacks, mark_support, span

@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from ..._estimators.inputs import Input
-from ..._estimators.limits import check_folds
+from ..._containers import Input
+from ..._estimators.input.limits import check_folds
 from ..._search.base import BaseSearch
 from ..._search.models import SVCCV, SVRCV
 from ..._search.reporting import doubts

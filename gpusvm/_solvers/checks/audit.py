@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._distributed.kernel import ShardedSet
+from ..._distributed.shard import HostRows, Shard, row_bytes, stack
 from ..._kernels.jobs import grouped, ranges
 from ..._kernels.layout import spans
-from ..._kernels.shard import HostRows, Shard, row_bytes, stack
-from ..._kernels.sharded import ShardedSet
 from ..._kernels.training import FeatureSet, TrainingSet
 from ..problem.iterate import Iterate
 from ..problem.solution import Findings

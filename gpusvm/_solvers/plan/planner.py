@@ -12,9 +12,9 @@ from itertools import pairwise
 import numpy as np
 
 from ..._backends.types import STORED_COST, DType
+from ..._distributed.kernel import ShardedSet
 from ..._kernels.cache import CachedGram
 from ..._kernels.formulas import Linear
-from ..._kernels.sharded import ShardedSet
 from ..._kernels.training import OVERFLOW, FeatureSet, Storage, TrainingSet
 from ..clock import Clock
 from ..problem.problems import Problems

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..._backends.types import Array
+from ..._distributed.state import spread
 from ..._kernels.gram import Gram
 from ..checks.precision import unfinished
 from ..checks.unbounded import refuse_if_unbounded
@@ -17,7 +18,6 @@ from ..problem.warm_start import WarmStart
 from .batch import Batch
 from .loop import Smo
 from .samples import better, samples
-from .sharded import spread
 from .sharing import pool_mask
 from .state import DeviceState
 

@@ -1,0 +1,143 @@
+"""Dask arrays and frames on a cluster: checking, measuring and predicting each chunk in place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .._containers import Data, Input, digest_of, to_host
+from .._estimators.input.validation import check_input
+from .._estimators.state import Versioned, unfitted
+from .._kernels.formulas import Kernel
+from .._kernels.layout import is_sparse, to_device, variance
+from .lazy import Graph, current_client, releasing
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+
+def client_for(X: Data) -> Client | None:
+    """The current Dask client, if there is one and X is a Dask array or frame of rows."""
+    has_chunks = hasattr(type(X), "to_delayed") and getattr(X, "ndim", 0) == 2
+    return current_client() if has_chunks else None
+
+
+def _in_whole_rows(X: Data) -> Data:
+    return X.rechunk({1: -1}) if hasattr(type(X), "rechunk") else X
+
+
+def _answer(chunk: Data, evaluate: Callable[[Data], Data]) -> np.ndarray | None:
+    return to_host(evaluate(chunk)) if chunk.shape[0] else None
+
+
+def answers(
+    client: Client, X: Data, evaluate: Callable[[Data], Data], columns: Sequence[Data] = ()
+) -> tuple[np.ndarray, list[Data]]:
+    """`evaluate` of every chunk, joined, and the values of some columns from the same run.
+
+    The function goes to each worker once, with its model.
+    """
+    graph = Graph(X := _in_whole_rows(X), *columns)
+    with releasing(client.scatter([evaluate], broadcast=True, hash=False)) as (sent,):
+        keys = graph.map(_answer, graph.blocks(X), sent)
+        with graph.run(columns, keys, []) as (values, found, _):
+            found = [answer for answer in found if answer is not None]
+    return np.concatenate(found) if found else evaluate(np.empty((0, X.shape[1]))), values
+
+
+class Summary(NamedTuple):
+    """What the client knows of a chunk."""
+
+    height: int
+    size: int  # stored entries
+    on_gpu: bool
+    digest: str
+    columns: dict[str, Any]  # the attributes that validating it has set
+
+
+class Checked(NamedTuple):
+    """A chunk that has passed validation."""
+
+    rows: Data
+    summary: Summary
+
+
+def _check(chunk: Data, *, kind: type[Kernel], estimator: Versioned) -> Checked | None:
+    if not chunk.shape[0]:
+        return None
+    rows = check_input(Input.of(chunk), kind, seen := unfitted(estimator), reset=True)
+    X, columns = rows.on_host(), {k: v for k, v in vars(seen).items() if k.endswith("_in_")}
+    digest = digest_of(f"{X.shape} {X.dtype}", X)
+    return Checked(rows.data, Summary(rows.count, X.size, rows.gpu is not None, digest, columns))
+
+
+def _summarise(chunk: Checked | None) -> Summary | None:
+    return None if chunk is None else chunk.summary
+
+
+def _moments(chunk: Checked) -> tuple[float, float]:
+    """The mean and variance of all entries. A constant chunk's mean is exact."""
+    rows = Input.of(chunk.rows).as_floats()
+    X, home = rows.data, rows.home
+    with home.active():
+        spread = variance(home.xp, to_device(home, X), home.tuning.tile_bytes)
+        values, size = X.data if is_sparse(X) else X, X.shape[0] * X.shape[1]
+        if spread == 0 and values.size == size:
+            return float(home.xp.max(values)), 0.0
+        return float(home.xp.sum(values, dtype=home.xp.float64)) / size, spread
+
+
+class Chunks:
+    """The rows of a fit, in the chunks that have any. Dask computes a lost chunk again."""
+
+    def __init__(self, client: Client, futures: list[Future], found: list[Summary | None]) -> None:
+        self.client = client
+        self.filled = [future for future, own in zip(futures, found, strict=True) if own]
+        counts, sizes, on_gpu, self.digests, columns = zip(*filter(None, found), strict=True)
+        if len(widths := {own["n_features_in_"] for own in columns}) > 1:
+            raise ValueError(f"The chunks of X differ in their numbers of features: {widths}.")
+        self.counts, self.shape = np.array(counts), (sum(counts), *widths)
+        self.size, self.on_gpu, self.columns = sum(sizes), any(on_gpu), columns[0]
+
+    def variance(self) -> float:
+        """The variance of all entries. Constant data gives exactly zero."""
+        with releasing(self.client.map(_moments, self.filled, pure=False)) as futures:
+            means, spreads = np.array(self.client.gather(futures)).T
+        means -= means[0]
+        between = (means - np.average(means, weights=self.counts)) ** 2
+        return float(np.average(spreads + between, weights=self.counts))
+
+
+@contextmanager
+def read_chunks(
+    client: Client,
+    X: Data,
+    columns: Sequence[Data],
+    kind: type[Kernel],
+    estimator: Versioned,
+    *,
+    gather: bool,
+    hold: bool,
+) -> Iterator[tuple[Chunks, Data, list[Data]]]:
+    """From one run: X's chunks after `check_input`, X itself, and the values of some columns.
+
+    X itself is gathered, or held on the workers, or else None. The cluster forgets all afterwards.
+    """
+    bare = unfitted(estimator)
+    bare.__dict__ = {k: v for k, v in vars(bare).items() if k[0] != "_"}  # Callbacks stay here.
+    graph = Graph(X := _in_whole_rows(X), *columns)
+    blocks = graph.blocks(X)
+    checked = graph.map(partial(_check, kind=kind, estimator=bare), blocks)
+    summaries = graph.map(_summarise, checked)
+    arguments = [X if gather else None, *columns]
+    kept = checked + blocks if hold else checked
+    with graph.run(arguments, summaries, kept) as ((whole, *values), found, futures):
+        if not any(found):
+            check_input(Input.of(np.empty((0, X.shape[1]))), kind, estimator, reset=True)
+        chunks = Chunks(client, futures[: len(checked)], found)
+        estimator.__dict__ |= chunks.columns
+        yield chunks, graph.held(X, futures[len(checked) :]) if hold else whole, values

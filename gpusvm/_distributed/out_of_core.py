@@ -1,0 +1,67 @@
+"""Rows that are too many for their device: they stay where they are, and visit it in turns."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from .._backends import Backend, cpu_backend
+from .._containers import Input
+from .._kernels.formulas import Formula
+from .._kernels.layout import is_sparse, spans
+from .._kernels.training import TRIVIAL_BYTES
+from .shard import HostRows, Reply, Shard, row_bytes
+
+COPIES, INDEX_BYTES = 3, 100
+"""A row on a device takes up to so many times its size in float64, and this much besides."""
+
+LONGEST_TURN = 256 << 20
+"""The most bytes of rows that are read at once, which the host must have room for too."""
+
+
+def room_on(backend: Backend) -> int:
+    """A device's free bytes. The host's are only a share, so it is always allowed one turn."""
+    return max(backend.free_bytes(), LONGEST_TURN * backend.shares_host_memory)
+
+
+def is_too_large(rows: Input, backend: Backend) -> bool:
+    """Whether there is no room for the rows as floats, and for a copy of them in float32."""
+    X, on_host = rows.data, backend.shares_host_memory
+    if 12 * X.size <= TRIVIAL_BYTES:
+        return False
+    are_floats = X.dtype in (np.float32, np.float64)
+    floats = X.size * (X.dtype.itemsize if are_floats else 8)
+    host_copy = floats * (not are_floats or not (is_sparse(X) or X.flags.c_contiguous))
+    if on_host:
+        return bool(host_copy + 4 * X.size > room_on(backend))
+    needed = floats * (rows.home.name != backend.name) + 4 * X.size
+    return bool(needed > room_on(backend) or host_copy > room_on(cpu_backend()))
+
+
+def plan_turns(count: int, each: float, free: int) -> tuple[list[slice], int]:
+    """The rows of each turn, and how many of them may stay on the device between turns.
+
+    Half of the `free` bytes are for the shard at work, and a quarter for what all of them keep.
+    """
+    runs = list(spans(count, COPIES * each + INDEX_BYTES, min(free / 2, COPIES * LONGEST_TURN)))
+    return runs, int(free / 4 / (each + 16) / len(runs))
+
+
+class Turns:
+    """`Shards` in this process, on one device."""
+
+    keep_state = False
+
+    def __init__(self, backend: Backend, kernel: Formula, rows: HostRows) -> None:
+        runs, room = plan_turns(rows.shape[0], row_bytes(rows), room_on(backend))
+        self.members: list[np.ndarray] = [np.arange(run.start, run.stop) for run in runs]
+        self.shards = [Shard(backend, kernel, rows[run], room) for run in runs]
+
+    def ask(
+        self, function: Callable[..., Reply], arguments: Mapping[int, tuple[object, ...]]
+    ) -> dict[int, Reply]:
+        return {shard: self.shards[shard].run(function, *own) for shard, own in arguments.items()}
+
+    def close(self) -> None:
+        """Hand the device's memory back."""
+        for shard in self.shards:
+            shard.close()

@@ -1,0 +1,1 @@
+"""From a `Dataset` to a `FittedModel`. Start at `fit.py`."""

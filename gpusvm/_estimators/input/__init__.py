@@ -1,0 +1,1 @@
+"""From a caller's arguments to one checked `Dataset`. Start at `dataset.py`."""

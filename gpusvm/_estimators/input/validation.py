@@ -1,0 +1,137 @@
+"""Checking rows and weights before any work, on the host or a device."""
+
+import numpy as np
+from array_api_compat import array_namespace
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+from ..._backends.types import Array, Namespace
+from ..._containers import Data, Input, to_host
+from ..._kernels.formulas import Function, Kernel, Precomputed
+from ..._kernels.layout import is_sparse
+from .missing import refuse_missing, unmasked
+
+HEAVIEST = 1e100
+"""The solver squares sums of weights."""
+
+
+def _check_on_device(xp: Namespace, X: Array, estimator: BaseEstimator | None) -> None:
+    """Let scikit-learn judge a tiny host array with X's faults, so that its errors are raised."""
+    values = X.data if is_sparse(X) else X
+    likeness = np.zeros([min(size, 2) for size in X.shape], values.dtype)
+    if values.dtype.kind == "f" and values.size:
+        likeness.flat[0] = max(abs(float(xp.max(values))), abs(float(xp.min(values))))
+    check_array(likeness, estimator=estimator, input_name="X")
+
+
+def is_large_array(X: Data) -> bool:
+    """Whether X is a dense array of floats on the host, with a million or more."""
+    return isinstance(X, np.ndarray) and X.dtype.kind == "f" and X.size >= 1 << 20
+
+
+def _is_plainly_valid(X: Data, estimator: BaseEstimator) -> bool:
+    """A short cut for small arrays, on which scikit-learn's checks cost as much as the work."""
+    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.kind != "f" or not 0 < X.size < 1 << 17:
+        return False
+    fits = getattr(estimator, "n_features_in_", X.shape[1]) == X.shape[1]
+    return fits and not hasattr(estimator, "feature_names_in_") and bool(np.isfinite(X).all())
+
+
+def check_rows(X: Input, estimator: BaseEstimator | None = None, *, reset: bool = False) -> Input:
+    """Finite numeric rows, dense or canonical CSR, where they were. The input is not altered."""
+    if estimator is not None and _is_plainly_valid(X.data, estimator):
+        estimator.__dict__.setdefault("n_features_in_", X.data.shape[1])
+        return X
+    rows = unmasked(X.unwrapped().data, "X")
+    if X.gpu is not None:
+        with X.at_home():
+            rows = _canonical(rows.tocsr()) if is_sparse(rows) else rows
+            _check_on_device(X.gpu.xp, rows, estimator)
+        if estimator is not None:
+            validate_data(estimator, rows, reset=reset, skip_check_array=True)
+        return Input(rows, X.gpu)
+
+    # Numeric arrays keep their type, so that a huge one can be converted tile by tile.
+    numeric = isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf"
+    dtype = None if numeric else [np.float64, np.float32]
+    try:
+        if estimator is None:
+            rows = check_array(rows, accept_sparse="csr", dtype=dtype, input_name="X")
+        else:
+            rows = validate_data(estimator, rows, reset=reset, accept_sparse="csr", dtype=dtype)
+    except TypeError:  # pandas's NA cannot even become NaN.
+        if not is_sparse(rows):
+            refuse_missing(rows, "X")
+        raise
+    return Input(_canonical(rows) if is_sparse(rows) else rows, None)
+
+
+def _canonical(X: Array) -> Array:
+    if X.shape[1] > np.iinfo(np.int32).max:
+        raise ValueError(f"X has {X.shape[1]} features, but at most 2**31 - 1 are supported.")
+    if X.nnz and not 0 <= int(X.indices.min()) <= int(X.indices.max()) < X.shape[1]:
+        raise ValueError(f"X is a malformed sparse matrix: a column is not below {X.shape[1]}.")
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def check_domain(X: Input, kind: type[Kernel]) -> Input:
+    """Checked rows, unless this kernel is not defined on them."""
+    if kind.nonnegative:
+        with X.at_home():
+            values = X.data.data if is_sparse(X.data) else X.data
+            xp = array_namespace(values) if X.gpu is None else X.gpu.xp
+            least = float(xp.min(values)) if values.size else 0.0
+        if least < 0:
+            raise ValueError(
+                f"Negative values in data passed to kernel={kind.name!r}: the least is {least:g}. "
+                "It takes counts or histograms. Scale with MinMaxScaler, and clip new rows."
+            )
+    return X
+
+
+def check_input(X: Input, kind: type[Kernel], owner: BaseEstimator, reset: bool = False) -> Input:
+    """`check_rows`, except for a kernel function's containers, which need only have rows."""
+    if kind is Precomputed and is_sparse(X.data):
+        raise TypeError("Sparse precomputed kernels are not supported.")
+    if kind is not Function:
+        return check_domain(check_rows(X, owner, reset=reset), kind)
+    if X.count == 0:
+        raise ValueError("Found array with 0 sample(s) while a minimum of 1 is required.")
+    return Input(unmasked(X.data, "X"), X.gpu)
+
+
+def check_column(values: Data, name: str) -> Data:
+    """y, weights or groups as a NumPy or SciPy array, with nothing missing. None stays None."""
+    if values is None or is_sparse(values := to_host(values)):
+        return values
+    refuse_missing(values, name)
+    if hasattr(values, "iloc"):  # NumPy would take some of pandas's types as objects.
+        return check_array(values, dtype=None, ensure_2d=False, input_name=name)
+    return np.asarray(values)
+
+
+def check_weights(sample_weight: Data, count: int) -> np.ndarray:
+    """From a checked column, a weight for each row. Negative weights become zero."""
+    if sample_weight is None:
+        return np.ones(count)
+    weights = np.asarray(sample_weight)
+    weights = np.full(count, weights) if weights.ndim == 0 else weights
+    weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (count,):
+        raise ValueError(
+            f"sample_weight and X have incompatible shapes: {weights.shape} against {count} rows."
+        )
+    if not (weights > 0).any():
+        raise ValueError(
+            "Invalid input - all samples have zero or negative weights. "
+            "At least one sample weight must be above zero."
+        )
+    if (largest := weights.max()) > HEAVIEST:
+        raise ValueError(
+            f"sample_weight is as large as {largest:g}, but the limit is {HEAVIEST:g}."
+        )
+    return np.asarray(np.maximum(weights, 0.0))

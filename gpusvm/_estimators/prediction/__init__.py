@@ -1,0 +1,1 @@
+"""From a `FittedModel` to decision values. Start at `preparation.py`."""
