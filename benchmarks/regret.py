@@ -43,7 +43,7 @@ def _fit(model: Any, X: Any, y: Any, storage: Storage | None, factor: float) -> 
     set_size = costs.set_size
 
     def scaled(shape: Any, cost: float, tuning: Any, room: float) -> int:
-        size, grain = set_size(shape, cost, tuning, room), costs.GRAIN * shape.groups
+        size, grain = set_size(shape, cost, tuning, room), costs.GRAIN * shape.constraints
         size = min(size * factor, costs.whole_set(shape), tuning.largest_set)
         return int(-(-size // grain) * grain)
 

@@ -9,7 +9,7 @@ from collections import Counter
 import numpy as np
 
 from gpusvm._solvers.checks.audit import AuditWarning
-from tests import poison, scenarios
+from tests.support import poison, scenarios
 
 ROWS = np.geomspace(2000, 10_000, 30).round().astype(int).tolist()
 FEATURES = np.geomspace(2, 500, 30).round().astype(int).tolist()

@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from . import poison
+from .support import poison
 
 poison.install()
 
@@ -22,11 +22,11 @@ os.environ["CUPY_CACHE_DIR"] = str(ROOT / "build" / "cupy")
 os.environ["MPLBACKEND"] = "Agg"
 
 from gpusvm import _backends  # noqa: E402
-from gpusvm._backends import DeviceUnavailableError, cpu_backend, cuda, fault_of  # noqa: E402
+from gpusvm._backends import DeviceUnavailableError, cpu_backend, cuda  # noqa: E402
 
 # Loaded from the start, so that no test's predictions depend on which tests ran before it.
 from gpusvm._backends.cpu import primitives  # noqa: E402, F401
-from gpusvm._backends.types import Layout  # noqa: E402
+from gpusvm._backends.cuda import first_use  # noqa: E402
 from gpusvm._solvers.plan import costs  # noqa: E402
 from gpusvm._solvers.smo import convergence  # noqa: E402
 
@@ -36,9 +36,16 @@ def pytest_addoption(parser):
     parser.addoption("--require-torch", action="store_true", help="fail if PyTorch is missing")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "torch" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture
 def torch(request):
-    """PyTorch. Tests must take it from here, so that `make test` cannot skip them."""
+    """PyTorch. Tests must take it from here, so that `make test-all` cannot skip them."""
     if request.config.getoption("--require-torch"):
         return importlib.import_module("torch")
     return pytest.importorskip("torch", reason="PyTorch comes with the test-torch extra")
@@ -52,8 +59,7 @@ def emulation():
         patch.setattr(cuda, "_runtime", lambda: (fake_cupy, fake_cupy.xp))
         fake_cupy.state.reset()
         for index in range(fake_cupy.DEVICES):  # Once in a process, and outside any test's counts.
-            for layout in Layout:
-                fault_of(cuda.open_device(index), layout=layout)
+            first_use.verdict(cuda.open_device(index))
         fake_cupy.state.reset()
         yield fake_cupy
 
@@ -69,7 +75,7 @@ def emulated():
 def untested(emulated):
     """The stand-in, as a process first finds it."""
     with (
-        mock.patch.dict(_backends.VERDICTS, clear=True),
+        mock.patch.dict(first_use.VERDICTS, clear=True),
         mock.patch.dict(_backends._REPORTED, clear=True),
     ):
         yield emulated

@@ -3,22 +3,15 @@
 import os
 import re
 import warnings
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
+from .cpu.threads import serial_blas as serial_blas
+from .cpu.threads import thread_limit
+from .errors import DeviceUnavailableError, SelfTestError, UnusableDeviceError
 from .protocol import Backend
-from .types import Array, DType, Layout, Term
-from .verdicts import (
-    VERDICTS,
-    DeviceUnavailableError,
-    SelfTestError,
-    UnusableDeviceError,
-    fault_of,
-    has_fitted,
-    refuse,
-    require,
-)
+from .types import Array, DType
 
 DEVICE_PATTERN = re.compile(r"auto|cpu|cuda(:\d+)?")
 DLPACK_CUDA = (2, 13)  # device memory and managed memory
@@ -68,14 +61,6 @@ def gpu_of(array: Array) -> int | None:
     return int(index) if kind in DLPACK_CUDA else None
 
 
-def _tested(gpu: Backend, term: Term, sparse: bool, lazily: bool) -> Backend:
-    if lazily:
-        tester, gpu = gpu, cuda_backend(int(gpu.name.removeprefix("cuda:")))
-        gpu.before_use = partial(require, tester)
-    refuse(gpu, fault_of(gpu, term, Layout.CSR if sparse else Layout.DENSE))
-    return gpu
-
-
 def cpu_instead(error: UnusableDeviceError) -> Backend:
     """The CPU backend, with one warning in a process for each GPU that it stands in for."""
     if _REPORTED.setdefault(str(error), claim := object()) is claim:  # Only one thread wins.
@@ -85,18 +70,19 @@ def cpu_instead(error: UnusableDeviceError) -> Backend:
 
 def _repays_a_gpu(work: float) -> bool:
     """Whether this work would take the CPU longer than it takes to get a GPU going."""
-    if work < WORTH_A_GPU or has_fitted():
-        return work >= WORTH_A_GPU
+    if work < WORTH_A_GPU:
+        return False
+    from .cuda.first_use import VERDICTS
     from .cuda.launch import stamp
 
-    extra = STARTING * (not VERDICTS) + COMPILING * (not os.path.exists(stamp()))
-    return work >= WORTH_A_GPU * (1 + extra)
+    if VERDICTS:
+        return True
+    compiling = 0 if os.path.exists(stamp()) else COMPILING
+    return work >= WORTH_A_GPU * (1 + STARTING + compiling)
 
 
 def _outruns_the_cpu(gpu: Backend, dtype: DType) -> bool:
     """Any GPU is taken to do so in float32, but many have few float64 units."""
-    from .cpu.threads import thread_limit
-
     if dtype == np.float32:
         return True
     card, core = gpu.tuning, cpu_backend().tuning
@@ -104,35 +90,26 @@ def _outruns_the_cpu(gpu: Backend, dtype: DType) -> bool:
 
 
 def choose_backend(
-    device: str,
-    home: int | None,
-    work: float,
-    term: Term = Term.PRODUCT,
-    sparse: bool = False,
-    *,
-    dtype: DType = np.float32,
-    lazily: bool = False,
+    device: str, home: int | None, work: float, dtype: DType = np.float32
 ) -> Backend:
     """The backend to compute on, given a `device` setting, the GPU of the data, and the work.
 
     `dtype` is float64 if the kernel values are known to need it.
-    A GPU that is tested `lazily` may raise `SelfTestError` in any primitive: see `lazily_first`.
     """
-    if device == "cpu":
+    if device == "cpu" or (device == "auto" and home is None and not _repays_a_gpu(work)):
         return cpu_backend()
-    if device.startswith("cuda:"):
-        return _tested(cuda_backend(int(device.removeprefix("cuda:"))), term, sparse, lazily)
-    if device == "cuda":
-        return _tested(cuda_backend(home), term, sparse, lazily)
-    if home is None and not _repays_a_gpu(work):
-        return cpu_backend()
+    from .cuda.first_use import tested, verdict
+
+    if device != "auto":
+        index = home if device == "cuda" else int(device.removeprefix("cuda:"))
+        return tested(cuda_backend(index))
     try:
         gpu = cuda_backend(home)
         if home is None and not _outruns_the_cpu(gpu, dtype):
             return cpu_backend()
-        return _tested(gpu, term, sparse, lazily)
+        return tested(gpu)
     except SelfTestError as error:
-        if home is not None and (fault := fault_of(gpu)) and fault.primitive == "transfers":
+        if home is not None and (fault := verdict(gpu)) and fault.primitive == "transfers":
             raise  # The CPU could not be given the data intact.
         return cpu_instead(error)
     except DeviceUnavailableError as error:

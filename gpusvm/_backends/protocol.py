@@ -8,12 +8,12 @@ import numpy as np
 
 from .types import (
     Array,
-    Cells,
     DType,
     Matrix,
     Namespace,
-    Routine,
+    Prepared,
     Source,
+    Spacing,
     Tuning,
     Variables,
     WorkingSets,
@@ -21,13 +21,13 @@ from .types import (
 
 
 class Backend(Protocol):
-    """An array namespace and a few primitives, each of which takes a whole batch."""
+    """An array namespace, a small runtime, and six primitives that each take a whole batch."""
 
     name: str
     xp: Namespace
     tuning: Tuning
-    shares_host_memory: bool
-    before_use: Callable[[Routine], None] | None  # is told of each routine, and may raise
+
+    # The runtime
 
     def active(self, *, release: bool = False) -> AbstractContextManager[None]:
         """Make the device current. With `release`, hand freed memory back on leaving.
@@ -40,9 +40,6 @@ class Backend(Protocol):
 
         They may have to be compiled first. So the answer is no until all such work adds up to that.
         """
-
-    def serial_blas(self, work: float) -> AbstractContextManager[None]:
-        """Keep BLAS to one thread, for small products of `work` multiply-adds in all."""
 
     def free_bytes(self) -> int:
         """The free memory that this process may take, leaving other workers their share."""
@@ -60,27 +57,22 @@ class Backend(Protocol):
         """Have the effect of so many calls of `step`, without waiting for the device.
 
         A device may replay the first call's primitives, so nothing else in it may write an array.
-        Calls may be nested.
         """
 
     def scatter(self, into: Array, index: Array, values: Array) -> None:
         """into[..., index] = values, for distinct indices."""
 
-    def convert(self, matrix: Matrix, centre: Array | None, dtype: DType) -> tuple[Matrix, Array]:
-        """Return the rows minus `centre` as contiguous `dtype`, and their float64 squared lengths.
+    # The primitives
 
-        Only dense rows take a centre. Rows that need no change are not copied.
+    def prepare_rows(
+        self, matrix: Matrix, centre: Array | None, dtype: DType, spacing: Spacing | None = None
+    ) -> Prepared:
+        """The rows minus `centre`, as contiguous `dtype`. Rows that need no change are not copied.
+
+        Only dense rows take a centre or a `spacing`. A backend may ignore the latter.
         """
 
-    def quantise(self, rows: Array, unit: float, slack: float, lowest: Array) -> Array | None:
-        """Converted dense rows as multiples of `unit`, in a form of the backend's own.
-
-        It is None if a value is over `slack` units from any, or if a dot product could
-        overflow. It may also be None unless each column's multiples are among `most_levels` from
-        its `lowest`, a whole number in float64. Rows that meet must have had the same `lowest`.
-        """
-
-    def tiles(
+    def kernel_blocks(
         self, source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array
     ) -> None:
         """For each job, write K(its targets, its sources) into the flat array `out`.
@@ -88,7 +80,7 @@ class Backend(Protocol):
         `out` has the source's type. For a `Stored` source it may also be float64.
         """
 
-    def products(
+    def kernel_products(
         self,
         source: Source,
         targets: Array,
@@ -104,12 +96,12 @@ class Backend(Protocol):
         """
 
     def select(
-        self, variables: Variables, sets: WorkingSets, requests: np.ndarray, groups: int
+        self, variables: Variables, sets: WorkingSets, requests: np.ndarray, constraints: int
     ) -> None:
         """Choose each requested problem's next working set, in `sets.members` and `sets.rows`.
 
-        Positions are dealt round-robin into size / (4 * groups) buckets. A bucket has four slots
-        for each group. Two keep members of the last set: free variables first, then the newer.
+        Positions are dealt round-robin into size / (4 * constraints) buckets. A bucket has four slots
+        for each constraint. Two keep members of the last set: free variables first, then the newer.
         The other two take the extremes of the bucket's remaining variables; ties go to the lower
         index. So the set holds the maximal violating pair, and is spread over the data.
         """
@@ -119,7 +111,7 @@ class Backend(Protocol):
         variables: Variables,
         sets: WorkingSets,
         requests: np.ndarray,
-        groups: int,
+        constraints: int,
         reduction: float,
         relaxation: float,
         report: Array,
@@ -135,31 +127,12 @@ class Backend(Protocol):
         A backend may take longer moves between pair updates. They are not counted as steps.
         """
 
-    def deal(self, variables: Variables, pool: Array, nearness: Array, cells: Cells) -> None:
-        """Deal the members of one working set, `pool`, into `cells`, with their rows and `before`.
-
-        `nearness` is (CELLS, slots). Slot s goes to the cell with the highest: of equals to cell
-        s % CELLS, or else to the first. A cell takes members in order, until it is full.
-
-        Then each cell's `draws` grows by CELLS, and its centre moves to the position that lies
-        (draws * GOLDEN % 2³²) / 2³² of the way through. So a replayed step has new cells.
-        """
-
-    def join(self, variables: Variables, cells: Cells, report: Array) -> None:
-        """Cut each cell's move to a length in [0, 1], and apply so much of its `changes`.
-
-        The lengths lower the objective by LENGTH_SWEEPS sweeps of coordinate descent from zero.
-        A move sums to zero but for rounding, so its slope is measured from its cell's low extreme.
-        The problem's one row of `report` gains the steps and the new support. The cells' steps
-        and `changes` are cleared.
-        """
-
     def screen(
         self, variables: Variables, requests: np.ndarray, extremes: Array, active: Array
     ) -> Array:
         """Flag in `active` the positions that shrinking must keep, and count them per request.
 
-        `extremes` is (requests, groups, 2), on the host or the device: low, then high. A position
+        `extremes` is (requests, constraints, 2), on the host or the device: low, then high. A position
         is kept if one of its variables can rise and has a gradient <= high, or can fall and has
         one >= low.
         """

@@ -1,9 +1,9 @@
 """The data that passes between the solvers and a backend.
 
 A problem minimises ½ bᵀKb + linearᵀb for lower <= b <= upper, where b is LIBSVM's y * alpha.
-The variables of a *group* keep their sum. The nu models have two groups, of which the second has
+The variables of a *constraint* keep their sum. The nu models have two constraints, of which the second has
 lower < 0; the others have one. A variable can *rise* if b < upper, and *fall* if b > lower.
-A group's *extremes* are low, the lowest gradient that can rise, and high, the highest that can
+A constraint's *extremes* are low, the lowest gradient that can rise, and high, the highest that can
 fall. They are LIBSVM's -m and -M, so the *violation*, high - low, is its m - M.
 
 Arrays live on the backend's device unless they are typed `np.ndarray`. Indices are int64 and
@@ -11,7 +11,6 @@ solver state is float64, except where a field says otherwise.
 """
 
 from enum import IntEnum
-from math import isqrt
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -43,8 +42,8 @@ Matrix: TypeAlias = Array | Csr
 class Term(IntEnum):
     """What each feature adds to the total of two rows. See `Computed`.
 
-    A new term or `Link` needs a member here, a case in cpu/links.py, a number and a case in
-    cuda/links.cuh, and its known answer in self_test/values.py. A kernel can then name it.
+    A new term or `Epilogue` needs a member here, a case in cpu/epilogues.py, a number and a case in
+    cuda/epilogues.cuh, and its known answer in self_test/values.py. A kernel can then name it.
     The sparse CPU loop and the audit rely on term(x, 0) = |x| for all but the product.
     """
 
@@ -57,7 +56,7 @@ TERM_COST = {Term.PRODUCT: 1, Term.MANHATTAN: 3, Term.CHI2: 4}
 """The work of one term, in multiply-adds."""
 
 
-class Link(IntEnum):
+class Epilogue(IntEnum):
     """The last step of a kernel value: a function of the argument a. See `Computed`."""
 
     IDENTITY = 0
@@ -67,35 +66,28 @@ class Link(IntEnum):
     RATIO = 4  # total / a, or 1 if a is 0
 
 
-class Layout(IntEnum):
-    """The forms of rows that have code of their own."""
+class Spacing(NamedTuple):
+    """A hint that dense rows are quantised: within `slack` units of whole multiples of `unit`."""
 
-    DENSE = 0
-    CSR = 1
-    QUANTISED = 2
+    unit: float
+    slack: float
 
 
-class Routine(NamedTuple):
-    """A primitive in one of the forms that are compiled, and tested, apart."""
+class Prepared(NamedTuple):
+    """What `Backend.prepare_rows` gives."""
 
-    primitive: str
-    types: tuple[np.dtype, ...] = ()  # what it computes in, or else what it reads and writes
-    term: Term = Term.PRODUCT
-    layout: Layout = Layout.DENSE
+    matrix: Matrix
+    norms: Array  # the squared lengths, in float64
+    codes: Array | None = None  # the multiples of the unit, if the backend took up a `Spacing`
 
 
 class Features(NamedTuple):
-    """Data rows, and the term that each adds to the link's argument. See `Computed`."""
+    """Data rows, and the term that each adds to the epilogue's argument. See `Computed`."""
 
     matrix: Matrix
     shift: Array
     unit: float = 0.0  # if not zero, the rows are whole multiples of it: binary or quantised
-    codes: Array | None = None  # those multiples, for dense rows; see `Backend.quantise`
-
-
-def largest_code(width: int) -> int:
-    """The largest multiple of a unit in rows of this width whose dot products fit an int32."""
-    return isqrt((2**31 - 1) // width)
+    codes: Array | None = None  # those multiples, for dense rows; see `Prepared`
 
 
 MOST_ONES = 255
@@ -103,7 +95,7 @@ MOST_ONES = 255
 
 
 class Computed(NamedTuple):
-    """K(t, s) = link(scale * total + left.shift[t] + right.shift[s]).
+    """K(t, s) = epilogue(scale * total + left.shift[t] + right.shift[s]).
 
     The total is the sum of `term` over the features of left[t] and right[s]. Both sides have
     the same layout and the same floating type. The product under `EXP2` is the RBF kernel, so there
@@ -112,7 +104,7 @@ class Computed(NamedTuple):
 
     left: Features
     right: Features
-    link: Link
+    epilogue: Epilogue
     scale: float
     degree: int
     term: Term = Term.PRODUCT
@@ -126,13 +118,6 @@ class Computed(NamedTuple):
     def binary(self) -> bool:
         """Whether the total is a count of shared features."""
         return isinstance(self.left.matrix, Csr) and self.unit != 0
-
-    @property
-    def layout(self) -> Layout:
-        """The form in which the rows are read."""
-        if isinstance(self.left.matrix, Csr):
-            return Layout.CSR
-        return Layout.QUANTISED if self.unit else Layout.DENSE
 
     @property
     def without_codes(self) -> "Computed":
@@ -188,7 +173,7 @@ JOB = np.dtype(
 
 Its result is a matrix with a row per target, whose element (i, j) is
 out[out_start + i * row_stride + j * column_stride]. If the two slices start with the same rows,
-`mirrored` writes each value to element (j, i) as well. For `tiles`, one stride is 1.
+`mirrored` writes each value to element (j, i) as well. For `kernel_blocks`, one stride is 1.
 A backend sets `item_end` with `number_items`.
 """
 
@@ -236,37 +221,19 @@ class Variables(NamedTuple):
 
 
 class WorkingSets(NamedTuple):
-    """Each problem's working set, of `size` slots. The groups take equal, consecutive shares."""
+    """Each problem's working set, of `size` slots. The constraints take equal, consecutive shares."""
 
     members: Array  # (problems, size) indices of variables, -1 in a vacant slot
     rows: Array  # (problems, size) their data rows; any valid row in a vacant slot
-    blocks: Array  # (problems / copies, size, size) K of those rows; adjacent copies share one
+    blocks: Array  # (problems / folds, size, size) K of those rows; adjacent folds share one
     moved_rows: Array  # (problems, size) starts with the rows of the variables that last moved
     moved_by: Array  # (problems, size) how far each moved; then zeros, beside valid rows
-
-
-CELLS, LENGTH_SWEEPS = 8, 4
-"""The working sets that one problem may have at once, and the sweeps of `Backend.join`."""
-
-GOLDEN = 0x9E3779B9
-"""2³² over the golden ratio. Its multiples, modulo 2³², are always evenly spread."""
-
-
-class Cells(NamedTuple):
-    """Disjoint working sets of a lone problem with one group, each of which has a block."""
-
-    sets: WorkingSets  # CELLS of them
-    before: Array  # (CELLS, size) the members' coefficients when dealt, and 0 in a vacant slot
-    changes: Array  # (CELLS, positions) what each cell's whole move would add to the scores
-    report: Array  # (CELLS, Report.WIDTH) of their subproblems
-    centres: Array  # (CELLS,) data rows, around which to deal next
-    draws: Array  # (CELLS,) the counters from which those are drawn
 
 
 class Report(IntEnum):
     """The columns of the report of `Backend.solve_subproblems`."""
 
-    EXTREMES = 0  # before the first step: low and high, for each of up to two groups
+    EXTREMES = 0  # before the first step: low and high, for each of up to two constraints
     STEPS = 4  # pair updates, added to what is there
     MOVED = 5  # variables that changed
     NEW_SUPPORT = 6  # change in the number of non-zero coefficients, added too
@@ -274,16 +241,13 @@ class Report(IntEnum):
 
 
 class Tuning(NamedTuple):
-    """What the shared cost models need to know about a device."""
+    """All that the layers above know of a device: sizes, and the costs that set other sizes."""
 
     tile_bytes: int  # temporary arrays of this size run at full speed
-    wave_bytes: int  # the size of the kernel blocks to work on at once
+    sub_batch_bytes: int  # the size of the kernel blocks to work on at once
     sparse_below: float  # density under which CSR beats dense rows
     binary_below: float  # the same for binary rows, or 0 if they are no faster than others
-    quantised_from: float  # the fewest features of dense rows that are faster as integers
-    most_levels: int  # that such rows may take
     cache_above: float  # cost of a value over which reading it back beats computing it
-    halve_above: float  # and over which mirroring it in a symmetric block does
     step_cost: float  # fixed cost of an outer step (one working set), in multiply-adds
     largest_set: int  # the most slots in a subproblem
     steps_per_wait: int  # outer steps that run before the host reads their report
@@ -291,8 +255,3 @@ class Tuning(NamedTuple):
     band: int  # rows in a band of a symmetric block, of which one triangle is computed
     speed: float  # float32 multiply-adds in a second: of a whole GPU, or of one thread of a CPU
     double_cost: float  # of a float64 multiply-add, in float32 ones
-
-    @property
-    def cheap_waits(self) -> bool:
-        """Whether the host can afford to read the device within an outer step."""
-        return self.steps_per_wait == 1

@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._containers import Data, Input, digest_of, to_host
-from .._estimators.input.validation import check_input
-from .._estimators.state import Versioned, unfitted
-from .._kernels.formulas import Kernel
 from .._kernels.layout import is_sparse, to_device, variance
 from .lazy import Graph, current_client, releasing
 
@@ -66,11 +63,15 @@ class Checked(NamedTuple):
     summary: Summary
 
 
-def _check(chunk: Data, *, kind: type[Kernel], estimator: Versioned) -> Checked | None:
+Check: TypeAlias = Callable[[Data], tuple[Input, dict[str, Any]]]
+"""Validates some rows, and gives them with the attributes that describe their columns."""
+
+
+def _checked(chunk: Data, *, check: Check) -> Checked | None:
     if not chunk.shape[0]:
         return None
-    rows = check_input(Input.of(chunk), kind, seen := unfitted(estimator), reset=True)
-    X, columns = rows.on_host(), {k: v for k, v in vars(seen).items() if k.endswith("_in_")}
+    rows, columns = check(chunk)
+    X = rows.on_host()
     digest = digest_of(f"{X.shape} {X.dtype}", X)
     return Checked(rows.data, Summary(rows.count, X.size, rows.gpu is not None, digest, columns))
 
@@ -117,27 +118,23 @@ def read_chunks(
     client: Client,
     X: Data,
     columns: Sequence[Data],
-    kind: type[Kernel],
-    estimator: Versioned,
+    check: Check,
     *,
     gather: bool,
     hold: bool,
 ) -> Iterator[tuple[Chunks, Data, list[Data]]]:
-    """From one run: X's chunks after `check_input`, X itself, and the values of some columns.
+    """From one run: X's chunks after the `check`, X itself, and the values of some columns.
 
     X itself is gathered, or held on the workers, or else None. The cluster forgets all afterwards.
     """
-    bare = unfitted(estimator)
-    bare.__dict__ = {k: v for k, v in vars(bare).items() if k[0] != "_"}  # Callbacks stay here.
     graph = Graph(X := _in_whole_rows(X), *columns)
     blocks = graph.blocks(X)
-    checked = graph.map(partial(_check, kind=kind, estimator=bare), blocks)
+    checked = graph.map(partial(_checked, check=check), blocks)
     summaries = graph.map(_summarise, checked)
     arguments = [X if gather else None, *columns]
     kept = checked + blocks if hold else checked
     with graph.run(arguments, summaries, kept) as ((whole, *values), found, futures):
         if not any(found):
-            check_input(Input.of(np.empty((0, X.shape[1]))), kind, estimator, reset=True)
+            check(np.empty((0, X.shape[1])))  # It refuses them.
         chunks = Chunks(client, futures[: len(checked)], found)
-        estimator.__dict__ |= chunks.columns
         yield chunks, graph.held(X, futures[len(checked) :]) if hold else whole, values

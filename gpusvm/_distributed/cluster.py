@@ -20,10 +20,9 @@ from .._backends.cpu.threads import granted
 from .._containers import Input
 from .._kernels.formulas import Formula
 from .._kernels.jobs import offsets_of, ranges
-from .._kernels.layout import is_sparse
 from .chunks import Checked, Chunks
 from .lazy import MOST_LOSSES, releasing
-from .out_of_core import plan_turns, room_on
+from .out_of_core import plan_turns
 from .shard import HostRows, Reply, Shard, row_bytes, stack
 
 if TYPE_CHECKING:
@@ -92,7 +91,7 @@ def _cut(chunk: Checked | None, digest: str, start: int, stop: int) -> HostRows:
 def _free_bytes(device: str, work: float) -> int:
     gc.collect()  # The traceback of a failed attempt may still hold device memory.
     with (backend := choose_backend(device, None, work)).active():
-        return room_on(backend)
+        return backend.free_bytes()
 
 
 class ShardActor:
@@ -104,7 +103,7 @@ class ShardActor:
         from distributed import get_worker
 
         rows, self.threads = stack(pieces), int(get_worker().state.nthreads)
-        backend = choose_backend(device, None, work, kernel.term, is_sparse(rows))
+        backend = choose_backend(device, None, work)
         self.shard = Shard(backend, kernel, rows, room)
 
     def run(self, message: bytes) -> bytes:
@@ -207,9 +206,8 @@ class Cluster:
         """Give these shards to the workers that have fewest: new ones, if the lost are replaced."""
         gone = [self.workers[shard] for shard in lost]
         for shard in lost:
-            if (actor := self._actors.pop(shard, None)) is not None:
-                actor._future.release()  # A call that never ended still holds the handle.
-            self._futures.pop(shard).release()
+            self._actors.pop(shard, None)
+            self._futures.pop(shard).cancel()  # Releasing it would leave the actor's own handle.
         workers = self._workers(self._size)
         self._size, loads = len(workers), Counter(self.workers) - Counter(gone)
         for shard in lost:
@@ -267,9 +265,8 @@ class Cluster:
             calls = [self._reply(shard, _pack((Shard.close,))) for shard in self._actors]
             await asyncio.wait_for(asyncio.gather(*calls, return_exceptions=True), POLL)
 
-        with releasing(list(self._futures.values())), suppress(Exception):
+        with suppress(Exception):
             self.client.sync(tell)
-        # An actor's handle has a future of its own.
-        for actor in self._actors.values():
-            actor._future.release()
+        with suppress(Exception):
+            self.client.cancel(list(self._futures.values()))
         self._actors.clear()

@@ -20,6 +20,7 @@ from .._kernels.jobs import grouped, offsets_of, product_jobs, ranges
 from .._kernels.layout import spans, to_device
 from .._kernels.reference import Reference
 from .._kernels.row_format import formatted
+from .._kernels.textbook_sums import Terms, Wanted
 from .._kernels.training import FeatureSet, Rounding, TrainingSet
 from .shard import HostRows, Reply, Shard, row_bytes, stack
 
@@ -49,9 +50,11 @@ class Shards(Protocol):
 class ShardedSet(TrainingSet):
     """Dense or sparse rows under a built-in kernel. Its own backend is the coordinator's CPU."""
 
+    kernel: Formula
+
     def __init__(self, shards: Shards, kernel: Formula) -> None:
-        super().__init__(cpu_backend(), sum(map(len, shards.members)), None)
-        self.shards, self.kernel, count = shards, kernel, len(shards.members)
+        super().__init__(cpu_backend(), kernel, sum(map(len, shards.members)), None)
+        self.shards, count = shards, len(shards.members)
         self.owner = np.empty(self.size, np.min_scalar_type(count))
         self.local = np.empty(self.size, np.int64)  # each row's number in its shard
         for shard, rows in enumerate(shards.members):
@@ -93,6 +96,16 @@ class ShardedSet(TrainingSet):
 
     def reference(self, sample: np.ndarray) -> Reference:
         raise TypeError("No one device has the rows. Each shard makes a reference of its own.")
+
+    def textbook_sums(self, sample: np.ndarray, terms: Terms, wanted: Wanted) -> np.ndarray:
+        """Each shard sums the terms of its own support vectors."""
+        rows, local = self.fetch(sample), self.local[terms.vectors]
+        requests = {
+            shard: (rows, terms.among(places, local[places]), wanted)
+            for shard, places in self.split(terms.vectors).items()
+        }
+        replies = self.shards.ask(Shard.textbook_sums, requests)
+        return sum(replies.values(), np.zeros(len(wanted.columns)))
 
     def resolution(self, dtype: DType) -> float:
         theirs = (facts.resolutions[np.dtype(dtype)] for facts in self.facts)
@@ -156,13 +169,15 @@ class ShardedGram(Gram):
         """Where these rows are among those that were last held."""
         return self._places.take(rows, mode="clip")
 
-    def write_tiles(self, targets: Array, sources: Array, jobs: np.ndarray, out: Array) -> None:
+    def write_rectangles(
+        self, targets: Array, sources: Array, jobs: np.ndarray, out: Array
+    ) -> None:
         if self.held:
-            super().write_tiles(self.places(targets), self.places(sources), jobs, out)
+            super().write_rectangles(self.places(targets), self.places(sources), jobs, out)
             return
         used = targets[_used(targets, jobs, "target")], sources[_used(sources, jobs, "source")]
         with self.holding(np.union1d(*used)):
-            self.write_tiles(targets, sources, jobs, out)
+            self.write_rectangles(targets, sources, jobs, out)
 
     def add_products(
         self,

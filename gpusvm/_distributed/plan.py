@@ -28,8 +28,10 @@ def for_shards(plan: Plan, data: ShardedSet, p: Problems) -> Plan:
         return plan
     count, why = len(data.facts), dict(plan.reasons)
     why["method"] = why["kernel values"] = f"the rows are in {count} shards on {data.device}"
-    size = max(plan.set_size, count * costs.GRAIN * p.groups)
+    size = max(plan.set_size, count * costs.GRAIN * p.constraints)
     if not data.shards.keep_state or size == plan.set_size:
         return replace(plan, reasons=why)
     why |= {"problems": f"each has {size} slots on so many shards"} if len(p) > 1 else {}
-    return replace(plan, wave=max(plan.wave * plan.set_size**2 // size**2, 1), reasons=why)
+    return replace(
+        plan, sub_batch=max(plan.sub_batch * plan.set_size**2 // size**2, 1), reasons=why
+    )

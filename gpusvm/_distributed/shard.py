@@ -9,7 +9,8 @@ from scipy import sparse
 from .._backends import Backend
 from .._backends.types import Array, DType, Features
 from .._kernels.formulas import Formula
-from .._kernels.layout import is_sparse, to_device
+from .._kernels.layout import is_sparse, spans, to_device
+from .._kernels.textbook_sums import Terms, Wanted
 from .._kernels.training import FeatureSet, Rounding
 
 HostRows: TypeAlias = np.ndarray | sparse.csr_matrix
@@ -70,9 +71,8 @@ class Shard:
             return function(self, *arguments)
 
     def _survey(self) -> tuple[Any, Facts]:
-        backend, piece = self.backend, PIECE_BYTES
-        if not backend.shares_host_memory:
-            piece = min(piece, backend.free_bytes() // 16)
+        backend = self.backend
+        piece = min(PIECE_BYTES, backend.free_bytes() // 16)
         data = self.feature_set(self.take(slice(None)))
         units = {np.dtype(dtype): data.resolution(dtype) for dtype in (np.float32, np.float64)}
         device = backend.name, backend.tuning.step_cost, max(piece, 1 << 12)
@@ -119,11 +119,11 @@ class Shard:
         jobs: np.ndarray,
         out: Array,
     ) -> None:
-        """`Backend.products` of this shard's targets, with sources from anywhere."""
+        """`Backend.kernel_products` of this shard's targets, with sources from anywhere."""
         backend, (own, targets) = self.backend, self._on_device(targets, dtype)
         source = self.format.source(own, self._prepare(sources, dtype))
         numbers = backend.xp.arange(sources.shape[0], dtype=backend.xp.int64)
-        backend.products(source, targets, numbers, backend.asarray(weights), jobs, out)
+        backend.kernel_products(source, targets, numbers, backend.asarray(weights), jobs, out)
 
     def products(
         self,
@@ -140,6 +140,16 @@ class Shard:
         )
         self.add_products(dtype, targets, sources, weights, jobs, out)
         return self.backend.download(out)[0].reshape(len(weights), -1)
+
+    def textbook_sums(self, sample: HostRows, terms: Terms, wanted: Wanted) -> np.ndarray:
+        """The wanted sums against any rows. They join a piece of the shard's vectors at a time."""
+        rows = np.arange(sample.shape[0])
+        scores, each = np.zeros(len(wanted.columns)), row_bytes(sample) + 8 * len(rows)
+        for span in spans(len(terms.vectors), each, self.facts.piece_bytes):
+            data = self.feature_set(stack([sample, self.take(terms.vectors[span])]))
+            own = terms.among(np.arange(span.start, span.stop), np.arange(len(rows), data.size))
+            scores += data.textbook_sums(rows, own, wanted)
+        return scores
 
     def close(self) -> None:
         """Hand the device's memory back."""

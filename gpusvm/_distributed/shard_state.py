@@ -36,13 +36,13 @@ class Part:
         shard: Shard,
         variables: Variables,
         offsets: np.ndarray,
-        groups: int,
+        constraints: int,
         slots: int,
         dtype: np.dtype,
     ) -> None:
         backend, xp, numbers = shard.backend, shard.backend.xp, np.arange(len(offsets) - 1)
         sent = Variables(*map(backend.asarray, variables))
-        self.batch = Batch(backend, sent, offsets, numbers, numbers[:, None], groups)
+        self.batch = Batch(backend, sent, offsets, numbers, numbers[:, None], constraints)
         members, rows = (xp.full((len(numbers), slots), -1, dtype=xp.int64) for _ in range(2))
         self.sets = WorkingSets(members, rows, xp.empty((0, 0, 0)), rows, xp.empty((0, 0)))
         self.dtype, self.proposed = dtype, np.empty(0, np.int64)
@@ -63,7 +63,9 @@ class Part:
         batch, backend, xp = self.batch, shard.backend, shard.backend.xp
         here, active = batch.counts[problems] > 0, np.zeros(len(problems), np.int64)
         if here.any():
-            backend.select(batch.variables, self.sets, batch.requests(problems[here]), batch.groups)
+            backend.select(
+                batch.variables, self.sets, batch.requests(problems[here]), batch.constraints
+            )
             if extremes is not None:
                 (active[here],) = backend.download(batch.screen(problems[here], extremes[here])[1])
         positions = xp.reshape(self.sets.members, (-1,)) % int(batch.offsets[-1])

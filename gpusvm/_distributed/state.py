@@ -9,8 +9,8 @@ Scores follow from coefficients. So if a shard is lost, they are computed again 
 were dealt and the moves since.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import numpy as np
@@ -20,56 +20,37 @@ from .._solvers.plan import costs
 from .._solvers.smo.burst import Burst, Goals, Outcome
 from .._solvers.smo.protocol import DualState
 from .._solvers.smo.state import DeviceState
-from . import plan as shards
-from . import shard_state as part
+from . import plan, shard_state
 from .kernel import ShardedGram
 from .shard import stack
 
 Reply = TypeVar("Reply")
 
 
-@contextmanager
-def spread(state: DeviceState) -> Iterator[DualState]:
-    """The best place to solve a state. On leaving, its own scores are up to date."""
-    gram, rows = state.gram, state.batch.variables.rows
-    if not isinstance(gram, ShardedGram) or not len(rows):
-        yield state
-    elif len(rows) * gram.cost <= shards.WORTH_SHARDING or state.subproblems.whole:
-        with gram.holding(np.unique(rows)):
-            yield state
-    elif gram.data.shards.keep_state:
-        yield (sharded := ShardedState(state, gram))
-        sharded.collect()
-    else:
-        yield state
-
-
 class ShardedState:
     """The coordinator's `home` state, dealt out. `DualState` has each method's contract."""
 
-    waits_each_step = True
-
     def __init__(self, home: DeviceState, gram: ShardedGram) -> None:
         self.home, self.batch, self.gram, self.data = home, home.batch, gram, gram.data
-        self.numbers, self.counts, self.groups = home.numbers, home.counts, home.groups
+        self.numbers, self.counts, self.constraints = home.numbers, home.counts, home.constraints
         self.can_gain_by_shrinking, self.work_owed = home.can_gain_by_shrinking, home.work_owed
         self.positions = self.data.split(self.batch.variables.rows)  # on each shard
         self._dealt: tuple[np.ndarray, np.ndarray] | None = None  # `dual_coef` and scores, then
-        self._unsent: dict[int, tuple[part.Moves, np.ndarray]] = {}
+        self._unsent: dict[int, tuple[shard_state.Moves, np.ndarray]] = {}
         self._extremes: np.ndarray | None = None  # of all problems, at their last step
 
     def _deal(self) -> None:
         """Send each shard its variables. Its share of a working set follows its share of those."""
-        batch, parts, grain = self.batch, {}, costs.GRAIN * self.groups
-        size = shards.set_size(self.home.subproblems.sets.members.shape[1])
+        batch, parts, grain = self.batch, {}, costs.GRAIN * self.constraints
+        size = plan.set_size(self.home.subproblems.sets.members.shape[1])
         grains = size / grain / batch.offsets[-1]
         for shard, at in self.positions.items():
             rows, *others = (array.take(at, axis=-1) for array in batch.variables)
             own = Variables(self.data.local[rows], *others), at.searchsorted(batch.offsets)
             slots = grain * max(round(grains * len(at)), 1)
-            parts[shard] = *own, self.groups, slots, self.gram.dtype
+            parts[shard] = *own, self.constraints, slots, self.gram.dtype
         self._dealt = batch.dual_coef, batch.variables.scores.copy()
-        self.data.shards.ask(part.receive, parts)
+        self.data.shards.ask(shard_state.receive, parts)
 
     def _ask(
         self, function: Callable[..., Reply | None], *arguments: object
@@ -89,7 +70,7 @@ class ShardedState:
     def collect(self) -> None:
         """Bring the scores home."""
         if self._dealt is not None:
-            for shard, scores in (self._ask(part.hand_back) or {}).items():
+            for shard, scores in (self._ask(shard_state.hand_back) or {}).items():
                 self.batch.variables.scores[self.positions[shard]] = scores
         self._dealt = self._extremes = None
 
@@ -101,9 +82,11 @@ class ShardedState:
         last = self._extremes
         self._screen_by = last[goals.problems] if goals.screen and last is not None else None
         outer_step(self, burst := Burst(self.batch, goals._replace(screen=False), 1))
-        outcome, shape = burst.read()[0], (self.groups, 2)
+        outcome, shape = burst.read()[0], (self.constraints, 2)
         self._extremes = np.zeros((len(self.batch), *shape)) if last is None else last
-        self._extremes[goals.problems] = outcome.report[:, : 2 * self.groups].reshape(-1, *shape)
+        self._extremes[goals.problems] = outcome.report[:, : 2 * self.constraints].reshape(
+            -1, *shape
+        )
         if self._screen_by is None:
             return outcome
         return outcome._replace(active=np.sum([own.active for own in self._proposals.values()], 0))
@@ -113,7 +96,7 @@ class ShardedState:
         while proposals is None:
             if self._dealt is None:
                 self._deal()
-            proposals = self._ask(part.step, burst.problems, self._screen_by)
+            proposals = self._ask(shard_state.step, burst.problems, self._screen_by)
 
         self._proposals, self._members, shares, total = proposals, {}, [], batch.offsets[-1]
         for shard, (own, scores, *_) in proposals.items():
@@ -121,22 +104,22 @@ class ShardedState:
             batch.variables.scores[at[place[own >= 0]]] = scores
             share = np.where(own >= 0, side * total + at[place], -1)
             self._members[shard] = share[own >= 0]
-            shares.append(share.reshape(len(own), self.groups, -1))
+            shares.append(share.reshape(len(own), self.constraints, -1))
         chosen = np.concatenate(shares, axis=2).reshape(len(burst.problems), -1)
         members = np.full((len(batch), size := chosen.shape[1]), -1)
         members[burst.problems] = chosen
         rows = batch.variables.rows[np.where(members >= 0, members, members.max()) % total]
-        blocks = self.gram.workspace(len(batch) * size**2).reshape(-1, size, size)
+        blocks = self.gram.workspace.blocks(len(batch), size)
         return WorkingSets(members, rows, blocks, np.empty_like(rows), np.empty(rows.shape))
 
     def solve_subproblems(self, sets: WorkingSets, burst: Burst) -> WorkingSets:
         batch, gram, size = self.batch, self.gram, sets.members.shape[1]
         members = np.concatenate(list(self._members.values()))
         self._rows = stack([own.rows for own in self._proposals.values()])
+        gram.workspace.claim(None)
         if len(members):
             with gram.holding(batch.variables.rows[members % batch.offsets[-1]], self._rows):
                 gram.write_blocks(sets.rows.ravel(), burst.problems, size, sets.blocks.ravel())
-        gram.workspace_holds = None
         self.home.subproblems.solve(sets, burst.requests(size), burst.report)
         return sets
 
@@ -145,7 +128,7 @@ class ShardedState:
         problems, counts = burst.problems, burst.report[:, Report.MOVED].astype(int)
         moved = np.arange(moves.members.shape[1]) < counts[:, None]
         rows = self._rows[self.gram.places(moves.moved_rows[problems][moved])]
-        sent = part.Moves(problems, counts, rows, moves.moved_by[problems][moved][None])
+        sent = shard_state.Moves(problems, counts, rows, moves.moved_by[problems][moved][None])
         b = self.batch.variables.coefficients.ravel()
         self._unsent = {shard: (sent, b[members]) for shard, members in self._members.items()}
 
@@ -153,8 +136,6 @@ class ShardedState:
         self.collect()
         return self.home.active_set(problems, extremes)
 
-    @contextmanager
-    def shrunk(self, active: Array, extremes: np.ndarray) -> Iterator[DualState]:
+    def shrunk(self, active: Array) -> AbstractContextManager[DualState]:
         self.collect()
-        with self.home.shrunk(active, extremes) as smaller, spread(smaller) as state:
-            yield state
+        return self.home.shrunk(active)

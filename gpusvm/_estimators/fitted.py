@@ -1,6 +1,5 @@
 """An estimator as the holder of a fitted model: publishing it, and predicting with it."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias, TypeVar
@@ -17,12 +16,11 @@ from .._backends import (
     cpu_instead,
 )
 from .._backends.types import Array
-from .._backends.verdicts import lazily_first
 from .._containers import Data, Input
 from .._distributed.chunks import answers, client_for
 from .._distributed.lazy import computed
 from .._kernels.formulas import Function, Linear
-from .._kernels.layout import is_sparse
+from .caller import warn
 from .input.validation import check_input
 from .kernels import KernelFunction, call_kernel
 from .model import FittedModel, HostMatrix
@@ -53,19 +51,15 @@ class Fitted(Versioned):
         (coef if isinstance(coef, np.ndarray) else coef.data).flags.writeable = False
         return coef
 
-    def _prediction_backend(
-        self, model: FittedModel, rows: Input, missing: set[str], lazily: bool
-    ) -> Backend:
+    def _prediction_backend(self, model: FittedModel, rows: Input, missing: set[str]) -> Backend:
         device = self.device
         if device == "auto" and rows.gpu is None and model.device != "cpu":
             device = model.device
         if device in missing:
             return cpu_backend()
         try:
-            work = rows.count * len(model.support) * model.support_vectors.shape[1]
-            needs = work, model.kernel.term, is_sparse(model.support_vectors)
-            dtype = np.dtype(model.dtype)
-            return choose_backend(device, rows.gpu_index, *needs, dtype=dtype, lazily=lazily)
+            work = rows.count * model.support_vectors.size
+            return choose_backend(device, rows.gpu_index, work, np.dtype(model.dtype))
         except SelfTestError as error:
             if self.device != "auto" or rows.gpu is not None:
                 raise
@@ -74,7 +68,7 @@ class Fitted(Versioned):
             if rows.gpu is not None:
                 raise
             missing.add(device)
-            warnings.warn(f"Predicting on the CPU. {error}", RuntimeWarning, stacklevel=6)
+            warn(RuntimeWarning(f"Predicting on the CPU. {error}"))
             return cpu_backend()
 
     def _evaluate(self, X: Data, finish: Finish) -> Data:
@@ -102,14 +96,12 @@ class Fitted(Versioned):
                 raise ValueError("The model's training rows or its support_ were altered.")
             return call_kernel(self.kernel, tile, items, backend)
 
-        def evaluate(lazily: bool) -> Array:
-            backend = self._prediction_backend(model, rows, ready.missing, lazily)
-            with backend.active():  # One that is kept may have the layout that failed.
-                predictor = ready.predictor(model, backend, rows, fresh=not lazily)
-                row_bytes = predictor.expansion.row_bytes(rows.data)
-                return predictor.map(partial(tile_of, backend), count, row_bytes, finish)
-
-        return given.answer(lazily_first(evaluate))
+        backend = self._prediction_backend(model, rows, ready.missing)
+        with backend.active():
+            predictor = ready.predictor(model, backend, rows)
+            row_bytes = predictor.expansion.row_bytes(rows.data)
+            found = predictor.map(partial(tile_of, backend), count, row_bytes, finish)
+        return given.answer(found)
 
     def _decisions(self, X: Data) -> Data:
         """Each problem's decision values; one problem's as a vector."""

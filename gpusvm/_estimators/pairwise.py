@@ -1,7 +1,6 @@
 """`kernel_matrix`: the public face of the kernel engine."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -10,7 +9,6 @@ from sklearn.utils._param_validation import validate_parameter_constraints
 
 from .._backends import choose_backend
 from .._backends.types import Array, Matrix, Namespace, Term
-from .._backends.verdicts import lazily_first
 from .._containers import Data, Input
 from .._distributed.lazy import computed
 from .._kernels.formulas import Formula, kind_of
@@ -77,9 +75,7 @@ def kernel_matrix(
         )
         distance = native and kind.term is not Term.PRODUCT
         if distance or is_sparse(left.data) or is_sparse(right.data):
-            return given.answer(
-                lazily_first(partial(_by_tiles, left, right, kind.term, formula, budget))
-            )
+            return given.answer(_by_tiles(left, right, formula, budget))
         xp, Z = array_namespace(left.data), right.data
         if left.gpu or right.gpu:
             Z = left.home.asarray(right.for_backend(left.home))
@@ -102,11 +98,9 @@ def _checked(given: Input) -> Input:
     return given
 
 
-def _by_tiles(
-    left: Input, right: Input, term: Term, formula: FormulaOf, budget: int, lazily: bool
-) -> Array:
+def _by_tiles(left: Input, right: Input, formula: FormulaOf, budget: int) -> Array:
     """The array API has no sparse arrays and no fused distances, so those use the backend."""
-    backend = choose_backend("auto", left.gpu_index, 0, term, is_sparse(right.data), lazily=lazily)
+    backend = choose_backend("auto", left.gpu_index, 0)
     height, count = left.count, right.count
     xp, single = backend.xp, left.data.dtype == right.data.dtype == np.float32
     matrix = to_device(backend, right.as_floats().for_backend(backend))

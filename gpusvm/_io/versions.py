@@ -4,6 +4,7 @@ import platform
 from importlib import metadata
 
 from .._backends import DeviceUnavailableError, choose_backend, cuda_backend
+from .._backends.self_test import FULL_TEST, first_fault
 from .._estimators.models import SVC
 from .._version import __version__
 
@@ -12,7 +13,8 @@ PACKAGES = ("numpy", "scipy", "scikit-learn", "numba", "array-api-compat")
 
 def _trial(device: str) -> str:
     try:
-        choose_backend(device, None, 0)  # A fit would test only the routines that it uses.
+        if device != "cpu" and (fault := first_fault(choose_backend(device, None, 0), FULL_TEST)):
+            return f"fails: {device} {fault}"
         SVC(device=device).fit([[0.0], [1.0]], [0, 1]).predict([[1.0]])
     except Exception as error:  # Whatever went wrong is the answer.
         return f"fails: {type(error).__name__}: {error}"
@@ -20,7 +22,9 @@ def _trial(device: str) -> str:
 
 
 def show_versions() -> None:
-    """Print versions, and try a small fit on each device. If CUDA is unusable, say why."""
+    """Print versions, and give each device a small fit and each GPU the full self-test.
+
+    If CUDA is unusable, say why."""
     from .._backends.cpu.threads import thread_limit
 
     print(f"gpusvm {__version__}, Python {platform.python_version()}, {platform.platform()}")

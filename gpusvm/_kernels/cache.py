@@ -87,11 +87,11 @@ class CachedGram(Gram):
             own["source_start"] = own["source_count"].cumsum() - own["source_count"]
             index = self.backend.asarray(terms[chosen])
             operands = take(sources, index), take(weights, index, axis=1)
-            self.backend.products(source, targets, *operands, own, out)
+            self.backend.kernel_products(source, targets, *operands, own, out)
 
         if hits.all() or not hits.any():
             source = self.store if hits.all() else self.source
-            self.backend.products(source, targets, sources, weights, jobs, out)
+            self.backend.kernel_products(source, targets, sources, weights, jobs, out)
         else:
             add(self.store, hits)
             add(self.source, ~hits)
@@ -124,5 +124,5 @@ class CachedGram(Gram):
         )
         backend, store = self.backend, self.store
         sent = backend.asarray(np.stack([row, row * len(self.widths) + part, starts]))
-        self.write_tiles(sent[0, :], self.members, jobs, store.values)
+        self.write_rectangles(sent[0, :], self.members, jobs, store.values)
         backend.scatter(backend.xp.reshape(store.starts, (-1,)), sent[1, :], sent[2, :])

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+from scipy import sparse
 
 from .._backends import Backend
 from .._backends.types import JOB, Array, Csr, Stored, Term, table
@@ -36,9 +37,9 @@ class Expansion:
         return 8.0 * (self.outputs + self.width)
 
     def add_products(self, X: Array, targets: Array, jobs: np.ndarray, out: Array) -> None:
-        """`Backend.products` for the rows of X, which hold kernel values against all rows."""
+        """`Backend.kernel_products` for rows that hold kernel values against all rows."""
         source = stored(self.backend, X)
-        self.backend.products(source, targets, self.sources, self.weights, jobs, out)
+        self.backend.kernel_products(source, targets, self.sources, self.weights, jobs, out)
 
     def sums(self, X: Array) -> Array:
         """(groups × weight columns, rows of X): each group's weighted sums."""
@@ -84,7 +85,7 @@ class FeatureExpansion(Expansion):
     def add_products(self, X: Array, targets: Array, jobs: np.ndarray, out: Array) -> None:
         rows, _ = self.format.prepare(to_device(self.backend, X), self.dtype)
         source = self.format.source(rows, self.vectors)
-        self.backend.products(source, targets, self.sources, self.weights, jobs, out)
+        self.backend.kernel_products(source, targets, self.sources, self.weights, jobs, out)
 
 
 class PlainExpansion(Expansion):
@@ -141,15 +142,15 @@ class LinearExpansion(Expansion):
         self.problems = xp.arange(problems, dtype=xp.int64)
         self.table = Stored(flat, backend.asarray(starts), 0 * self.problems, self.problems)
         # So few problems cannot fill a vector register, and SciPy's plain loop is quicker.
-        few = backend.shares_host_memory and problems <= FEW_PROBLEMS and not self.narrowed
+        few = problems <= FEW_PROBLEMS and not self.narrowed
         self.by_feature = lines[starts[:, 0] // problems] if few else None
 
     def row_bytes(self, X: Array) -> float:
         return float(8 * (self.outputs + 2 * X.size / X.shape[0]))
 
     def sums(self, X: Array) -> Array:
-        if self.by_feature is not None and is_sparse(X):
-            return (X @ self.by_feature).T
+        if self.by_feature is not None and sparse.issparse(X):
+            return self.backend.asarray(X @ self.by_feature).T
         backend, xp, rows = self.backend, self.backend.xp, to_device(self.backend, X)
         rows = self.narrowed.apply(rows) if self.narrowed else rows
         if not isinstance(rows, Csr):
@@ -160,7 +161,7 @@ class LinearExpansion(Expansion):
         jobs = product_jobs(0, self.outputs, indptr[:-1], np.diff(indptr))
         jobs["out_start"], out = np.arange(height) * self.outputs, xp.zeros(height * self.outputs)
         features, values = xp.astype(rows.indices, xp.int64), xp.astype(rows.values, xp.float64)
-        backend.products(self.table, self.problems, features, values[None, :], jobs, out)
+        backend.kernel_products(self.table, self.problems, features, values[None, :], jobs, out)
         return xp.reshape(out, (height, self.outputs)).T
 
 

@@ -1,6 +1,6 @@
 """The kernels. Each is a class that holds all that the library needs to know about it.
 
-To add one, subclass `Formula` and list it in `KERNELS`. If it needs a new term or link, see `Term`
+To add one, subclass `Formula` and list it in `KERNELS`. If it needs a new term or epilogue, see `Term`
 in `_backends/types.py`.
 """
 
@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from .._backends.types import Array, Link, Namespace, Term
+from .._backends.types import Array, Epilogue, Namespace, Term
 from .layout import spans
 
 LOG2_E = math.log2(math.e)
@@ -53,11 +53,11 @@ class Formula(Kernel, ABC):
 
     A pair of rows has a *total*: the sum of `terms` over their features, by default <x, z>.
     `values` defines the kernel from that, for the audit and `kernel_matrix`. The backends compute
-    the same thing as link(scale * total + shift(x) + shift(z)), where by default the argument is
+    the same thing as epilogue(scale * total + shift(x) + shift(z)), where by default the argument is
     gamma * total + coef0.
     """
 
-    link: ClassVar[Link]
+    epilogue: ClassVar[Epilogue]
 
     @abstractmethod
     def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
@@ -80,19 +80,19 @@ class Formula(Kernel, ABC):
         return self.gamma
 
     def shift(self, norms: Array) -> Array:
-        """Each row's share of the link's argument, from its squared length."""
+        """Each row's share of the epilogue's argument, from its squared length."""
         return 0 * norms + self.coef0 / 2
 
     def largest_argument(self, norm: Array) -> Array:
-        """The size of the terms of the link's argument, for rows up to this squared length."""
+        """The size of the terms of the epilogue's argument, for rows up to this squared length."""
         return abs(self.scale) * norm + 2 * abs(self.shift(norm))
 
     def log10_bound(self, norm: float) -> float:
-        """To refuse overflow. Override it if values can outgrow the link's argument."""
+        """To refuse overflow. Override it if values can outgrow the epilogue's argument."""
         return math.log10(max(norm, self.largest_argument(norm), 1.0))
 
     def sensitivity(self, norm: Array, width: int) -> Array:
-        """A value's rounding error, in epsilons. Override it if the link's slope can pass 1."""
+        """A value's rounding error, in epsilons. Override it if the epilogue's slope can pass 1."""
         return 1 + self.largest_argument(norm)
 
 
@@ -100,7 +100,7 @@ class Linear(Formula):
     """<x, z>."""
 
     name = libsvm_name = "linear"
-    link = Link.IDENTITY
+    epilogue = Epilogue.IDENTITY
 
     def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
         return totals
@@ -119,7 +119,7 @@ class Linear(Formula):
 class Polynomial(Formula):
     """(gamma <x, z> + coef0) ** degree."""
 
-    name, libsvm_name, link = "poly", "polynomial", Link.POWER
+    name, libsvm_name, epilogue = "poly", "polynomial", Epilogue.POWER
     parameters = ("degree", "gamma", "coef0")
 
     def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
@@ -136,7 +136,7 @@ class Polynomial(Formula):
 class Decaying(Formula):
     """exp(-gamma * distance), where the distance is a sum of `differences` over the features."""
 
-    link, parameters, decays = Link.EXP2, ("gamma",), True
+    epilogue, parameters, decays = Epilogue.EXP2, ("gamma",), True
 
     @abstractmethod
     def differences(self, xp: Namespace, x: Array, z: Array) -> Array:
@@ -190,7 +190,7 @@ class Sigmoid(Formula):
     """tanh(gamma <x, z> + coef0)."""
 
     name = libsvm_name = "sigmoid"
-    link, parameters = Link.TANH, ("gamma", "coef0")
+    epilogue, parameters = Epilogue.TANH, ("gamma", "coef0")
 
     def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
         return xp.tanh(self.gamma * totals + self.coef0)
@@ -245,7 +245,7 @@ class Chi2(Distance):
 class Tanimoto(Formula):
     """<x, z> / (|x|² + |z|² - <x, z>), or 1 for two rows of zeros."""
 
-    name, link, needs_origin = "tanimoto", Link.RATIO, True
+    name, epilogue, needs_origin = "tanimoto", Epilogue.RATIO, True
 
     def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
         union = left_norms + right_norms - totals

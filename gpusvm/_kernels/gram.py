@@ -1,12 +1,13 @@
 """The kernel matrix of the training rows, as the solvers see it: by the piece."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import Array, DType, Link, Source, Stored, whole_job
+from .._backends.types import Array, DType, Epilogue, Source, Stored, whole_job
 from .jobs import block_jobs, product_jobs
 from .layout import spans
 
@@ -16,6 +17,28 @@ class Hint(NamedTuple):
 
     sources: np.ndarray  # a copy of the list of sources
     parts: np.ndarray  # (jobs, k): the parts of the `Partition` that hold each job's targets
+
+
+class Workspace:
+    """Room for blocks that its users share, since clearing memory costs as much as filling it."""
+
+    def __init__(self, backend: Backend, dtype: np.dtype) -> None:
+        self.backend, self.dtype = backend, dtype
+        self._values: Array | None = None
+        self._writer: object = None
+
+    def blocks(self, count: int, size: int) -> Array:
+        """(count, size, size), with whatever was left there."""
+        needed = count * size**2
+        if self._values is None or self._values.shape[0] < needed:
+            self._values = None  # The old is freed before the new is taken.
+            self._values = self.backend.zeros(needed, self.dtype)
+        return self.backend.xp.reshape(self._values[:needed], (count, size, size))
+
+    def claim(self, writer: object) -> bool:
+        """Take the room. Return whether what this writer last wrote is still there."""
+        last, self._writer = self._writer, writer
+        return last is writer
 
 
 class Gram:
@@ -30,36 +53,29 @@ class Gram:
     decays = False
     """Whether a value is known to fall with the distance between its rows."""
 
-    workspace_holds: object = None
-    """A mark that whoever last filled the workspace has left, so that no other relies on it."""
-
-    _workspace: Array | None = None
-
     def __init__(self, backend: Backend, source: Source, dtype: DType = np.float64) -> None:
         """`dtype` is that in which a stored source's blocks are wanted."""
         self.backend, self.source = backend, source
         self.dtype = np.dtype(dtype) if isinstance(source, Stored) else source.left.shift.dtype
         self.cost = source.cost(backend.tuning)
-        self.decays = not isinstance(source, Stored) and source.link is Link.EXP2
+        self.decays = not isinstance(source, Stored) and source.epilogue is Epilogue.EXP2
         # A panel of binary rows is wider than a band, so bands would leave most of it empty.
-        mirrorable = not (isinstance(source, Stored) or source.binary)
-        self.halves = mirrorable and self.cost > backend.tuning.halve_above
+        self.halves = not (isinstance(source, Stored) or source.binary)
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        return Workspace(self.backend, self.dtype)
 
     @property
     def product_cost(self) -> float:
         """The work for one value in `add_products`."""
         return self.cost
 
-    def workspace(self, size: int) -> Array:
-        """Room for values, the same for every caller: clearing memory costs as much as they do."""
-        if self._workspace is None or self._workspace.shape[0] < size:
-            self._workspace = None  # The old is freed before the new is taken.
-            self._workspace = self.backend.zeros(size, self.dtype)
-        return self._workspace[:size]
-
-    def write_tiles(self, targets: Array, sources: Array, jobs: np.ndarray, out: Array) -> None:
-        """See `Backend.tiles`."""
-        self.backend.tiles(self.source, targets, sources, jobs, out)
+    def write_rectangles(
+        self, targets: Array, sources: Array, jobs: np.ndarray, out: Array
+    ) -> None:
+        """See `Backend.kernel_blocks`."""
+        self.backend.kernel_blocks(self.source, targets, sources, jobs, out)
 
     def write_blocks(
         self, rows: Array, runs: np.ndarray, size: int, out: Array, used: np.ndarray | None = None
@@ -69,7 +85,7 @@ class Gram:
         Given `used`, only so many of each run's rows are computed.
         """
         band = self.backend.tuning.band if self.halves else 0
-        self.write_tiles(rows, rows, block_jobs(runs, size, used, band=band), out)
+        self.write_rectangles(rows, rows, block_jobs(runs, size, used, band=band), out)
 
     def add_products(
         self,
@@ -80,8 +96,8 @@ class Gram:
         out: Array,
         hint: Hint | None = None,
     ) -> None:
-        """See `Backend.products`."""
-        self.backend.products(self.source, targets, sources, weights, jobs, out)
+        """See `Backend.kernel_products`."""
+        self.backend.kernel_products(self.source, targets, sources, weights, jobs, out)
 
     def sample_product(self, rows: int) -> float:
         """Compute a product of a few milliseconds and wait for it. Return its multiply-adds."""
@@ -101,7 +117,7 @@ class Gram:
         if targets is sources:
             self.write_blocks(targets, np.zeros(1, np.int64), shape[0], out)
         else:
-            self.write_tiles(targets, sources, whole_job(shape[1], shape[0]), out)
+            self.write_rectangles(targets, sources, whole_job(shape[1], shape[0]), out)
         return xp.reshape(out, shape)
 
 
@@ -116,27 +132,27 @@ class MatrixGram(Gram):
         source = Stored(values, place[:, None] * len(order), 0 * place, place)
         super().__init__(backend, source, gram.dtype)
         self.decays = gram.decays
-        self.halves = not backend.shares_host_memory  # A GPU reads 32 bytes for each value.
 
 
-def _has_whole_steps(matrix: np.ndarray) -> bool:
-    return all(stride >= 0 and stride % matrix.itemsize == 0 for stride in matrix.strides)
+def _flat(backend: Backend, matrix: Array) -> tuple[Array, int, int]:
+    """A matrix's values on the device, and the steps between its rows and between its columns."""
+    xp, (height, width) = backend.xp, matrix.shape
+    if matrix.flags.f_contiguous:
+        return xp.reshape(backend.asarray(matrix.T), (-1,)), 1, height
+    placed = backend.asarray(matrix)
+    size = placed.dtype.itemsize
+    if placed.flags.c_contiguous or any(step < 0 or step % size for step in placed.strides):
+        return xp.reshape(placed, (-1,)), width, 1
+    # It is still the caller's strided view, which may be too large to copy.
+    down, across = (step // size for step in placed.strides)
+    extent = (height - 1) * down + (width - 1) * across + 1
+    return np.lib.stride_tricks.as_strided(placed, (extent,), (size,)), down, across
 
 
 def stored(backend: Backend, matrix: Array) -> Stored:
-    """K(t, s) = matrix[t, s]. On the host nothing is copied, whatever the strides."""
+    """K(t, s) = matrix[t, s]. Nothing is copied that the backend can read where it lies."""
     xp, (height, width) = backend.xp, matrix.shape
-    steps = (width, 1)
-    if backend.shares_host_memory and matrix.size and _has_whole_steps(matrix):
-        steps = (matrix.strides[0] // matrix.itemsize, matrix.strides[1] // matrix.itemsize)
-        extent = (height - 1) * steps[0] + (width - 1) * steps[1] + 1
-        values = np.lib.stride_tricks.as_strided(matrix, (extent,), (matrix.itemsize,))
-        values = backend.asarray(values)
-    elif matrix.flags.f_contiguous:
-        values, steps = xp.reshape(backend.asarray(matrix.T), (-1,)), (1, height)
-    else:
-        values = xp.reshape(backend.asarray(matrix), (-1,))
-    target_step, source_step = steps
+    values, target_step, source_step = _flat(backend, matrix)
     return Stored(
         values,
         starts=xp.reshape(xp.arange(width, dtype=xp.int64) * source_step, (width, 1)),
@@ -174,9 +190,11 @@ class PiecewiseGram(Gram):
                 down, across = (xp.arange(size, dtype=xp.int64) for size in values.shape)
                 yield stored(self.backend, values), down, across, columns, part
 
-    def write_tiles(self, targets: Array, sources: Array, jobs: np.ndarray, out: Array) -> None:
+    def write_rectangles(
+        self, targets: Array, sources: Array, jobs: np.ndarray, out: Array
+    ) -> None:
         for source, down, across, _, job in self._pieces(targets, sources, jobs):
-            self.backend.tiles(source, down, across, job, out)
+            self.backend.kernel_blocks(source, down, across, job, out)
 
     def add_products(
         self,
@@ -188,4 +206,4 @@ class PiecewiseGram(Gram):
         hint: Hint | None = None,
     ) -> None:
         for source, down, across, columns, job in self._pieces(targets, sources, jobs):
-            self.backend.products(source, down, across, weights[:, columns], job, out)
+            self.backend.kernel_products(source, down, across, weights[:, columns], job, out)

@@ -25,7 +25,7 @@ class Runs:
         """The positions in each run."""
         return self.offsets[1:] - self.offsets[:-1]
 
-    def spread(self, values: np.ndarray) -> np.ndarray:
+    def per_position(self, values: np.ndarray) -> np.ndarray:
         """Repeat a value of each run over its positions."""
         return values.repeat(self.counts)
 

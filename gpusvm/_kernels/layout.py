@@ -34,13 +34,9 @@ def spans(count: int, item_bytes: float, budget: float) -> Iterator[slice]:
         yield slice(start, min(start + step, count))
 
 
-def spread(backend: Backend, values: Array, offsets: Array, total: int) -> Array:
+def per_entry(xp: Namespace, values: Array, offsets: Array) -> Array:
     """Repeat a value of each run, such as a CSR row, over its entries."""
-    xp = backend.xp
-    if backend.shares_host_memory:  # Thirty times as fast there, but a GPU would have to wait.
-        return xp.repeat(values, offsets[1:] - offsets[:-1])
-    entries = xp.arange(total, dtype=xp.int64)
-    return xp.take(values, xp.searchsorted(offsets, entries, side="right") - 1)
+    return xp.repeat(values, offsets[1:] - offsets[:-1])
 
 
 def take_rows(backend: Backend, matrix: Matrix, rows: np.ndarray) -> Matrix:
@@ -50,9 +46,8 @@ def take_rows(backend: Backend, matrix: Matrix, rows: np.ndarray) -> Matrix:
         return xp.take(matrix, index, axis=0)
     starts = xp.take(matrix.indptr, index)
     indptr = xp.cumulative_sum(xp.take(matrix.indptr, index + 1) - starts, include_initial=True)
-    count = int(indptr[-1])
-    jumps = spread(backend, starts - indptr[:-1], indptr, count)
-    entries = xp.arange(count, dtype=xp.int64) + jumps
+    jumps = per_entry(xp, starts - indptr[:-1], indptr)
+    entries = xp.arange(jumps.shape[0], dtype=xp.int64) + jumps
     values, indices = xp.take(matrix.values, entries), xp.take(matrix.indices, entries)
     return Csr(values, indices, indptr, (len(rows), matrix.shape[1]))
 
@@ -64,7 +59,7 @@ def densify(backend: Backend, matrix: Matrix) -> Array:
     xp, (height, width) = backend.xp, matrix.shape
     dense = xp.zeros(height * width, dtype=matrix.values.dtype)
     corners = xp.arange(height, dtype=xp.int64) * width
-    places = spread(backend, corners, matrix.indptr, matrix.values.shape[0]) + matrix.indices
+    places = per_entry(xp, corners, matrix.indptr) + matrix.indices
     backend.scatter(dense, places, matrix.values)
     return xp.reshape(dense, matrix.shape)
 
@@ -76,7 +71,7 @@ def sparsify(backend: Backend, matrix: Matrix, origin: Array | None = None) -> C
     xp, (height, width), dense = backend.xp, matrix.shape, densify(backend, matrix)
     (places,) = xp.nonzero(xp.reshape(dense != (0 if origin is None else origin), (-1,)))
     indptr = xp.searchsorted(places, corners := xp.arange(height + 1, dtype=xp.int64) * width)
-    columns = places - spread(backend, corners[:-1], indptr, places.shape[0])
+    columns = places - per_entry(xp, corners[:-1], indptr)
     values = xp.take(xp.reshape(dense, (-1,)), places)
     values = values if origin is None else values - xp.take(origin, columns)
     return Csr(values, xp.astype(columns, xp.int32), indptr, matrix.shape)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends import Backend, fault_of
-from .._backends.types import Array, Computed, Csr, DType, Features, Layout, Link, Matrix, Term
+from .._backends import Backend
+from .._backends.types import Array, Computed, Csr, DType, Epilogue, Features, Matrix, Term
 from .far_columns import FAR_ROW, FarColumns
 from .formulas import Decaying, Formula
 from .layout import densify, density, sparsify, take_rows, unit_of
-from .levels import Levels, levels_of
+from .levels import FEWEST_FEATURES, Levels, levels_of
 from .used_columns import UsedColumns
 
 SURVEY_ROWS = 256
@@ -56,17 +56,19 @@ class RowFormat:
             self.far = not self._is_near(self.centre)
         if not isinstance(matrix, Csr) and width > 16 and stride > 1:
             self._try_sparse(survey)
-        if not self.sparse and kernel.term is Term.PRODUCT and stride > 1:
+        if (
+            not self.sparse
+            and kernel.term is Term.PRODUCT
+            and stride > 1
+            and width >= FEWEST_FEATURES
+        ):
             self._try_quantised(survey)
 
     def _try_quantised(self, survey: Array) -> None:
-        xp, tuning = self.backend.xp, self.backend.tuning
-        if survey.shape[1] < tuning.quantised_from:
-            return
-        levels = levels_of(xp, survey, self.centre is None, tuning.most_levels)
-        if levels and self._is_sound(Layout.QUANTISED):
-            self.levels = levels
-            self.centre = None if self.centre is None else levels.nearest(xp, self.centre)
+        xp = self.backend.xp
+        self.levels = levels_of(xp, survey, with_zero=self.centre is None)
+        if self.levels and self.centre is not None:
+            self.centre = self.levels.nearest(xp, self.centre)
 
     def _try_sparse(self, survey: Array) -> None:
         backend, xp, origin = self.backend, self.backend.xp, None
@@ -79,14 +81,8 @@ class RowFormat:
             return
         if origin is not None and not self._is_near(self.centre - origin):
             return
-        if self._is_sound(Layout.CSR):
-            self.sparse = True
-            self.origin = origin if origin is not None and xp.any(origin) else None
-
-    def _is_sound(self, layout: Layout) -> bool:
-        """Whether the code of a layout that the rows did not come in passes a GPU's self-test."""
-        backend = self.backend
-        return backend.shares_host_memory or fault_of(backend, self.kernel.term, layout) is None
+        self.sparse = True
+        self.origin = origin if origin is not None and xp.any(origin) else None
 
     def _pays(self, share: float, rows: Callable[[], Csr]) -> bool:
         """Whether CSR is the faster layout for these rows, of which this share is not zero."""
@@ -143,25 +139,25 @@ class RowFormat:
         backend, xp = self.backend, self.backend.xp
         # Near the origin float64 has digits to spare, and uncentred rows need no copy.
         centred = not self.sparse and (self.far or dtype == xp.float32)
-        rows, norms = backend.convert(matrix, self.centre if centred else None, dtype)
-        unit, codes = unit_of(xp, rows) if backend.tuning.binary_below else 0.0, None
-        if (levels := self.levels) and not self._would_lose_rows(norms, levels):
-            origin = self.centre if centred and self.centre is not None else xp.zeros(rows.shape[1])
-            lowest = levels.lowest_codes(xp, origin, backend.tuning.most_levels)
-            codes = backend.quantise(rows, levels.unit, levels.slack(dtype), lowest)
-            unit = 0.0 if codes is None else levels.unit
-        return Features(rows, xp.astype(self.kernel.shift(norms), dtype), unit, codes), norms
+        centre = self.centre if centred else None
+        spacing = self.levels.spacing(dtype) if self.levels else None
+        rows, norms, codes = backend.prepare_rows(matrix, centre, dtype, spacing)
+        shift = xp.astype(self.kernel.shift(norms), dtype)
+        if self.levels and codes is not None and not self._would_lose_rows(norms, self.levels):
+            return Features(rows, shift, self.levels.unit, codes), norms
+        unit = unit_of(xp, rows) if backend.tuning.binary_below else 0.0
+        return Features(rows, shift, unit), norms
 
     def _would_lose_rows(self, norms: Array, levels: Levels) -> bool:
         """Whether tiny rows would count as zeros, under a kernel for which size does not matter."""
-        if self.kernel.link is not Link.RATIO:
+        if self.kernel.epilogue is not Epilogue.RATIO:
             return False
         return bool(self.backend.xp.any((norms > 0) & (norms < levels.unit**2 / 4)))
 
     def source(self, left: Features, right: Features) -> Computed:
         """The kernel between two sets of prepared rows."""
         kernel = self.kernel
-        return Computed(left, right, kernel.link, kernel.scale, kernel.degree, kernel.term)
+        return Computed(left, right, kernel.epilogue, kernel.scale, kernel.degree, kernel.term)
 
 
 class Formatted(NamedTuple):

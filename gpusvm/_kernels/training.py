@@ -8,16 +8,18 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
-from .._backends import Backend
-from .._backends.types import Array, Computed, DType, Features, Link, Matrix
+from .._backends import Backend, serial_blas
+from .._backends.types import Array, Computed, Csr, DType, Epilogue, Features, Matrix
 from .cache import CachedGram, Partition
-from .formulas import Formula
+from .formulas import Formula, Kernel
 from .gram import Gram, MatrixGram, PiecewiseGram, stored
 from .jobs import grouped
-from .layout import spans, take_rows
+from .layout import host_csr, spans, take_rows
 from .reference import Reference, Textbook, stored_reference
 from .row_format import formatted
+from .textbook_sums import Terms, Wanted, textbook_sums
 
 CACHE_SHARE = 0.5
 """The most of the free memory that kernel values may take."""
@@ -56,19 +58,17 @@ class Rounding(NamedTuple):
 class TrainingSet(ABC):
     """Rows whose kernel matrix can be had."""
 
-    def __init__(self, backend: Backend, size: int, cache_size: float | None) -> None:
-        self.backend, self.size, self.device = backend, size, backend.name
+    def __init__(
+        self, backend: Backend, kernel: Kernel, size: int, cache_size: float | None
+    ) -> None:
+        self.backend, self.kernel, self.size = backend, kernel, size
+        self.device = backend.name
         self.limit = float("inf") if cache_size is None else cache_size * 2**20
 
     def budget(self, wanted: float) -> int:
         """As much of `wanted` bytes as kernel values may take."""
         free = CACHE_SHARE * self.backend.free_bytes() if wanted > TRIVIAL_BYTES else wanted
         return int(min(wanted, free, self.limit))
-
-    def stop_storing(self) -> bool:
-        """Keep kernel values to a tile from now on. Returns whether that is less than before."""
-        before, self.limit = self.limit, min(self.limit, self.backend.tuning.tile_bytes)
-        return self.limit < before
 
     @abstractmethod
     def gram(self, dtype: DType) -> Gram:
@@ -90,6 +90,19 @@ class TrainingSet(ABC):
     def reference(self, sample: np.ndarray) -> Reference:
         """Kernel values against these rows, by a route that shares nothing with `gram`."""
 
+    def textbook_sums(self, sample: np.ndarray, terms: Terms, wanted: Wanted) -> np.ndarray:
+        """The wanted scores of a sample of rows, by the `reference`."""
+        return textbook_sums(self.backend, self.reference(sample), len(sample), terms, wanted)
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray | sparse.csr_array:
+        """Some rows' features, on the host. Only a built-in kernel has any."""
+        return np.empty((0, 0))
+
+    @cached_property
+    def rounding(self) -> Rounding | None:
+        """How wrong float32 values are, on a sample; None if float32 cannot be used."""
+        return None
+
     @abstractmethod
     def resolution(self, dtype: DType) -> float:
         """The largest error that rounding to this type usually makes in a kernel value."""
@@ -109,11 +122,13 @@ class TrainingSet(ABC):
 class FeatureSet(TrainingSet):
     """Dense or sparse rows under a built-in kernel."""
 
+    kernel: Formula
+
     def __init__(
         self, backend: Backend, kernel: Formula, matrix: Matrix, cache_size: float | None
     ) -> None:
-        super().__init__(backend, matrix.shape[0], cache_size)
-        self.kernel, self.given = kernel, matrix
+        super().__init__(backend, kernel, matrix.shape[0], cache_size)
+        self.given = matrix
         rows = formatted(backend, kernel, matrix, backend.xp.float64)
         self.format, self.matrix, self.norms = rows.format, rows.matrix, rows.norms
         self.exact = self.format.source(rows.features, rows.features)
@@ -141,7 +156,7 @@ class FeatureSet(TrainingSet):
         xp, rows = backend.xp, self.exact.right._replace(shift=backend.xp.zeros(self.size))
         directions = backend.asarray(np.random.default_rng(0).standard_normal((2, width)))
         probes = Features(self.format.arrange(directions), xp.zeros(2))
-        projections = Gram(backend, Computed(probes, rows, Link.IDENTITY, 1.0, 0))
+        projections = Gram(backend, Computed(probes, rows, Epilogue.IDENTITY, 1.0, 0))
         return projections.matrix(xp.arange(2), xp.arange(self.size))
 
     def _ties(self, values: Array) -> int:
@@ -149,17 +164,17 @@ class FeatureSet(TrainingSet):
         return int(self.backend.xp.count_nonzero(ordered[1:] == ordered[:-1]))
 
     @cached_property
-    def repeats_at_most(self) -> int:
-        """A cheap bound on `repeats`: equal rows have equal lengths."""
+    def most_duplicates(self) -> int:
+        """A cheap bound on `duplicate_count`: equal rows have equal lengths."""
         return self._ties(self.norms)
 
     @cached_property
-    def repeats(self) -> int:
+    def duplicate_count(self) -> int:
         """About how many rows are equal to an earlier one."""
         return self._ties(self._projections[:, 0])
 
     @cached_property
-    def twins(self) -> np.ndarray:
+    def duplicates(self) -> np.ndarray:
         """A number for each row, which equal rows share."""
         (both,) = self.backend.download(self._projections)
         order = np.argsort(both[:, 0])
@@ -168,7 +183,6 @@ class FeatureSet(TrainingSet):
 
     @cached_property
     def rounding(self) -> Rounding | None:
-        """How wrong float32 values are, on a sample; None if they would overflow."""
         if self.magnitude > MAX_LOG10[4]:
             return None
         xp = self.backend.xp
@@ -176,14 +190,18 @@ class FeatureSet(TrainingSet):
         sample, index = take_rows(self.backend, self.matrix, rows), xp.arange(len(rows))
         source = self._in_float32(sample).without_codes  # Other rows may have none.
         rounded = Gram(self.backend, source).matrix(index, index)
-        with self.backend.serial_blas(len(rows) ** 2 * self.exact.cost(self.backend.tuning)):
+        with serial_blas(len(rows) ** 2 * self.exact.cost(self.backend.tuning)):
             errors = xp.abs(self.reference(rows).values(rows) - rounded)
         return Rounding(float(xp.mean(errors * errors)) ** 0.5, float(xp.max(errors)))
 
-    def rows(self, numbers: np.ndarray) -> np.ndarray:
-        """Some of the dense rows that were given, on the host, in float64."""
-        xp, taken = self.backend.xp, take_rows(self.backend, self.given, numbers)
-        return self.backend.download(xp.astype(taken, xp.float64, copy=False))[0]
+    def fetch(self, rows: np.ndarray) -> np.ndarray | sparse.csr_array:
+        backend, given = self.backend, self.given
+        if isinstance(given, Csr):
+            return host_csr(backend, take_rows(backend, given, rows))
+        found = np.empty((len(rows), given.shape[1]))
+        for span in spans(len(rows), 8 * given.shape[1], backend.tuning.tile_bytes):
+            (found[span],) = backend.download(take_rows(backend, given, rows[span]))
+        return found
 
     def gram(self, dtype: DType) -> Gram:
         return Gram(self.backend, self.exact if dtype == np.float64 else self.rounded)
@@ -203,8 +221,10 @@ class FeatureSet(TrainingSet):
 class PrecomputedSet(TrainingSet):
     """A kernel matrix that the caller holds."""
 
-    def __init__(self, backend: Backend, matrix: Array, cache_size: float | None) -> None:
-        super().__init__(backend, matrix.shape[0], cache_size)
+    def __init__(
+        self, backend: Backend, kernel: Kernel, matrix: Array, cache_size: float | None
+    ) -> None:
+        super().__init__(backend, kernel, matrix.shape[0], cache_size)
         # It is symmetric, and one source's values are read together, so they should be adjacent.
         by_column = isinstance(matrix, np.ndarray) and matrix.strides[0] < matrix.strides[1]
         self.matrix = matrix.T if by_column or matrix.flags.f_contiguous else matrix
@@ -223,8 +243,10 @@ class PrecomputedSet(TrainingSet):
 class CallableSet(TrainingSet):
     """Rows of any kind, too many for their matrix to be held. `piece` gives parts of it."""
 
-    def __init__(self, backend: Backend, piece: Piece, size: int, cache_size: float | None) -> None:
-        super().__init__(backend, size, cache_size)
+    def __init__(
+        self, backend: Backend, kernel: Kernel, piece: Piece, size: int, cache_size: float | None
+    ) -> None:
+        super().__init__(backend, kernel, size, cache_size)
         self.piece, self.tile_bytes = piece, self.budget(64 << 20)
 
     def gram(self, dtype: DType) -> Gram:
@@ -244,11 +266,11 @@ class CallableSet(TrainingSet):
 
 
 def from_function(
-    backend: Backend, piece: Piece, size: int, cache_size: float | None
+    backend: Backend, kernel: Kernel, piece: Piece, size: int, cache_size: float | None
 ) -> TrainingSet:
     """The training set of a kernel function: its whole matrix, if that fits."""
-    by_piece = CallableSet(backend, piece, size, cache_size)
+    by_piece = CallableSet(backend, kernel, piece, size, cache_size)
     if by_piece.budget(8 * size**2) == 8 * size**2:
         with suppress(MemoryError):  # Another process took the memory first.
-            return PrecomputedSet(backend, piece(None, None), cache_size)
+            return PrecomputedSet(backend, kernel, piece(None, None), cache_size)
     return by_piece

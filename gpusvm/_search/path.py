@@ -108,7 +108,7 @@ def _fit_of(fold: Fold, whole: Fit, y: np.ndarray, weights: np.ndarray) -> Fit:
     # Given the same rows, folds can share products, and held-out rows get their scores with them.
     everyone = whole.with_targets(y, np.ones(len(y)), class_weight=None).targets.tasks
     by_row = np.zeros((len(tasks), len(y)))
-    by_row[tasks.spread(np.arange(len(tasks))), tasks.rows] = tasks.weights
+    by_row[tasks.per_position(np.arange(len(tasks))), tasks.rows] = tasks.weights
     tasks = replace(everyone, weights=by_row[:, everyone.rows[: len(y)]].ravel())
     return replace(own, targets=own.targets._replace(tasks=tasks))
 
@@ -118,14 +118,14 @@ def _walk(
 ) -> Iterator[tuple[dict[str, float], Solution, float]]:
     """Solve at each C, from the solution at the last, and time it."""
     last: Solution | None = None
-    earlier, C = None, 0.0
+    C = 0.0
     for params in path:
         began = time.perf_counter()
         problems, start = fit.with_params(**params).formulate(tasks), None
         if last is not None:
             ratio = params["C"] / C if np.isfinite(params["C"]) else 1.0
-            problems, start = widen(problems, last, ratio, earlier)
-        C, earlier, last = params["C"], last, engine.solve(problems, start)
+            problems, start = widen(problems, last, ratio)
+        C, last = params["C"], engine.solve(problems, start)
         yield params, last, time.perf_counter() - began
 
 
@@ -186,7 +186,7 @@ def _run_batch(
     with whole.engine(tasks, solves=len(left)) as engine:
         for _, path in groupby(list(left), lambda params: params.get("epsilon")):
             for params, solution, seconds in _walk(engine, whole, tasks, path):
-                parts = zip(judges, (solution.part(*run) for run in runs), strict=True)
+                parts = zip(judges, (solution.subrange(*run) for run in runs), strict=True)
                 report([j.outcome(engine, params, part, seconds / count) for j, part in parts])
                 del left[0]
 
@@ -197,7 +197,7 @@ def _run_around_failures(
     """`_run_batch`, which gives a candidate that fails to each fold alone, and then goes on."""
     while judges and left:
         try:
-            return _run_batch(whole, judges, left, report)
+            return whole.within_memory(lambda fit: _run_batch(fit, judges, left, report))
         except Exception as error:
             if not left:  # It came from closing the engine.
                 raise
@@ -213,7 +213,7 @@ def _run_around_failures(
 
 def _batches(folds: list[Fold], whole: Fit) -> Iterator[list[Fold]]:
     """The folds, as many at a time as take bounded memory with their copies of the test rows."""
-    tasks, rows = whole.targets.tasks, whole.rows
+    tasks, rows = whole.targets.tasks, whole.data.rows
     row_bytes = getattr(rows.data, "nbytes", 12 * getattr(rows.data, "size", 0)) // rows.count
     each = SOLUTIONS * limits.solver_bytes(len(tasks), len(tasks.rows))
     each += row_bytes * max(len(fold.test) for fold in folds)

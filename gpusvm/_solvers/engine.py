@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._distributed.kernel import ShardedSet
-from .._distributed.plan import for_shards
 from .._kernels.gram import Gram
 from .._kernels.training import OVERFLOW, FeatureSet, TrainingSet
+from . import margins
 from .checks import precision
 from .checks.audit import BLAME, AuditError, audit
 from .other_methods import interior
@@ -20,18 +19,16 @@ from .problem.duplicates import Merger
 from .problem.feasible import restart
 from .problem.iterate import Iterate
 from .problem.problems import Problems
-from .problem.solution import Findings, Solution, Status
+from .problem.solution import Findings, Solution
 from .problem.warm_start import WarmStart
 from .progress import Progress
 from .smo.batch import Batch
 from .smo.loop import Smo
-from .smo.waves import finish_in_float64, solve_by_smo
+from .smo.refinement import refine
+from .smo.sub_batches import solve_by_smo
 
-MOST_FINISHES = 3
-"""Float64 finishes of one solution, after which all of its scores are computed again."""
-
-MOST_TIGHTENINGS, FINEST = 4, 3000
-"""Of ν-SVC's tolerance, each by up to three digits; its least value, in the scores' roundings."""
+MOST_REFINEMENTS = 3
+"""Refinements of one solution, after which all of its scores are computed again."""
 
 
 class Goal(NamedTuple):
@@ -47,6 +44,8 @@ class Goal(NamedTuple):
 class Engine:
     """Solves batches over one training set, and keeps kernel values from one to the next."""
 
+    smo_class = Smo
+
     def __init__(self, data: TrainingSet, settings: Settings) -> None:
         self.data, self.settings, self.backend = data, settings, data.backend
         self._last: tuple[Plan, Gram] | None = None
@@ -59,50 +58,30 @@ class Engine:
         A warm start near theirs saves computing its scores afresh.
         """
         start, goal = start or WarmStart.cold(problems), goal or Goal()
-        if problems.groups == 1 and problems.start.any() and not problems.linear.any():
-            problems = self._as_one_class(problems)
-        solution = self._solve_in_memory(problems, start, goal)
+        problems = margins.in_units_of_the_kernel(problems, self.data)
+        solution = self._solve(problems, start, goal)
         if problems.unit_may_shrink and goal.tol in (None, self.settings.tol):
             return self._resolve_margins(solution, goal)
         return solution
 
-    def _as_one_class(self, problems: Problems) -> Problems:
-        """With no linear term, the gradient varies only as much as the kernel values do."""
-        values = self.data.sample
-        size = max(np.ptp(values), 1e-8 * np.abs(values).max())
-        unit = problems.unit * (min(size, 1.0) or 1.0)
-        # Under other kernels rho may be zero at the optimum, and so is no measure.
-        decays = values.min() >= 0 and np.allclose(values.diagonal(), values.max(), atol=0)
-        return replace(problems, unit=unit, within_rho=bool(decays and values.any()))
-
-    def _resolve_margins(self, first: Solution, goal: Goal) -> Solution:
-        """Go on until ν-SVC has converged as rescaled. Only a solution shows what its scale is.
-
-        Where there is no margin that never happens, so the effort has a limit.
-        """
-        solution, tol, problems = first, self.settings.tol, first.point.problems
-        limit = int(first.steps.max()) + costs.margin_steps(problems, self.settings.solver)
-        for _ in range(MOST_TIGHTENINGS):
-            point = solution.point
-            finest = FINEST * self.data.resolution(np.float64) * point.length
-            short = solution.status == Status.NO_MARGIN
-            short &= point.violation > np.maximum(tol * point.unit, finest)
-            if not (short & (solution.steps < limit)).any():
+    def _resolve_margins(self, solution: Solution, goal: Goal) -> Solution:
+        """See margins.py."""
+        tol, problems = self.settings.tol, solution.point.problems
+        resolution = self.data.resolution(np.float64)
+        limit = int(solution.steps.max()) + costs.margin_steps(problems, self.settings.solver)
+        for _ in range(margins.MOST_TIGHTENINGS):
+            if (tighter := margins.tightened(solution, tol, resolution, limit)) is None:
                 break
-            # A scale that is smaller than the violation means nothing yet.
-            unit = np.maximum(point.unit, point.violation) / 2
-            unit = np.maximum(unit, finest / tol)
-            unit = np.where(short, np.minimum(unit, problems.unit), problems.unit)
-            tighter = replace(problems, start=point.coefficients, unit=unit)
             further = goal._replace(steps=solution.steps, limit=limit, any_precision=True)
-            solution = self._solve_in_memory(tighter, WarmStart.of(solution), further)
-            # It is judged by the true scale, and not by that guess.
-            point = replace(solution.point, problems=problems)
-            progress = self._progress(problems, solution.steps)
-            findings = solution.findings._replace(
-                fault=solution.findings.fault or first.findings.fault
+            finer = self._solve(tighter, WarmStart.of(solution), further)
+            # It is judged by its true margin, and not by that guess.
+            point = replace(finer.point, problems=problems)
+            findings = finer.findings._replace(
+                fault=finer.findings.fault or solution.findings.fault
             )
-            solution = Solution.concluded(point, findings, progress, tol)
+            solution = Solution.concluded(
+                point, findings, self._progress(problems, finer.steps), tol
+            )
         return solution
 
     def _progress(self, problems: Problems, steps: np.ndarray | int) -> Progress:
@@ -110,24 +89,17 @@ class Engine:
         taken = np.full(len(problems), steps)
         return Progress(taken, settings.max_iter, support, settings.observer, settings.clock)
 
-    def _solve_in_memory(self, problems: Problems, start: WarmStart, goal: Goal) -> Solution:
-        try:
-            return self._solve(problems, start, goal)
-        except MemoryError:  # Memory that was free a moment ago may have gone to another process.
-            if not self.data.stop_storing():
-                raise
-        self._last = None
-        return self._solve(problems, start, goal)
-
     def _solve(self, problems: Problems, start: WarmStart, goal: Goal) -> Solution:
         data, settings, tol = self.data, self.settings, goal.tol or self.settings.tol
         if goal.any_precision and settings.precision == "float32":
             settings = replace(settings, precision="auto")
-        merger = None if (twins := rows_to_merge(data)) is None else Merger(problems, twins)
+        merger = (
+            None if (duplicates := rows_to_merge(data)) is None else Merger(problems, duplicates)
+        )
         if merger:
             problems, start = merger.problems, merger.merge(start)
         progress = self._progress(problems, goal.steps)
-        smo = Smo(tol * problems.unit, progress.until(goal.limit), settings.shrinking)
+        smo = self.smo_class(tol * problems.unit, progress.until(goal.limit), settings.shrinking)
 
         def check(draft: Iterate, earlier: Findings | None = None) -> tuple[Iterate, Findings]:
             point = (merger.expand(draft) if merger else draft).settled()
@@ -135,13 +107,13 @@ class Engine:
 
         plan, gram = self._prepare(problems, settings)
         point, found = check(draft := self._run(smo, plan, gram, problems, start))
-        for _ in range(0 if plan.method is Method.GRADIENT else MOST_FINISHES):
+        for _ in range(0 if plan.method is Method.GRADIENT else MOST_REFINEMENTS):
             if found.fault or settings.clock.stopped:
                 break
-            if not precision.unfinished(point, found.error, tol).any():
+            if not precision.needs_refinement(point, found.error, tol).any():
                 break
             exact, error = data.gram(np.float64), found.error
-            draft = finish_in_float64(smo, plan, gram, exact, draft, error, tol)
+            draft = refine(smo, plan, gram, exact, draft, error, tol)
             point, found = check(draft)
             # The rows that were not redone keep their error, though few of them are now sampled.
             found = found._replace(error=np.maximum(found.error, error * point.partly_rounded))
@@ -168,9 +140,7 @@ class Engine:
         if settings.clock.limited and not settings.clock.pace:
             plain = self.data.gram(np.float64)
             settings.clock.measure(lambda: plain.sample_product(self.data.size))
-        plan = make_plan(self.data, problems, settings, last)
-        if isinstance(self.data, ShardedSet):
-            plan = for_shards(plan, self.data, problems)
+        plan = self._plan(problems, settings, last)
         if settings.announce is not None:
             settings.announce(plan)
         if last is None or gram is None or last.dtype != plan.dtype:
@@ -179,6 +149,9 @@ class Engine:
             gram = self.data.storing_gram(plan.dtype, plan.storage, parts, plan.capacity)
         self._last = plan, gram
         return self._last
+
+    def _plan(self, problems: Problems, settings: Settings, last: Plan | None) -> Plan:
+        return make_plan(self.data, problems, settings, last)
 
     def _run(self, smo: Smo, plan: Plan, gram: Gram, p: Problems, start: WarmStart) -> Iterate:
         tol, progress = smo.tol, smo.progress

@@ -93,7 +93,7 @@ class DecisionRegionDisplay(Display):
             raise ValueError("y must be the labels that the model was fitted on.")
 
         decisions = model._decisions(rows).reshape(len(rows), -1)
-        reached = tasks.targets * decisions[tasks.rows, tasks.spread(np.arange(len(tasks)))]
+        reached = tasks.targets * decisions[tasks.rows, tasks.per_position(np.arange(len(tasks)))]
         slacks = np.zeros(len(rows))
         np.maximum.at(slacks, tasks.rows, (0 if one_class else 1) - reached)
 

@@ -71,7 +71,7 @@ class Support:
             caps = np.where(tasks.weights > 0, params["C"], 0.0) * tasks.weights
         else:  # The ν forms fix Σ|b| at ν times the sum of the bounds, whatever their scale.
             unit = tasks.total(sizes) / (params["nu"] * tasks.total(tasks.weights))
-            caps = tasks.spread(unit) * tasks.weights
+            caps = tasks.per_position(unit) * tasks.weights
         if (sizes > caps * (1 + ROUNDING)).any() or (sizes > 0).sum() != (table != 0).sum():
             raise ValueError(
                 "The model's coefficients do not fit their bounds. Pass the y and sample_weight "

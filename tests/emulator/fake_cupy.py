@@ -16,7 +16,7 @@ import array_api_strict
 import numpy as np
 from scipy import sparse
 
-from .. import poison
+from ..support import poison
 from . import kernels
 
 DEVICES = 2

@@ -1,6 +1,5 @@
 """The CPU backend: NumPy arrays and vectorised Numba loops on a pool of threads."""
 
-import platform
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -11,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..types import Array, Namespace, Routine, Tuning
-from . import cells, memory, threads
+from ..types import Array, Namespace, Tuning
+from . import memory, threads
 
 PRIMITIVES = f"{__name__}.primitives"
 
@@ -39,17 +38,12 @@ class CpuBackend:
 
     name = "cpu"
     xp: Namespace = np
-    shares_host_memory = True
-    before_use: Callable[[Routine], None] | None = None
     tuning = Tuning(
         tile_bytes=1 << 20,
-        wave_bytes=24 << 20,
+        sub_batch_bytes=24 << 20,
         sparse_below=0.2,
         binary_below=0.5,
-        quantised_from=32 if platform.machine() in ("x86_64", "AMD64") else float("inf"),
-        most_levels=1024,
         cache_above=120,
-        halve_above=0,
         step_cost=3e7,
         largest_set=1984,
         steps_per_wait=1,
@@ -66,9 +60,6 @@ class CpuBackend:
 
     def active(self, *, release: bool = False) -> AbstractContextManager[None]:
         return nullcontext()
-
-    def serial_blas(self, work: float) -> AbstractContextManager[None]:
-        return threads.blas_limit.serial() if work > threads.THREAD_COST / 10 else nullcontext()
 
     def free_bytes(self) -> int:
         # A worker that was given a share of the cores has siblings who want the rest.
@@ -93,12 +84,9 @@ class CpuBackend:
         for line, new in zip(np.atleast_2d(into), np.atleast_2d(values), strict=True):
             line[index] = new
 
-    convert = _compiled("convert")
-    quantise = _compiled("quantise")
-    tiles = _compiled("tiles")
-    products = _compiled("products")
+    prepare_rows = _compiled("prepare_rows")
+    kernel_blocks = _compiled("kernel_blocks")
+    kernel_products = _compiled("kernel_products")
     select = _compiled("select")
     solve_subproblems = _compiled("solve_subproblems")
     screen = _compiled("screen")
-    deal = staticmethod(cells.deal)
-    join = staticmethod(cells.join)

@@ -10,10 +10,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..types import Link, Term
+from ..types import Epilogue, Term
 from . import lookup, panels, simd
+from .epilogues import EPILOGUES, TERMS, pair_products
 from .jit import compiled, inlined
-from .links import LINKS, TERMS, pair_products
 from .panels import PACKS, Rows, Scratch, totals_dense
 from .simd import (
     BAND,
@@ -79,14 +79,18 @@ def weigh_strip(
 
 @cache
 def evaluator(
-    term: int, link: int, sparse: bool, whole: bool, tabulated: bool
+    term: int, epilogue: int, sparse: bool, whole: bool, tabulated: bool
 ) -> Callable[..., None]:
-    """The loop for one `Term`, `Link` and layout. Only the code that those need is compiled.
+    """The loop for one `Term`, `Epilogue` and layout. Only the code that those need is compiled.
 
     With `whole`, sparse rows are binary, and dense ones are given as pairs of integers. The values
     of binary rows may be `tabulated`.
     """
-    apply_link, binary, sized = LINKS[Link(link)], sparse and whole, sparse and term != Term.PRODUCT
+    apply_epilogue, binary, sized = (
+        EPILOGUES[Epilogue(epilogue)],
+        sparse and whole,
+        sparse and term != Term.PRODUCT,
+    )
     add_term, banded = pair_products if whole else TERMS[Term(term)], BAND > 1
 
     @compiled
@@ -157,7 +161,7 @@ def evaluator(
                             else:
                                 total = load_four(strip, s * width)
                             argument = fma(total, scale * unit, shifts + item(right.shift, row))
-                            value = apply_link(argument, total * unit, degree)
+                            value = apply_epilogue(argument, total * unit, degree)
                         if binary and at_once:
                             sums = load_four(strip, spare + start)
                             store(strip, spare + start, fma(value, item(weights, first + s), sums))

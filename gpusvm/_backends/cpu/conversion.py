@@ -19,7 +19,7 @@ def convert(
     out: np.ndarray,
     norms: np.ndarray,
 ) -> None:
-    """See `Backend.convert`. An empty `indptr`, `centre` or `out` means that there is none."""
+    """See `Backend.prepare_rows`. An empty `indptr`, `centre` or `out` means that there is none."""
     while True:
         number = claim(queue)
         if number >= queue[1]:

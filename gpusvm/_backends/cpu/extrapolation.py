@@ -3,7 +3,7 @@
 At a large C pair updates zigzag down a long, flat valley. Their sum points along it, and its effect
 on the gradient is known without any kernel value. That sum is made conjugate to the last such
 direction, and followed to its optimum. A variable that meets a bound hands its share of the
-direction to the nearest free one, which keeps the group's sum and bends the direction least.
+direction to the nearest free one, which keeps the constraint's sum and bends the direction least.
 """
 
 from typing import NamedTuple
@@ -116,7 +116,7 @@ def move(trail: Trail, distance: float) -> None:
 def nearest_free(
     trail: Trail, diagonal: np.ndarray, blocks: np.ndarray, row: int, first: int, end: int
 ) -> np.intp:
-    """The free slot of a group with the least curvature against this row's, or -1."""
+    """The free slot of a constraint with the least curvature against this row's, or -1."""
     least, best, names = full(trail.b, np.inf), full(trail.b, -1), iota(trail.b)
     for at in range(first, end, lanes(trail.b)):
         b = load(trail.b, at)

@@ -17,7 +17,7 @@ from numba.core.types.containers import Tuple
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from ..types import MOST_ONES, Computed, Link
+from ..types import MOST_ONES, Computed, Epilogue
 from .jit import inlined
 from .panels import Rows, Scratch
 from .simd import (
@@ -47,7 +47,11 @@ FACTORS = HIGH_DIGIT + 16
 def applies(source: Computed) -> bool:
     """Whether the values of these binary rows can be looked up."""
     left, right = source.left, source.right
-    if source.link is not Link.EXP2 or left.unit != right.unit or "+avx2" not in CPU_FEATURES:
+    if (
+        source.epilogue is not Epilogue.EXP2
+        or left.unit != right.unit
+        or "+avx2" not in CPU_FEATURES
+    ):
         return False
     return bool(min(left.shift.min(), right.shift.min()) > LOWEST_SHIFT)
 

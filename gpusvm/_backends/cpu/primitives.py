@@ -3,7 +3,9 @@
 `Backend` states their contracts. Importing this module imports Numba.
 """
 
+import platform
 from collections.abc import Callable
+from math import isqrt
 from typing import TypeAlias
 
 import numpy as np
@@ -15,12 +17,13 @@ from ..types import (
     DType,
     Features,
     Matrix,
+    Prepared,
     Report,
     Source,
+    Spacing,
     Stored,
     Variables,
     WorkingSets,
-    largest_code,
     number_items,
 )
 from . import (
@@ -43,7 +46,7 @@ Call: TypeAlias = tuple[Callable[..., None], Callable[[], tuple[object, ...]]]
 """A loop, and a function that makes its arguments for one thread."""
 
 TILE_SPAN = 8 * computed.STRIP
-"""The fewest sources in an item of `tiles`. One of `products` takes all, to own its sums."""
+"""The fewest sources in an item of `kernel_blocks`. A product's takes all."""
 
 NO_WEIGHTS, NO_SUMS, NO_ROWS = np.empty((0, 0)), np.empty(0), np.empty(0, np.float32)
 
@@ -69,7 +72,15 @@ def _rows(features: Features, whole: bool) -> panels.Rows:
     return panels.Rows(_frozen(matrix), NO_INDICES, NO_INDPTR, shift, matrix.shape[1])
 
 
-def convert(matrix: Matrix, centre: Array | None, dtype: DType) -> tuple[Matrix, Array]:
+def prepare_rows(
+    matrix: Matrix, centre: Array | None, dtype: DType, spacing: Spacing | None = None
+) -> Prepared:
+    rows, norms = _convert(matrix, centre, dtype)
+    has_integers = platform.machine() in ("x86_64", "AMD64")
+    return Prepared(rows, norms, _quantise(rows, spacing) if spacing and has_integers else None)
+
+
+def _convert(matrix: Matrix, centre: Array | None, dtype: DType) -> tuple[Matrix, Array]:
     (height, width), sparse = matrix.shape, isinstance(matrix, Csr)
     values = _frozen(matrix.values if sparse else matrix)
     indptr = _frozen(matrix.indptr) if sparse else NO_INDPTR
@@ -82,12 +93,12 @@ def convert(matrix: Matrix, centre: Array | None, dtype: DType) -> tuple[Matrix,
     return matrix._replace(values=result) if sparse else result.reshape(height, width), norms
 
 
-def quantise(rows: Array, unit: float, slack: float, lowest: Array) -> Array | None:
-    """Each element of the result holds the int16 codes of two features. They need no `lowest`."""
+def _quantise(rows: Array, spacing: Spacing) -> Array | None:
+    """The int16 codes of two features in each element, unless a value is off its level or large."""
     (height, width), failed = rows.shape, np.zeros(1, bool)
     codes = np.zeros((height, width + width % 2), np.int16)
-    largest = largest_code(codes.shape[1])
-    arguments = _frozen(rows).reshape(rows.shape), unit, slack, largest, codes, failed
+    largest = isqrt((2**31 - 1) // codes.shape[1])  # A dot product must fit an int32.
+    arguments = _frozen(rows).reshape(rows.shape), *spacing, largest, codes, failed
     items = -(-height // conversion.ROWS)
     threads.run(conversion.quantise, lambda: arguments, items, 10 * rows.size)
     return None if failed[0] else codes.view(np.int32)
@@ -100,7 +111,9 @@ def _panel_width(source: Source) -> int:
     return panels.PACKS * PACK_BYTES // (1 if source.binary else source.left.shift.itemsize)
 
 
-def tiles(source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array) -> None:
+def kernel_blocks(
+    source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array
+) -> None:
     # Each item packs its targets anew, so items are as long as keeps the threads balanced.
     panels = jobs["target_count"] // _panel_width(source) + 1
     spans = max(int(panels @ jobs["source_count"]) // (4 * threads.cores() * TILE_SPAN), 1)
@@ -108,7 +121,7 @@ def tiles(source: Source, targets: Array, sources: Array, jobs: np.ndarray, out:
     _evaluate(source, work, out)
 
 
-def products(
+def kernel_products(
     source: Source,
     targets: Array,
     sources: Array,
@@ -185,15 +198,15 @@ def _computing(source: Computed, work: Work, values: np.ndarray | None) -> Call:
         )
         return work, nothing if values is None else values, left, right, formula, scratch
 
-    loop = computed.evaluator(int(source.term), int(source.link), sparse, whole, tabulated)
+    loop = computed.evaluator(int(source.term), int(source.epilogue), sparse, whole, tabulated)
     return loop, arguments
 
 
-def select(variables: Variables, sets: WorkingSets, requests: np.ndarray, groups: int) -> None:
-    slots = sets.members.shape[1] // groups
+def select(variables: Variables, sets: WorkingSets, requests: np.ndarray, constraints: int) -> None:
+    slots = sets.members.shape[1] // constraints
 
     def arguments() -> tuple[object, ...]:
-        return variables, sets, requests, groups, (np.empty(slots), np.empty(slots // 2))
+        return variables, sets, requests, constraints, (np.empty(slots), np.empty(slots // 2))
 
     threads.run(selection.select, arguments, len(requests), 60 * int(requests["count"].sum()))
 
@@ -202,7 +215,7 @@ def solve_subproblems(
     variables: Variables,
     sets: WorkingSets,
     requests: np.ndarray,
-    groups: int,
+    constraints: int,
     reduction: float,
     relaxation: float,
     report: Array,
@@ -220,13 +233,13 @@ def solve_subproblems(
         wide = aligned(7 * size, np.dtype(float), np.empty).reshape(7, size)
         trail = Trail(*wide[3:], *wide[1:3]) if extrapolates else None
         local = subproblem.Local(*wide[:3], *vectors)
-        return variables, sets, requests, groups, *pace, period, report, local, trail
+        return variables, sets, requests, constraints, *pace, period, report, local, trail
 
     threads.run(subproblem.solve, arguments, len(requests), 20 * size * size * len(requests))
     if not extrapolates and (late := report[:, Report.MOVED] == subproblem.PUT_OFF).any():
         _EXTRAPOLATING.add(dtype)
         own = report[late]
-        solve_subproblems(variables, sets, requests[late], groups, *pace, own, period)
+        solve_subproblems(variables, sets, requests[late], constraints, *pace, own, period)
         report[late] = own
 
 

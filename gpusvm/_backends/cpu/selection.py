@@ -8,7 +8,9 @@ from ..types import Variables, WorkingSets
 from .jit import compiled, inlined
 from .simd import claim, full, iota, item, lanes, larger, load, load_before, store, where
 
-Scratch: TypeAlias = tuple[np.ndarray, np.ndarray]  # one group's slots, and its buckets' extremes
+Scratch: TypeAlias = tuple[
+    np.ndarray, np.ndarray
+]  # one constraint's slots, and its buckets' extremes
 
 
 @inlined
@@ -39,7 +41,7 @@ def keep(
 
 @inlined
 def scan(
-    variables: Variables, request: np.record, group: int, groups: int, scratch: Scratch
+    variables: Variables, request: np.record, constraint: int, constraints: int, scratch: Scratch
 ) -> None:
     """Fill each bucket's last two slots with its extreme gradients, in one pass."""
     slots, extremes = scratch
@@ -59,8 +61,8 @@ def scan(
             gradient = gradient + load_before(variables.linear, v, stop)
             names = iota(slots) + v
             open_ = (names != load(slots, bucket)) & (names != load(slots, buckets + bucket))
-            if groups == 2:
-                open_ = open_ & (where(lower < 0, full(slots, 1), 0) == group)
+            if constraints == 2:
+                open_ = open_ & (where(lower < 0, full(slots, 1), 0) == constraint)
 
             low, high = load(extremes, bucket), load(extremes, buckets + bucket)
             rises = open_ & (b < upper) & (gradient < low)
@@ -83,7 +85,7 @@ def select(
     variables: Variables,
     sets: WorkingSets,
     requests: np.ndarray,
-    groups: int,
+    constraints: int,
     scratch: Scratch,
 ) -> None:
     """Renew working sets. Scratch slots hold variables as floats, to share the gradients' lanes."""
@@ -93,10 +95,10 @@ def select(
         if number >= queue[1]:
             return
         request = requests[number]
-        for group in range(groups):
-            first = group * len(slots)
+        for constraint in range(constraints):
+            first = constraint * len(slots)
             keep(variables, sets.members, request.problem * size + first, len(slots) // 4, slots)
-            scan(variables, request, group, groups, scratch)
+            scan(variables, request, constraint, constraints, scratch)
             for slot in range(len(slots)):
                 member = np.int64(slots[slot])
                 position = (
@@ -121,7 +123,7 @@ def screen(
         if number >= queue[1]:
             return
         start, length, count = requests[number].start, requests[number].count, 0
-        # The groups' extremes are read once, so that the loop has no lookup and vectorises.
+        # The constraints' extremes are read once, so that the loop has no lookup and vectorises.
         first_low, first_high = extremes[number, 0, 0], extremes[number, 0, 1]
         last_low, last_high = extremes[number, -1, 0], extremes[number, -1, 1]
         for side in range(len(variables.linear)):

@@ -3,7 +3,7 @@
 A step raises b[i] and lowers b[j] by the same amount. i has the lowest gradient that can rise;
 j, among those that can fall, maximises the gain (g[j] - g[i])² / (K[i,i] + K[j,j] - 2 K[i,j]).
 
-The local gradient has the block's type. It is measured from the midpoint of its group's extremes,
+The local gradient has the block's type. It is measured from the midpoint of its constraint's extremes,
 so float32 resolves it however small the violation has become. Coefficients stay float64.
 """
 
@@ -72,7 +72,7 @@ def gradient_of(variables: Variables, member: int) -> float:
 def gather(
     variables: Variables, sets: WorkingSets, problem: int, first: int, end: int, local: Local
 ) -> tuple[float, float]:
-    """Copy one group's slots in, and return its extremes."""
+    """Copy one constraint's slots in, and return its extremes."""
     low, high = np.inf, -np.inf
     for slot in range(first, end):
         member, b = sets.members[problem, slot], 0.0
@@ -95,7 +95,7 @@ def gather(
 def advance(
     local: Local, blocks: np.ndarray, rising: int, falling: int, step: float, first: int, end: int
 ) -> tuple[np.intp, np.float64]:
-    """Apply a step to one group's gradient. Return its next riser and its violation."""
+    """Apply a step to one constraint's gradient. Return its next riser and its violation."""
     n = lanes(blocks)
     low, high = full(blocks, np.inf), full(blocks, -np.inf)
     names = best = iota(blocks) + first
@@ -144,15 +144,15 @@ def take_steps(
     trail: Trail | None,
     blocks: np.ndarray,
     block: int,
-    groups: int,
+    constraints: int,
     relaxation: float,
     period: int,
     tol: float,
     limit: int,
 ) -> int:
-    """Take SMO steps, each in the group that violates most. Return how many."""
+    """Take SMO steps, each in the constraint that violates most. Return how many."""
     size, n = len(local.b), lanes(blocks)
-    corner, share, filled = block * size * size, size // groups, n
+    corner, share, filled = block * size * size, size // constraints, n
     for slot in range(size):  # A small problem of a batch leaves the end of each share vacant.
         place, local.diagonal[slot] = slot - share * (slot >= share), 0
         if local.lower[slot] < local.upper[slot]:
@@ -161,12 +161,12 @@ def take_steps(
         if trail is not None:
             trail.b[slot], trail.gradient[slot] = local.b[slot], local.gradient[slot]
             trail.direction[slot] = trail.response[slot] = 0
-    steps, step, due, peak = 0, 0.0, groups * filled + period, 0.0
+    steps, step, due, peak = 0, 0.0, constraints * filled + period, 0.0
     i = j = first = 0
     while True:
         rising, falling, worst = corner + i * size, corner + j * size, -np.inf
-        for group in range(groups):
-            start = group * share
+        for constraint in range(constraints):
+            start = constraint * share
             riser, violation = advance(local, blocks, rising, falling, step, start, start + filled)
             if violation > worst:
                 i, first, worst = riser, start, violation
@@ -203,7 +203,7 @@ def solve(
     variables: Variables,
     sets: WorkingSets,
     requests: np.ndarray,
-    groups: int,
+    constraints: int,
     reduction: float,
     relaxation: float,
     period: int,
@@ -213,16 +213,18 @@ def solve(
 ) -> None:
     """See `Backend.solve_subproblems`."""
     size, positions = len(local.b), len(variables.rows)
-    share = size // groups
+    share = size // constraints
     while True:
         number = claim(queue)
         if number >= queue[1]:
             return
         request, violation = requests[number], -np.inf
         problem = request.problem
-        for group in range(groups):
-            low, high = gather(variables, sets, problem, group * share, (group + 1) * share, local)
-            report[number, 2 * group], report[number, 2 * group + 1] = low, high
+        for constraint in range(constraints):
+            low, high = gather(
+                variables, sets, problem, constraint * share, (constraint + 1) * share, local
+            )
+            report[number, 2 * constraint], report[number, 2 * constraint + 1] = low, high
             violation = larger(violation, high - low)
         report[number, MOVED] = 0
         for slot in range(size):
@@ -236,7 +238,7 @@ def solve(
         block = problem // (len(sets.members) // len(sets.blocks))
         target = larger(reduction * violation, request.tol / 2)
         steps = take_steps(
-            local, trail, sets.blocks, block, groups, relaxation, period, target, request.steps
+            local, trail, sets.blocks, block, constraints, relaxation, period, target, request.steps
         )
         if steps == PUT_OFF:
             report[number, MOVED] = PUT_OFF

@@ -8,7 +8,7 @@ item has one owner and a fixed order of summation, so the number of threads chan
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, partial
 
@@ -76,6 +76,11 @@ class _BlasLimit:
 
 
 blas_limit = _BlasLimit()
+
+
+def serial_blas(work: float) -> AbstractContextManager[None]:
+    """Keep the host's BLAS to one thread, for small products of `work` multiply-adds in all."""
+    return blas_limit.serial() if work > THREAD_COST / 10 else nullcontext()
 
 
 @cache

@@ -9,7 +9,7 @@ from .simd import smaller
 
 
 class Work(NamedTuple):
-    """A call to `tiles` (no weights) or `products`. An item is some targets by `span` sources."""
+    """A call to `kernel_blocks` (no weights) or `kernel_products`."""
 
     targets: np.ndarray
     sources: np.ndarray

@@ -5,8 +5,8 @@ import warnings
 from functools import cache
 from types import ModuleType
 
+from ..errors import DeviceUnavailableError, UnusableDeviceError
 from ..types import Namespace
-from ..verdicts import DeviceUnavailableError, UnusableDeviceError
 from . import kernel_cache
 from .backend import CudaBackend
 from .errors import is_exhaustion

@@ -1,31 +1,27 @@
 """The CUDA backend: CuPy arrays, and one launch of our own kernels for each primitive."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from types import ModuleType
 
 import numpy as np
 
 from ..types import (
-    CELLS,
     Array,
-    Cells,
     Csr,
     DType,
-    Layout,
     Matrix,
     Namespace,
-    Routine,
+    Prepared,
     Source,
-    Stored,
+    Spacing,
     Variables,
     WorkingSets,
-    largest_code,
 )
 from .errors import is_exhaustion
 from .launch import C_NAMES, Launcher
 from .namespace import quick
-from .tiles import Bytes, Tiles, Work
+from .tiles import Tiles, Work
 from .tuning import H100, describe, scaled
 
 THREADS, MOST_THREADS, WARP = 256, 1024, 32
@@ -36,25 +32,17 @@ LONG_BUCKET = 128  # positions over which that block takes four times the thread
 MOST_STAGED = 16 << 20
 """The bytes over which an upload avoids `cupy.asarray`.
 
-That copies through page-locked host memory, rounded up to a power of two, and keeps it.
+That folds through page-locked host memory, rounded up to a power of two, and keeps it.
 """
 
 LONGEST_SCATTER = 2**31 - 1
 """CuPy 13 holds the length of an axis in 32 bits when it assigns through an index array."""
 
 
-def _evaluation(primitive: str, source: Source, out: Array) -> Routine:
-    if isinstance(source, Stored):
-        return Routine(primitive, (source.values.dtype, out.dtype))
-    return Routine(primitive, (source.left.shift.dtype,), source.term, source.layout)
-
-
 class CudaBackend:
     """One GPU. See `Backend` for the contract of each method."""
 
-    shares_host_memory = False
     tuning = H100
-    before_use: Callable[[Routine], None] | None = None
 
     def __init__(self, cupy: ModuleType, xp: Namespace, index: int) -> None:
         self.cupy, self.xp, self.index = cupy, quick(xp), index
@@ -62,10 +50,6 @@ class CudaBackend:
         card = describe(cupy, index)
         self.tuning = scaled(type(self).tuning, card)
         self._tiles = Tiles(self.launch, card.processors)
-
-    def _uses(self, routine: Routine) -> None:
-        if self.before_use is not None:
-            self.before_use(routine)
 
     @contextmanager
     def active(self, *, release: bool = False) -> Iterator[None]:
@@ -91,9 +75,6 @@ class CudaBackend:
 
     def repays_loading(self, work: float) -> bool:
         return True  # Whoever chose a GPU has counted that.
-
-    def serial_blas(self, work: float) -> AbstractContextManager[None]:
-        return nullcontext()
 
     def free_bytes(self) -> int:
         pool = self.cupy.get_default_memory_pool()
@@ -128,7 +109,6 @@ class CudaBackend:
             self.launch.repeat(step, times)
 
     def scatter(self, into: Array, index: Array, values: Array) -> None:
-        self._uses(Routine("scatter"))
         if into.shape[-1] <= LONGEST_SCATTER:
             into[..., index] = values
             return
@@ -137,19 +117,11 @@ class CudaBackend:
             (inside,) = self.xp.nonzero((start <= index) & (index < end))
             into[..., start:end][..., index[inside] - start] = values[..., inside]
 
-    def quantise(self, rows: Array, unit: float, slack: float, lowest: Array) -> Bytes | None:
-        self._uses(Routine("quantise", (rows.dtype,), layout=Layout.QUANTISED))
-        (height, width), xp = rows.shape, self.xp
-        codes = Bytes(*(xp.empty((height, n), dtype=np.uint32) for n in (-(-width // 4), 2)))
-        kernel, missed = f"quantise_rows<{C_NAMES[rows.dtype]}>", xp.zeros(1, dtype=np.int32)
-        arguments = (rows, height, width, unit, slack, lowest, largest_code(width), *codes, missed)
-        self.launch("conversion.cu", kernel, -(-height * WARP // THREADS), THREADS, *arguments)
-        return None if self.download(missed)[0].any() else codes
-
-    def convert(self, matrix: Matrix, centre: Array | None, dtype: DType) -> tuple[Matrix, Array]:
+    def prepare_rows(
+        self, matrix: Matrix, centre: Array | None, dtype: DType, spacing: Spacing | None = None
+    ) -> Prepared:
         (height, width), sparse = matrix.shape, isinstance(matrix, Csr)
         values = self.asarray(matrix.values if sparse else matrix)
-        self._uses(Routine("convert", (values.dtype, np.dtype(dtype))))
         changes = centre is not None or values.dtype != dtype
         out = self.xp.empty(values.shape, dtype=dtype) if changes else None
         norms = self.xp.empty(height, dtype=np.float64)
@@ -157,15 +129,14 @@ class CudaBackend:
         arguments = (values, matrix.indptr if sparse else None, height, width, centre, out, norms)
         self.launch("conversion.cu", kernel, -(-height * WARP // THREADS), THREADS, *arguments)
         result = values if out is None else out
-        return matrix._replace(values=result) if sparse else result, norms
+        return Prepared(matrix._replace(values=result) if sparse else result, norms)
 
-    def tiles(
+    def kernel_blocks(
         self, source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array
     ) -> None:
-        self._uses(_evaluation("tiles", source, out))
         self._tiles.evaluate(source, Work(targets, sources, None, out), jobs)
 
-    def products(
+    def kernel_products(
         self,
         source: Source,
         targets: Array,
@@ -174,17 +145,24 @@ class CudaBackend:
         jobs: np.ndarray,
         out: Array,
     ) -> None:
-        self._uses(_evaluation("products", source, out))
         self._tiles.evaluate(source, Work(targets, sources, self.asarray(weights), out), jobs)
 
     def select(
-        self, variables: Variables, sets: WorkingSets, requests: np.ndarray, groups: int
+        self, variables: Variables, sets: WorkingSets, requests: np.ndarray, constraints: int
     ) -> None:
-        self._uses(Routine("select"))
         (sides, positions), size = variables.linear.shape, sets.members.shape[1]
         blocks = len(requests) * size // SLOTS_PER_BLOCK
-        arguments = (*variables, positions, sides, requests, groups, size, sets.members, sets.rows)
-        long = requests["count"].max() > LONG_BUCKET * size // (4 * groups)
+        arguments = (
+            *variables,
+            positions,
+            sides,
+            requests,
+            constraints,
+            size,
+            sets.members,
+            sets.rows,
+        )
+        long = requests["count"].max() > LONG_BUCKET * size // (4 * constraints)
         threads = MOST_THREADS if long else THREADS
         self.launch("selection.cu", "select_sets", blocks, threads, *arguments)
 
@@ -193,52 +171,33 @@ class CudaBackend:
         variables: Variables,
         sets: WorkingSets,
         requests: np.ndarray,
-        groups: int,
+        constraints: int,
         reduction: float,
         relaxation: float,
         report: Array,
     ) -> None:
-        self._uses(Routine("solve_subproblems", (sets.blocks.dtype,)))
-        copies = len(sets.members) // len(sets.blocks)
+        folds = len(sets.members) // len(sets.blocks)
         kernel, size = f"solve_subproblems<{C_NAMES[sets.blocks.dtype]}>", sets.members.shape[1]
         inputs = (
             *variables[1:],
             variables.rows.size,
             requests,
-            groups,
+            constraints,
             reduction,
             relaxation,
-            copies,
+            folds,
             size,
         )
-        threads = groups * -(-size // (groups * SLOTS_PER_WARP)) * WARP
+        threads = constraints * -(-size // (constraints * SLOTS_PER_WARP)) * WARP
         self.launch("subproblem.cu", kernel, len(requests), threads, *inputs, *sets, report)
-
-    def deal(self, variables: Variables, pool: Array, nearness: Array, cells: Cells) -> None:
-        self._uses(Routine("deal", (nearness.dtype,)))
-        inputs = (variables.rows, variables.coefficients, variables.rows.size, pool, pool.size)
-        outputs = (cells.before.shape[1], *cells.sets[:2], cells.before, cells.centres, cells.draws)
-        kernel = f"deal_cells<{C_NAMES[nearness.dtype]}>"
-        self.launch("cells.cu", kernel, CELLS, MOST_THREADS, *inputs, nearness, *outputs)
-
-    def join(self, variables: Variables, cells: Cells, report: Array) -> None:
-        self._uses(Routine("join"))
-        positions, lengths = variables.rows.size, self.xp.empty(CELLS, dtype=np.float64)
-        problem = (variables.scores, variables.coefficients, variables.linear, positions)
-        moves = (cells.before.shape[1], cells.sets.members, cells.before, cells.changes)
-        outputs = (cells.report, lengths, report)
-        self.launch("cells.cu", "shorten_moves", 1, MOST_THREADS, *problem, *moves, *outputs)
-        arguments = (lengths, positions, cells.changes, variables.scores)
-        self.launch("cells.cu", "add_changes", -(-positions // THREADS), THREADS, *arguments)
 
     def screen(
         self, variables: Variables, requests: np.ndarray, extremes: Array, active: Array
     ) -> Array:
-        self._uses(Routine("screen"))
-        (sides, positions), groups = variables.linear.shape, extremes.shape[1]
+        (sides, positions), constraints = variables.linear.shape, extremes.shape[1]
         blocks = -(-int(requests["count"].max()) // THREADS)
         counts = self.xp.zeros(len(requests), dtype=np.int64)
-        inputs = (*variables[1:], positions, sides, requests, groups, blocks)
+        inputs = (*variables[1:], positions, sides, requests, constraints, blocks)
         arguments = (*inputs, self.asarray(extremes), active, counts)
         self.launch("selection.cu", "screen_rows", len(requests) * blocks, THREADS, *arguments)
         return counts

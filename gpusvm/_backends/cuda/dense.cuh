@@ -3,19 +3,6 @@
 
 template <typename T> using DensePatch = Patch<T, 512 / sizeof(T), 64>;
 
-template <int TERM, typename T> __device__ inline void add_term(T& total, T x, T z) {
-    total += term_of<TERM>(x, z);
-}
-
-// A word of quantised rows holds four features, which one instruction multiplies and adds.
-template <int TERM> __device__ inline void add_term(unsigned& total, unsigned x, unsigned z) {
-#if __CUDA_ARCH__ >= 610
-    total = __dp4a(x, z, total);
-#else
-    for (int at = 0; at < 32; at += 8) total += (x >> at & 255) * (z >> at & 255);
-#endif
-}
-
 // One side's share of a stage: each thread fetches one feature of a few rows.
 template <typename T, int ROWS> struct Fetcher {
     static constexpr int DEPTH = 64 / sizeof(T), STRIDE = THREADS / DEPTH, COUNT = ROWS / STRIDE;
@@ -74,7 +61,7 @@ __device__ inline void add_dense(const Rows<T>& left, const Rows<T>& right, i64 
                     const Four<T> x = across[done + k][half * SIDE + threadIdx.x % SIDE];
 #pragma unroll
                     for (int n = 0; n < 16; ++n)
-                        add_term<TERM>(totals.at[n / 4][4 * half + n % 4], z.at[n / 4], x.at[n % 4]);
+                        totals.at[n / 4][4 * half + n % 4] += term_of<TERM>(z.at[n / 4], x.at[n % 4]);
                 }
             }
         __syncthreads();  // The stage may be overwritten.

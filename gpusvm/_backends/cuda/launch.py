@@ -27,7 +27,6 @@ C_TYPES: dict[str, np.dtype] = {
     "float": np.dtype("f4"),
     "double": np.dtype("f8"),
     "int": np.dtype("i4"),
-    "unsigned": np.dtype("u4"),
     "i64": np.dtype("i8"),
     "bool": np.dtype(bool),
     "Job": JOB,
@@ -106,16 +105,13 @@ class Launcher:
 
     def repeat(self, step: Callable[[], None], times: int) -> None:
         """Call `step`, and then make its launches again. They keep their arguments alive."""
-        outer, launches = self.recorded, list[Callable[[], None]]()
-        self.recorded = launches
+        launches = self.recorded = []
         try:
             step()
         finally:
-            self.recorded = outer
+            self.recorded = None
         for launch in launches * (times - 1):
             launch()
-        if outer is not None:
-            outer += launches * times
 
     def __call__(
         self, file: str, expression: str, blocks: int, threads: int, *values: object

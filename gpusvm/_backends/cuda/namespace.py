@@ -31,6 +31,13 @@ class QuickNamespace(ModuleType):
         xp = self._xp
         return xp.sum(xp.astype(_flags(x), xp.int64), **options)
 
+    def repeat(self, x: Array, repeats: Array, /) -> Array:
+        """Of a flat array, by counts that are on the device."""
+        xp = self._xp
+        ends = xp.cumulative_sum(repeats, include_initial=True)
+        entries = xp.arange(int(ends[-1]), dtype=xp.int64)
+        return xp.take(x, xp.searchsorted(ends, entries, side="right") - 1)
+
     def all(self, x: Array, /, **options: object) -> Array:
         if not x.size:
             return self._xp.all(x, **options)

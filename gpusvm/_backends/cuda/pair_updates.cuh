@@ -52,7 +52,7 @@ template <typename K> __device__ inline K least(Four<K> keys) {
     return lesser(lesser(keys.at[0], keys.at[1]), lesser(keys.at[2], keys.at[3]));
 }
 
-// The least key of each warp. With two groups, each has one half of the board.
+// The least key of each warp. With two constraints, each has one half of the board.
 template <typename T> struct Board {
     Four<Key<T>> halves[2];
 
@@ -63,11 +63,11 @@ template <typename T> struct Board {
         const Key<T> best = warp_min(least(keys));
         if (threadIdx.x % WARP == 0) halves[seat / 4].at[seat % 4] = best;
     }
-    // Each group's least key. A lone group is the first.
+    // Each constraint's least key. A lone constraint is the first.
     struct Best { Key<T> first, second; };
-    __device__ Best best(int groups) const {
+    __device__ Best best(int constraints) const {
         const Key<T> first = least(halves[0]), second = least(halves[1]);
-        return {lesser(first, groups == 2 ? first : second), groups == 2 ? second : nobody<T>()};
+        return {lesser(first, constraints == 2 ? first : second), constraints == 2 ? second : nobody<T>()};
     }
 };
 
@@ -77,10 +77,10 @@ template <typename T> struct Shared {
     Board<T> lows, highs, gains;
 };
 
-// What a thread holds. A warp lies within one group. A thread past the end of its group's slots
+// What a thread holds. A warp lies within one constraint. A thread past the end of its constraint's slots
 // is not `seated`: it reads the first four, and can move nothing.
 template <typename T> struct Slots {
-    int first, group, seat;  // the seat is its warp's on the boards
+    int first, constraint, seat;  // the seat is its warp's on the boards
     bool seated;
     unsigned can_rise, can_fall;  // a bit for each slot
     Four<T> gradient, diagonal;
@@ -90,7 +90,7 @@ template <typename T> struct Slots {
     }
 };
 
-// Take steps, each in the group that violates most. Returns how many.
+// Take steps, each in the constraint that violates most. Returns how many.
 template <int GROUPS, typename T>
 __device__ inline int take_steps(Slots<T> own, Shared<T>& all, const T* block, int size,
                                  T relaxation, T tol, int limit) {
@@ -129,7 +129,7 @@ __device__ inline int take_steps(Slots<T> own, Shared<T>& all, const T* block, i
         }
         if (own.seated) all.gradient[own.first / OWN] = own.gradient;
 
-        const T floor = GROUPS == 1 || other == own.group ? at_most(riser) : infinity<T>();
+        const T floor = GROUPS == 1 || other == own.constraint ? at_most(riser) : infinity<T>();
         Four<T> curvature;
 #pragma unroll
         for (int k = 0; k < OWN; ++k) {

@@ -21,18 +21,18 @@ __device__ inline Candidate best_in_warp(Candidate own) {
     return own;
 }
 
-// A block serves eight buckets of one group of one problem. Its threads take turns through each.
+// A block serves eight buckets of one constraint of one problem. Its threads take turns through each.
 __global__ void __launch_bounds__(MOST_THREADS) select_sets(
     const i64* rows, const double* scores, const double* coefficients, const double* linear,
     const double* lower, const double* upper, i64 positions, int sides,
-    const Request* requests, int groups, int size, i64* members, i64* member_rows) {
+    const Request* requests, int constraints, int size, i64* members, i64* member_rows) {
     __shared__ Candidate risers[MOST_THREADS / WARP][BUCKETS], fallers[MOST_THREADS / WARP][BUCKETS];
 
-    const int buckets = size / (4 * groups), blocks = buckets / BUCKETS;
+    const int buckets = size / (4 * constraints), blocks = buckets / BUCKETS;
     const int own = threadIdx.x % BUCKETS, scanner = threadIdx.x / BUCKETS;
-    const int bucket = blockIdx.x % blocks * BUCKETS + own, group = blockIdx.x / blocks % groups;
-    const Request request = requests[blockIdx.x / (blocks * groups)];
-    const i64 first_slot = request.problem * size + group * 4 * buckets + bucket;
+    const int bucket = blockIdx.x % blocks * BUCKETS + own, constraint = blockIdx.x / blocks % constraints;
+    const Request request = requests[blockIdx.x / (blocks * constraints)];
+    const i64 first_slot = request.problem * size + constraint * 4 * buckets + bucket;
 
     i64 best = -1, second = -1;
     int best_rank = 0, second_rank = 0;
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(MOST_THREADS) select_sets(
             const i64 position = request.start + at, v = side * positions + position;
             const double b = coefficients[v], least = lower[v], most = upper[v];
             const double gradient = scores[position] + linear[v];
-            const bool open = (v != best) & (v != second) & ((groups == 1) | (int(least < 0) == group));
+            const bool open = (v != best) & (v != second) & ((constraints == 1) | (int(least < 0) == constraint));
             riser.offer(open & (b < most) ? gradient : infinity<double>(), v);
             faller.offer(open & (b > least) ? -gradient : infinity<double>(), v);
         }
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(MOST_THREADS) select_sets(
 __global__ void __launch_bounds__(SCREEN_THREADS) screen_rows(
     const double* scores, const double* coefficients, const double* linear,
     const double* lower, const double* upper, i64 positions, int sides,
-    const Request* requests, int groups, i64 blocks, const double* extremes,
+    const Request* requests, int constraints, i64 blocks, const double* extremes,
     bool* active, i64* counts) {
     const i64 number = blockIdx.x / blocks, at = blockIdx.x % blocks * SCREEN_THREADS + threadIdx.x;
     const Request request = requests[number];
@@ -88,7 +88,7 @@ __global__ void __launch_bounds__(SCREEN_THREADS) screen_rows(
         for (int side = 0; side < sides; ++side) {
             const i64 v = side * positions + request.start + at;
             const double gradient = scores[request.start + at] + linear[v];
-            const double* own = extremes + 2 * (number * groups + (groups == 2 && lower[v] < 0));
+            const double* own = extremes + 2 * (number * constraints + (constraints == 2 && lower[v] < 0));
             matters |= coefficients[v] < upper[v] && gradient <= own[1];
             matters |= coefficients[v] > lower[v] && gradient >= own[0];
         }

@@ -6,13 +6,13 @@ struct Variable {
     double b, lower, upper;
 };
 
-// The local gradient has the block's type. It is measured from the midpoint of its group's
+// The local gradient has the block's type. It is measured from the midpoint of its constraint's
 // extremes, so float resolves it however small the violation has become.
 template <typename T>
 __global__ void __launch_bounds__(MOST_SLOTS / OWN, 1) solve_subproblems(
     const double* scores, double* coefficients, const double* linear,
     const double* lower, const double* upper, i64 positions,
-    const Request* requests, int groups, double reduction, T relaxation, i64 copies, int size,
+    const Request* requests, int constraints, double reduction, T relaxation, i64 folds, int size,
     const i64* members, const i64* member_rows, const T* blocks,
     i64* moved_rows, double* moved_by, double* reports) {
     __shared__ Shared<T> all;
@@ -20,15 +20,15 @@ __global__ void __launch_bounds__(MOST_SLOTS / OWN, 1) solve_subproblems(
     __shared__ int moved_in[MOST_WARPS], support_in[MOST_WARPS];
 
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
-    const int share = size / groups, place = threadIdx.x % (blockDim.x / groups) * OWN;
+    const int share = size / constraints, place = threadIdx.x % (blockDim.x / constraints) * OWN;
     const Request request = requests[blockIdx.x];
     const i64 corner = request.problem * size;
-    const T* block = blocks + request.problem / copies * size * size;
+    const T* block = blocks + request.problem / folds * size * size;
     double* report = reports + i64(blockIdx.x) * WIDTH;
 
     Slots<T> own{};
-    own.group = warp / (warps / groups), own.seat = own.group * 4 + warp % (warps / groups);
-    own.seated = place < share, own.first = own.seated ? own.group * share + place : 0;
+    own.constraint = warp / (warps / constraints), own.seat = own.constraint * 4 + warp % (warps / constraints);
+    own.seated = place < share, own.first = own.seated ? own.constraint * share + place : 0;
     const auto member = [&](int k) { return own.seated ? members[corner + own.first + k] : -1; };
     const auto variable = [&](i64 v) {
         return v < 0 ? Variable{0, 0, 0} : Variable{coefficients[v], lower[v], upper[v]};
@@ -58,13 +58,13 @@ __global__ void __launch_bounds__(MOST_SLOTS / OWN, 1) solve_subproblems(
 
     const auto extreme = [](i64 key) { return key == nobody<double>() ? infinity<double>() : number_of(key); };
     double violation = -infinity<double>(), middle = 0;
-    const auto [low_key, other_low] = lows.best(groups);
-    const auto [high_key, other_high] = highs.best(groups);
-    for (int group = 0; group < groups; ++group) {
-        const double low = extreme(group ? other_low : low_key), high = -extreme(group ? other_high : high_key);
+    const auto [low_key, other_low] = lows.best(constraints);
+    const auto [high_key, other_high] = highs.best(constraints);
+    for (int constraint = 0; constraint < constraints; ++constraint) {
+        const double low = extreme(constraint ? other_low : low_key), high = -extreme(constraint ? other_high : high_key);
         violation = greater(high - low, violation);
-        if (own.group == group && fabs(low + high) < infinity<double>()) middle = (low + high) / 2;
-        if (threadIdx.x == 0) report[EXTREMES + 2 * group] = low, report[EXTREMES + 2 * group + 1] = high;
+        if (own.constraint == constraint && fabs(low + high) < infinity<double>()) middle = (low + high) / 2;
+        if (threadIdx.x == 0) report[EXTREMES + 2 * constraint] = low, report[EXTREMES + 2 * constraint + 1] = high;
     }
     if (threadIdx.x == 0) report[MOVED] = 0;
     if (!(violation > request.tol)) return;
@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(MOST_SLOTS / OWN, 1) solve_subproblems(
     for (int k = 0; k < OWN; ++k) own.gradient.at[k] = T(gradient[k] - middle);
     const T target = T(greater(reduction * violation, request.tol / 2));
     const int limit = int(request.steps);
-    const int steps = groups == 1 ? take_steps<1>(own, all, block, size, relaxation, target, limit)
+    const int steps = constraints == 1 ? take_steps<1>(own, all, block, size, relaxation, target, limit)
                                   : take_steps<2>(own, all, block, size, relaxation, target, limit);
 
     double change[OWN];

@@ -1,6 +1,6 @@
 // Kernel values for a ragged batch of jobs, gathered by row number, from each kind of source.
 #include "common.cuh"
-#include "links.cuh"
+#include "epilogues.cuh"
 #include "patch.cuh"
 #include "dense.cuh"
 #include "sparse.cuh"
@@ -10,17 +10,17 @@
 template <typename T> struct Formula {
     const T *left_shift, *right_shift;
     i64 degree;
-    int link;
+    int epilogue;
     T scale;
 
     template <typename Shape> __device__ void apply(const Tile& tile, Shape& patch) const {
         const auto argument = [&](T total, int t, int s) {
             return scale * total + (left_shift[tile.targets[t]] + right_shift[tile.sources[s]]);
         };
-        if (link == EXP2 && sizeof(T) == 4)
+        if (epilogue == EXP2 && sizeof(T) == 4)
             patch.each([&](T& value, int t, int s) { value = decay(argument(value, t, s)); });
         else
-            patch.each([&](T& value, int t, int s) { value = apply_link(argument(value, t, s), value, link, degree); });
+            patch.each([&](T& value, int t, int s) { value = apply_epilogue(argument(value, t, s), value, epilogue, degree); });
     }
 };
 
@@ -36,31 +36,6 @@ template <typename T, bool SPARSE, int TERM> struct Computed {
     __device__ void fill(const Tile& tile, const Job&, Shape& patch) const {
         if constexpr (SPARSE) add_sparse<TERM>(left, right, tile, patch);
         else add_dense<TERM>(left, right, width, tile, patch);
-        formula.apply(tile, patch);
-    }
-};
-
-// Rows as the bytes of `quantise_rows`, whose `sums` turn a dot product of bytes into that of the
-// codes. It is exact, and 1 is worth `unit`.
-template <typename T> struct Quantised {
-    using Shape = DensePatch<T>;
-    Rows<unsigned> left, right;
-    const unsigned *left_sums, *right_sums;
-    i64 words;
-    T unit;
-    Formula<T> formula;
-
-    __device__ void fill(const Tile& tile, const Job&, Shape& patch) const {
-        Patch<unsigned, Shape::TARGETS, Shape::SOURCES> whole{};
-        add_dense<PRODUCT>(left, right, words, tile, whole);
-#pragma unroll
-        for (int down = 0; down < Shape::DOWN; ++down)
-#pragma unroll
-            for (int across = 0; across < Shape::ACROSS; ++across) {
-                const i64 target = tile.targets[Shape::target(across)], source = tile.sources[Shape::source(down)];
-                const unsigned total = whole.at[down][across] + left_sums[2 * target] + right_sums[2 * source + 1];
-                patch.at[down][across] = unit * T(int(total));
-            }
         formula.apply(tile, patch);
     }
 };
@@ -98,34 +73,22 @@ template <typename T, bool SPARSE, int TERM>
 __global__ void __launch_bounds__(THREADS, 2) computed_tiles(
     const T* left_values, const int* left_indices, const i64* left_indptr,
     const T* right_values, const int* right_indices, const i64* right_indptr, i64 width,
-    const T* left_shift, const T* right_shift, int link, double scale, i64 degree,
+    const T* left_shift, const T* right_shift, int epilogue, double scale, i64 degree,
     const i64* targets, const i64* sources, const Job* jobs, i64 job_count, i64 span,
     const double* weights, i64 columns, i64 source_total, double* sums, double* partials, T* values) {
     const Rows<T> left{left_values, left_indices, left_indptr};
     const Rows<T> right{right_values, right_indices, right_indptr};
-    const Formula<T> formula{left_shift, right_shift, degree, link, T(scale)};
+    const Formula<T> formula{left_shift, right_shift, degree, epilogue, T(scale)};
     const Work work{targets, sources, jobs, job_count, span, weights, columns, source_total, sums, partials};
     run_item(Computed<T, SPARSE, TERM>{left, right, width, formula}, work, values);
 }
 
 template <typename T>
-__global__ void __launch_bounds__(THREADS, 2) quantised_tiles(
-    const unsigned* left_words, const unsigned* left_sums,
-    const unsigned* right_words, const unsigned* right_sums, i64 words, double unit,
-    const T* left_shift, const T* right_shift, int link, double scale, i64 degree,
-    const i64* targets, const i64* sources, const Job* jobs, i64 job_count, i64 span,
-    const double* weights, i64 columns, i64 source_total, double* sums, double* partials, T* values) {
-    const Formula<T> formula{left_shift, right_shift, degree, link, T(scale)};
-    const Work work{targets, sources, jobs, job_count, span, weights, columns, source_total, sums, partials};
-    run_item(Quantised<T>{{left_words}, {right_words}, left_sums, right_sums, words, T(unit), formula}, work, values);
-}
-
-template <typename T>
 __global__ void __launch_bounds__(THREADS, 2) multiplied_tiles(
-    const T* totals, const T* left_shift, const T* right_shift, int link, double scale, i64 degree,
+    const T* totals, const T* left_shift, const T* right_shift, int epilogue, double scale, i64 degree,
     const i64* targets, const i64* sources, const Job* jobs, i64 job_count, i64 span,
     const double* weights, i64 columns, i64 source_total, double* sums, double* partials, T* values) {
-    const Formula<T> formula{left_shift, right_shift, degree, link, T(scale)};
+    const Formula<T> formula{left_shift, right_shift, degree, epilogue, T(scale)};
     const Work work{targets, sources, jobs, job_count, span, weights, columns, source_total, sums, partials};
     run_item(Multiplied<T>{totals, formula}, work, values);
 }

@@ -8,9 +8,8 @@ from ..types import (
     Array,
     Computed,
     Csr,
+    Epilogue,
     Features,
-    Layout,
-    Link,
     Matrix,
     Source,
     Stored,
@@ -33,19 +32,12 @@ It needs the rows gathered and writes its totals out, which smaller jobs do not 
 
 
 class Work(NamedTuple):
-    """The arguments of `Backend.products` or, with no weights, of `Backend.tiles`."""
+    """The arguments of `kernel_products` or, with no weights, of `kernel_blocks`."""
 
     targets: Array
     sources: Array
     weights: Array | None
     out: Array
-
-
-class Bytes(NamedTuple):
-    """The codes of quantised rows. See `quantise_rows` in conversion.cu."""
-
-    words: Array  # (rows, a quarter of the features)
-    sums: Array  # (rows, 2)
 
 
 class Kernel(NamedTuple):
@@ -62,7 +54,7 @@ def _arrays(matrix: Matrix) -> tuple[Array, ...]:
 
 
 def _formula(source: Computed) -> tuple[object, ...]:
-    return source.left.shift, source.right.shift, source.link, source.scale, source.degree
+    return source.left.shift, source.right.shift, source.epilogue, source.scale, source.degree
 
 
 def _kernel(source: Source, out: np.dtype) -> Kernel:
@@ -72,10 +64,6 @@ def _kernel(source: Source, out: np.dtype) -> Kernel:
     left, right, dtype = source.left.matrix, source.right.matrix, source.left.shift.dtype
     sparse = isinstance(left, Csr)
     shape = (64, 256 // dtype.itemsize) if sparse else (512 // dtype.itemsize, 64)
-    if source.layout is Layout.QUANTISED:
-        codes: tuple[Array, Array] = source.left.codes, source.right.codes
-        operands = (*codes[0], *codes[1], codes[0].words.shape[1], source.unit, *_formula(source))
-        return Kernel(f"quantised_tiles<{C_NAMES[dtype]}>", operands, *shape)
     name = f"computed_tiles<{C_NAMES[dtype]}, {str(sparse).lower()}, {source.term:d}>"
     return Kernel(name, (*_arrays(left), *_arrays(right), left.shape[1], *_formula(source)), *shape)
 
@@ -96,7 +84,7 @@ class Tiles:
 
     def _for_cublas(self, source: Computed, jobs: np.ndarray) -> np.ndarray:
         rows, replayed = source.left.matrix, self.launch.recorded is not None
-        floats = source.term == Term.PRODUCT and not source.unit
+        floats = source.term == Term.PRODUCT
         if isinstance(rows, Csr) or not floats or rows.shape[1] < WIDE or replayed:
             return np.zeros(len(jobs), bool)
         targets, sources = jobs["target_count"], jobs["source_count"]
@@ -110,7 +98,10 @@ class Tiles:
             send, size, fine = self.cupy.asarray, 136, 1 + 2.0**-12
             rows = Features(send(fine * np.eye(size, dtype=dtype)), send(np.zeros(size, dtype)))
             index, out = send(np.arange(size)), send(np.zeros(size * size, dtype))
-            source, work = Computed(rows, rows, Link.EXP2, -1.0, 0), Work(index, index, None, out)
+            source, work = (
+                Computed(rows, rows, Epilogue.EXP2, -1.0, 0),
+                Work(index, index, None, out),
+            )
             self.multiply(source, work, whole_job(size, size))
             expected = np.exp2(-(fine**2) * np.eye(size)).ravel()
             self.verdicts[dtype] = np.allclose(self.cupy.asnumpy(out), expected, rtol=1e-5)

@@ -8,13 +8,10 @@ from ..types import Tuning
 
 H100 = Tuning(
     tile_bytes=64 << 20,
-    wave_bytes=2 << 30,
+    sub_batch_bytes=2 << 30,
     sparse_below=0.02,
     binary_below=0,
-    quantised_from=64,
-    most_levels=256,
     cache_above=200,
-    halve_above=200,
     step_cost=1e9,
     largest_set=1024,  # MOST_SLOTS of pair_updates.cuh
     steps_per_wait=16,
@@ -49,7 +46,7 @@ def scaled(tuning: Tuning, card: Card) -> Tuning:
     """An H100's figures for another card. On a slower one, a launch is worth less work."""
     speed = card.lanes / H100_LANES
     return tuning._replace(
-        wave_bytes=min(tuning.wave_bytes, card.memory // 16),
+        sub_batch_bytes=min(tuning.sub_batch_bytes, card.memory // 16),
         step_cost=tuning.step_cost * speed,
         shrink_above=tuning.shrink_above * speed,
         speed=tuning.speed * speed,

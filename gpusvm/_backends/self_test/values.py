@@ -11,45 +11,38 @@ from ..types import (
     JOB,
     Computed,
     Csr,
+    Epilogue,
     Features,
-    Layout,
-    Link,
     Matrix,
-    Routine,
     Source,
     Stored,
     Term,
     table,
 )
-from .answers import Answers, quarters
+from .answers import Answers, Routine, quarters
 
 Known: TypeAlias = tuple[str, Source, np.ndarray]
 
 ROWS, WIDTH = 80, 37
-SCALE, DEGREE, UNIT = 1 / 8, 5, 1 / 512
-LOWEST = np.linspace(-255, 0, 4 * WIDTH + 1).round()
-NAMES = {Layout.DENSE: "dense", Layout.CSR: "CSR", Layout.QUANTISED: "quantised"}
+SCALE, DEGREE = 1 / 8, 5
+NAMES = {False: "dense", True: "CSR"}
 Function: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 TERMS: dict[Term, Function] = {
     Term.PRODUCT: np.multiply,
     Term.MANHATTAN: lambda x, z: abs(x - z),
     Term.CHI2: lambda x, z: (x - z) ** 2 / np.where(x + z > 0, x + z, 1),
 }
-LINKS: dict[Link, Function] = {
-    Link.IDENTITY: lambda x, _: x,
-    Link.POWER: lambda x, _: x**DEGREE,
-    Link.EXP2: lambda x, _: np.exp2(x),
-    Link.TANH: lambda x, _: np.tanh(x),
-    Link.RATIO: lambda x, total: np.where(x == 0, 1, total / np.where(x == 0, 1, x)),
+EPILOGUES: dict[Epilogue, Function] = {
+    Epilogue.IDENTITY: lambda x, _: x,
+    Epilogue.POWER: lambda x, _: x**DEGREE,
+    Epilogue.EXP2: lambda x, _: np.exp2(x),
+    Epilogue.TANH: lambda x, _: np.tanh(x),
+    Epilogue.RATIO: lambda x, total: np.where(x == 0, 1, total / np.where(x == 0, 1, x)),
 }
 
 
-def _levels(random: Generator, count: int) -> np.ndarray:
-    return UNIT * (LOWEST + random.integers(256, size=(count, len(LOWEST))))
-
-
-def _matrix(backend: Backend, rows: np.ndarray, layout: Layout) -> Matrix:
-    if layout is not Layout.CSR:
+def _matrix(backend: Backend, rows: np.ndarray, sparse: bool) -> Matrix:
+    if not sparse:
         return backend.asarray(np.ascontiguousarray(rows))
     owners, columns = rows.nonzero()
     indptr = owners.searchsorted(np.arange(len(rows) + 1))
@@ -81,43 +74,28 @@ def matmul(backend: Backend, random: Generator, _: Routine) -> Answers:
     yield "float64 matrices", got, left @ right
 
 
-def convert(backend: Backend, random: Generator, routine: Routine) -> Answers:
-    forms = [(Layout.DENSE, random.random(WIDTH)), (Layout.DENSE, None), (Layout.CSR, None)]
+def prepare_rows(backend: Backend, random: Generator, routine: Routine) -> Answers:
+    forms = [(False, random.random(WIDTH)), (False, None), (True, None)]
     given, wanted = routine.types
-    for layout, centre in forms:
+    for sparse, centre in forms:
         rows = (quarters(random, 11, WIDTH) / 3).astype(given)
         sent = None if centre is None else backend.asarray(centre)
-        out, norms = backend.convert(_matrix(backend, rows, layout), sent, wanted)
+        out, norms, _ = backend.prepare_rows(_matrix(backend, rows, sparse), sent, wanted)
         out, norms = backend.download(out.values if isinstance(out, Csr) else out, norms)
         rows = (rows if centre is None else rows - centre).astype(wanted)
-        asked = f"{NAMES[layout]} {given} rows as {wanted}"
-        yield asked, out, rows if layout is Layout.DENSE else rows[rows != 0]
+        asked = f"{NAMES[sparse]} {given} rows as {wanted}"
+        yield asked, out, rows[rows != 0] if sparse else rows
         yield f"the lengths of {asked}", norms, np.square(rows, dtype=float).sum(axis=1)
 
 
-def quantise(backend: Backend, random: Generator, routine: Routine) -> Answers:
-    """Only whether rows are taken. What their codes give is asked of the tiles."""
-    rows, send, (dtype,) = _levels(random, 11), backend.asarray, routine.types
-    for last in (255, 7.25, 1e6):
-        rows[-1, -1] = UNIT * (LOWEST[-1] + last)
-        taken = backend.quantise(send(rows.astype(dtype)), UNIT, 1e-4, send(LOWEST)) is not None
-        yield f"{dtype} rows that end at level {last}", np.array(taken), np.array(last == 255)
-
-
-def _features(backend: Backend, rows: np.ndarray, shift: np.ndarray, layout: Layout) -> Features:
-    features = Features(_matrix(backend, rows, layout), backend.asarray(shift.astype(rows.dtype)))
-    if layout is not Layout.QUANTISED:
-        return features
-    codes = backend.quantise(features.matrix, UNIT, 0, backend.asarray(LOWEST))
-    return features._replace(unit=UNIT, codes=codes)
+def _features(backend: Backend, rows: np.ndarray, shift: np.ndarray, sparse: bool) -> Features:
+    return Features(_matrix(backend, rows, sparse), backend.asarray(shift.astype(rows.dtype)))
 
 
 def _sources(backend: Backend, random: Generator, routine: Routine) -> Iterator[Known]:
     """Sources for a routine, and their matrices. The right rows are the left ones in reverse."""
-    _, (dtype, *read_as), term, layout = routine
+    _, (dtype, *read_as), term, sparse = routine
     X, send, numbers = quarters(random, ROWS, WIDTH), backend.asarray, np.arange(ROWS)
-    if layout is Layout.QUANTISED:
-        X = _levels(random, ROWS)
     X[0] = 0
     X = abs(X) if term is Term.CHI2 else X
     shift, total = -SCALE * (X * X).sum(axis=1), TERMS[term](X[:, None], X[::-1]).sum(axis=2)
@@ -128,20 +106,18 @@ def _sources(backend: Backend, random: Generator, routine: Routine) -> Iterator[
         yield f"stored {dtype} values as {read_as[0]}", stored, argument.astype(read_as[0])
         return
     left, right = (
-        _features(backend, X[at].astype(dtype), shift[at], layout)
+        _features(backend, X[at].astype(dtype), shift[at], sparse)
         for at in (numbers, numbers[::-1])
     )
-    for link in LINKS if term is Term.PRODUCT else [Link.IDENTITY]:
-        source = Computed(left, right, link, SCALE, DEGREE, term)
-        asked = (
-            f"{link.name if term is Term.PRODUCT else term.name} of {NAMES[layout]} {dtype} rows"
-        )
-        yield asked, source, LINKS[link](argument, total).astype(dtype)
+    for epilogue in EPILOGUES if term is Term.PRODUCT else [Epilogue.IDENTITY]:
+        source = Computed(left, right, epilogue, SCALE, DEGREE, term)
+        asked = f"{epilogue.name if term is Term.PRODUCT else term.name} of {NAMES[sparse]} {dtype} rows"
+        yield asked, source, EPILOGUES[epilogue](argument, total).astype(dtype)
 
 
 def evaluate(backend: Backend, random: Generator, routine: Routine) -> Answers:
-    """`tiles`, or `products` with several columns of weights. A job goes each way."""
-    weights = quarters(random, 5, ROWS) if routine.primitive == "products" else None
+    """Blocks, or products with several columns of weights. A job goes each way."""
+    weights = quarters(random, 5, ROWS) if routine.primitive == "kernel_products" else None
     targets = random.permutation(ROWS)
     lists = backend.asarray(targets), backend.asarray(ROWS - 1 - targets)
     jobs = table(
@@ -160,9 +136,9 @@ def evaluate(backend: Backend, random: Generator, routine: Routine) -> Answers:
         expected, listed = np.ones(10_000, K.dtype), K[np.ix_(targets, ROWS - 1 - targets)]
         out = backend.asarray(np.ones(10_000, K.dtype if weights is None else float))
         if weights is None:
-            backend.tiles(source, *lists, jobs, out)
+            backend.kernel_blocks(source, *lists, jobs, out)
         else:
-            backend.products(source, *lists, backend.asarray(weights), jobs, out)
+            backend.kernel_products(source, *lists, backend.asarray(weights), jobs, out)
         for top, height, left, width, start, down, across, mirrored, _ in jobs.tolist():
             block = listed[top : top + height, left : left + width]
             block = block if weights is None else 1 + block @ weights[:, left : left + width].T

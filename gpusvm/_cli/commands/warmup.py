@@ -71,7 +71,6 @@ def run(options: Namespace) -> None:
         began = time.perf_counter()
         with backend.active(release=True):
             for kind in kinds:
-                choose_backend(backend.name, None, 0, kind.term, sparse=True)  # A GPU's self-test
                 _compile_kernel(backend, kind)
             _compile_solver(backend, kinds[-1])
         print(f"{backend.name} is ready, after {time.perf_counter() - began:.0f} s.")

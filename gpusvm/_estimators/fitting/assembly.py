@@ -3,22 +3,19 @@
 import numpy as np
 
 from ..._containers import Input
-from ..._distributed.kernel import ShardedSet
-from ..._kernels.formulas import Function, Kernel
+from ..._kernels.formulas import Function
 from ..._kernels.jobs import grouped
 from ..._kernels.layout import is_sparse
-from ..._kernels.training import OVERFLOW, FeatureSet
+from ..._kernels.training import OVERFLOW
 from ..._solvers.engine import Engine
 from ..._solvers.problem.solution import Solution
 from ..._solvers.problem.tasks import Tasks
 from ..model import FittedModel, HostMatrix, as_csr, dense
 
 
-def assemble(
-    kernel: Kernel, rows: Input, engine: Engine, tasks: Tasks, solution: Solution
-) -> FittedModel:
+def assemble(rows: Input, engine: Engine, tasks: Tasks, solution: Solution) -> FittedModel:
     """The model that a solution describes, in LIBSVM's layout."""
-    point, data = solution.point, engine.data
+    point, kernel = solution.point, engine.data.kernel
     if not point.scale.all():
         raise ValueError(
             "The dual coefficients or intercepts are not finite, because the classes overlap so "
@@ -39,13 +36,7 @@ def assemble(
     dual_coef: HostMatrix = np.zeros((height, len(support)))
     dual_coef.ravel()[lines * len(support) + column[used_rows]] = b
 
-    vectors: HostMatrix = np.empty((0, 0))
-    if isinstance(data, FeatureSet):  # A GPU gathers dense rows far sooner than the host.
-        on_gpu = not (is_sparse(rows.data) or data.backend.shares_host_memory)
-        on_gpu = on_gpu and 16 * len(support) * rows.data.shape[1] < data.backend.free_bytes()
-        vectors = data.rows(support) if on_gpu else rows.take(support).on_host()
-    elif isinstance(data, ShardedSet):
-        vectors = data.fetch(support)
+    vectors = engine.data.fetch(support)
     if is_sparse(vectors):
         vectors, dual_coef = as_csr(vectors), as_csr(dual_coef)
     # Under other kernels, a row that is far from all training rows could round far worse.

@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from ..._backends import Backend, choose_backend, cpu_backend
-from ..._backends.types import Array, Matrix
-from ..._backends.verdicts import lazily_first
-from ..._containers import Input
-from ..._distributed.chunks import Chunks
-from ..._distributed.cluster import Cluster
-from ..._distributed.kernel import ShardedSet
-from ..._distributed.out_of_core import Turns, is_too_large
-from ..._kernels.formulas import Formula, Kernel, Precomputed, kind_of
-from ..._kernels.layout import is_sparse, to_device
-from ..._kernels.training import CallableSet, FeatureSet, PrecomputedSet, TrainingSet, from_function
 from ..._solvers.clock import Clock
 from ..._solvers.engine import Engine, Goal
 from ..._solvers.plan.planner import Settings
@@ -31,19 +19,19 @@ from ..._solvers.problem.warm_start import WarmStart
 from ..._solvers.progress import Observer
 from ..._solvers.stages import in_stages
 from ..input.dataset import Dataset
-from ..input.symmetry import check_matrix, check_pieces
-from ..input.validation import check_rows
-from ..kernels import KernelFunction, call_kernel, gamma_for, resolve_gamma
 from ..model import FittedModel
 from ..state import unfitted
 from .assembly import assemble
 from .callbacks import Callbacks
+from .placement import Placement
 from .pruning import without_other_rows
 from .reporting import complaints, print_plan, progress_bar
 from .resuming import start_from, with_checkpoint
 
 if TYPE_CHECKING:
     from ..base import BaseSVM
+
+Outcome = TypeVar("Outcome")
 
 
 class Targets(NamedTuple):
@@ -66,20 +54,14 @@ class Fit:
     """Checked parameters and input. No estimator is changed by anything here."""
 
     estimator: BaseSVM  # an unfitted copy
-    rows: Input
+    data: Dataset
     targets: Targets
-    may_hold_nan: bool
-    n_features: int | None
-    feature_names: np.ndarray | None
-    in_turns: bool = False  # whether a device has proved too small for the rows
-    tests_lazily: bool = False  # see `choose_backend`
+    frugal: bool = False  # see `Placement`
 
     @classmethod
     def of(cls, estimator: BaseSVM, data: Dataset) -> Self:
         """The fit of an estimator to data that was read for it, or for one with its kernel."""
-        targets = estimator._targets(data.y, data.weights)
-        columns = data.n_features, data.feature_names
-        return cls(unfitted(estimator), data.rows, targets, data.may_hold_nan, *columns)
+        return cls(unfitted(estimator), data, estimator._targets(data.y, data.weights))
 
     def with_params(self, **params: object) -> Self:
         """The same fit, with parameters changed that do not bear on the targets."""
@@ -104,18 +86,13 @@ class Fit:
         """Solve, starting from the `last` model if it has this one's layout."""
         if callbacks:  # They cannot begin again.
             return self._run(last, clock, observer, callbacks)
+        return self.within_memory(lambda fit: fit._run(last, clock, observer, None))
 
-        def attempt(lazily: bool) -> Result:
-            fit = replace(self, tests_lazily=lazily)
-            clock.pace = 0.0  # The last attempt's device may not be this one's.
-            try:
-                return fit._run(last, clock, observer, callbacks)
-            except MemoryError:  # Other kernels have no rows to cut.
-                if not issubclass(kind_of(self.estimator.kernel), Formula):
-                    raise
-            return replace(fit, in_turns=True)._run(last, clock, observer, callbacks)
-
-        return lazily_first(attempt)
+    def within_memory(self, work: Callable[[Self], Outcome]) -> Outcome:
+        """Do some work of this fit. If memory runs out, do it once more, frugally."""
+        with suppress(MemoryError):  # Memory that was free may have gone to another process.
+            return work(self)
+        return work(replace(self, frugal=True))
 
     def _run(
         self,
@@ -124,11 +101,11 @@ class Fit:
         observer: Observer | None,
         callbacks: Callbacks | None,
     ) -> Result:
-        tasks, rows = self.targets.tasks, self.rows
+        tasks, rows = self.targets.tasks, self.data.rows
         problems, start = self.formulate(tasks), None
         with self.engine(tasks, observer, clock=clock) as engine:
             if last is not None:
-                problems, start = start_from(last, self._kernel_of(engine), rows, tasks, problems)
+                problems, start = start_from(last, engine.data.kernel, rows, tasks, problems)
             solution = self._solve(engine, problems, start, callbacks)
             model, warnings = self.result(engine, solution)
             if callable(function := self.estimator.kernel):
@@ -154,10 +131,10 @@ class Fit:
     def result(self, engine: Engine, solution: Solution) -> Result:
         """The model of a solution of this fit's tasks."""
         model = replace(
-            assemble(self._kernel_of(engine), self.rows, engine, self.targets.tasks, solution),
+            assemble(self.data.rows, engine, self.targets.tasks, solution),
             device=engine.data.device,
-            n_features_in=self.n_features,
-            feature_names_in=self.feature_names,
+            n_features_in=self.data.n_features,
+            feature_names_in=self.data.feature_names,
             classes=self.targets.classes,
             class_weight=self.targets.class_weight,
         )
@@ -172,76 +149,21 @@ class Fit:
         solves: int = 1,
         clock: Clock | None = None,
     ) -> Iterator[Engine]:
-        """An engine over the rows, on the chosen device, for the length of a `with` block."""
-        given, rows = self.estimator, self.rows
-        kind, tol = kind_of(given.kernel), float(given.tol)
-        width = rows.data.size / rows.count + 12 if issubclass(kind, Formula) else 0
-        work = len(tasks.rows) * int(tasks.counts.max()) * width
-        with ExitStack() as stack:
-            stack.enter_context(np.errstate(over="ignore", invalid="ignore"))
-            if given.verbose and observer is None:
-                observer = stack.enter_context(progress_bar(type(given).__name__, tol))
-            asked = int(given.max_iter), given.solver, given.precision, given.shrinking
-            announce = print_plan if given.verbose > 1 else None
-            settings = Settings(tol, *asked, solves, observer, announce, clock or Clock())
-            yield Engine(self._training_set(work, stack), settings)
-
-    def _kernel_of(self, engine: Engine) -> Kernel:
-        data = engine.data
-        return data.kernel if isinstance(data, FeatureSet | ShardedSet) else self._kernel(0.0)
-
-    def _kernel(self, gamma: float) -> Kernel:
+        """An engine over the rows, for the length of a `with` block."""
         given = self.estimator
-        return kind_of(given.kernel)(gamma, int(given.degree), float(given.coef0))
-
-    def _formula(self, gamma: float) -> Formula:
-        kernel = self._kernel(gamma)
-        assert isinstance(kernel, Formula)
-        return kernel
-
-    def _training_set(self, work: float, stack: ExitStack) -> TrainingSet:
-        """The rows, on the devices that are to have them until the `stack` ends."""
-        given, rows, kind = self.estimator, self.rows, kind_of(self.estimator.kernel)
-        if isinstance(chunks := rows.data, Chunks):
-            kernel = self._formula(gamma_for(given.gamma, chunks.shape[1], chunks.variance))
-            cluster = Cluster(chunks, given.device, kernel, work, self.in_turns)
-            stack.enter_context(cluster.borrowing_threads())
-            return ShardedSet(stack.enter_context(closing(cluster)), kernel)
-        needs = work, kind.term, is_sparse(rows.data)
-        dtype = np.float64 if given.precision == "float64" or given.solver == "pg" else np.float32
-        backend = choose_backend(
-            given.device, rows.gpu_index, *needs, dtype=dtype, lazily=self.tests_lazily
-        )
-        stack.enter_context(backend.active(release=True))
-        if callable(function := given.kernel):
-            return self._function_set(function, backend)
-        if kind is Precomputed:
-            return PrecomputedSet(backend, rows.for_backend(backend), given.cache_size)
-        if self.in_turns or is_too_large(rows, backend):
-            host, X = cpu_backend(), rows.on_host()
-            kernel = self._kernel_for(host, to_device(host, X))
-            return ShardedSet(stack.enter_context(closing(Turns(backend, kernel, X))), kernel)
-        matrix = to_device(backend, rows.as_floats().for_backend(backend))
-        return FeatureSet(backend, self._kernel_for(backend, matrix), matrix, given.cache_size)
-
-    def _function_set(self, function: KernelFunction, backend: Backend) -> TrainingSet:
-        """The rows under a caller's function, unless that is not symmetric."""
-        rows, name = self.rows, "kernel function"
-
-        def piece(left: np.ndarray | None, right: np.ndarray | None) -> Array:
-            values = call_kernel(function, rows.take(left), rows.take(right), backend)
-            if left is None and right is None:
-                check_matrix(Input.of(values), name)
-            return values
-
-        data = from_function(backend, piece, rows.count, self.estimator.cache_size)
-        if isinstance(data, CallableSet):
-            check_pieces(piece, rows.count, data.tile_bytes, name)
-        return data
-
-    def _kernel_for(self, backend: Backend, matrix: Matrix) -> Formula:
-        """The kernel for the rows, once they are known to be finite."""
-        given, xp = self.estimator, backend.xp
-        if self.may_hold_nan and not math.isfinite(float(xp.sum(matrix))):
-            check_rows(self.rows, unfitted(given), reset=True)
-        return self._formula(resolve_gamma(given.gamma, xp, matrix, backend.tuning.tile_bytes))
+        with ExitStack() as stack:
+            if given.verbose and observer is None:
+                observer = stack.enter_context(progress_bar(type(given).__name__, float(given.tol)))
+            settings = Settings(
+                tol=float(given.tol),
+                max_iter=int(given.max_iter),
+                solver=given.solver,
+                precision=given.precision,
+                shrinking=given.shrinking,
+                solves=solves,
+                observer=observer,
+                announce=print_plan if given.verbose > 1 else None,
+                clock=clock or Clock(),
+            )
+            placement = Placement(given, self.data, self.frugal)
+            yield stack.enter_context(placement.engine(tasks, settings))

@@ -52,7 +52,7 @@ def start_from(
         return problems, None
     if problems.rescaled:
         held, wanted = tasks.total(np.abs(guess)), tasks.total(np.abs(problems.start[0]))
-        guess *= tasks.spread(wanted / np.where(held > 0, held, 1.0))
+        guess *= tasks.per_position(wanted / np.where(held > 0, held, 1.0))
     return restart(problems, guess), None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -60,6 +61,20 @@ def _local_rows(X: Data, kind: type[Kernel], seen: Versioned, whole: bool) -> tu
     return rows if as_given else rows.as_floats(), unchecked
 
 
+def _without_callbacks(estimator: Versioned) -> Versioned:
+    bare = unfitted(estimator)
+    bare.__dict__ = {name: value for name, value in vars(bare).items() if name[0] != "_"}
+    return bare
+
+
+def _check_chunk(
+    chunk: Data, *, kind: type[Kernel], estimator: Versioned
+) -> tuple[Input, dict[str, Any]]:
+    seen = unfitted(estimator)
+    rows = check_input(Input.of(chunk), kind, seen, reset=True)
+    return rows, {name: value for name, value in vars(seen).items() if name.endswith("_in_")}
+
+
 @contextmanager
 def read(
     estimator: Any,
@@ -95,8 +110,10 @@ def read(
         if client is None:
             X, *columns = computed(X, *columns)
         else:
-            reading = read_chunks(client, X, columns, kind, seen, gather=whole, hold=reread)
+            check = partial(_check_chunk, kind=kind, estimator=_without_callbacks(seen))
+            reading = read_chunks(client, X, columns, check, gather=whole, hold=reread)
             chunks, X, columns = stack.enter_context(reading)
+            seen.__dict__ |= chunks.columns
         if chunks is None or whole:
             rows, unchecked = _local_rows(X, kind, seen, whole)
         else:

@@ -71,12 +71,14 @@ def is_multilabel(targets: Targets) -> bool:
 
 def factor_at(tasks: Tasks, factors: np.ndarray) -> np.ndarray:
     """The class weight at each position of the labels' tasks."""
-    return np.where(tasks.targets > 0, tasks.spread(factors[:, 1]), tasks.spread(factors[:, 0]))
+    return np.where(
+        tasks.targets > 0, tasks.per_position(factors[:, 1]), tasks.per_position(factors[:, 0])
+    )
 
 
 def rarest_labels(tasks: Tasks) -> np.ndarray:
     """For each data row, the rank of its rarest label: strata that spread those over folds."""
     on, ranks = tasks.targets > 0, np.full(len(tasks.labels), len(tasks))
     rarity = np.argsort(np.argsort(tasks.total(on * 1), kind="stable"))
-    np.minimum.at(ranks, tasks.rows[on], tasks.spread(rarity)[on])
+    np.minimum.at(ranks, tasks.rows[on], tasks.per_position(rarity)[on])
     return ranks

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._backends import Backend
+from ..._backends import Backend, serial_blas
 from ..._backends.types import Array
 from ..._containers import Input
 from ..._kernels.layout import spans
@@ -54,7 +54,7 @@ def _imbalance(backend: Backend, K: Array) -> np.ndarray:
     probe = backend.asarray((signed / lengths).astype(dtype))
 
     difference = xp.zeros(size, dtype=dtype)
-    with backend.serial_blas(size * size):
+    with serial_blas(size * size):
         for span in spans(size, K.dtype.itemsize * size, backend.tuning.tile_bytes):
             tile = xp.astype(K[span, :], dtype, copy=False)
             difference[span] += tile @ probe

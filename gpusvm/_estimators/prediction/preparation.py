@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ..._backends import Backend, cpu_backend
+from ..._backends import Backend, cpu_backend, serial_blas
 from ..._backends.types import TERM_COST
 from ..._containers import Input
 from ..._kernels.expansion import (
@@ -124,7 +124,7 @@ def make_predictor(
             return judge
         for expansion in _quick_expansions(model, kernel, backend):
             # BLAS's threads would go on spinning beside the prediction's own.
-            with judge.backend.serial_blas(50 * vectors.size):
+            with serial_blas(50 * vectors.size):
                 if passes(model, quick := _predictor(model, expansion), judge, tol):
                     return quick
         warn(RuntimeWarning(SLOW.format(device=backend.name)))
@@ -145,15 +145,13 @@ class Prepared(NamedTuple):
         same = list(map(id, vectors)) == list(map(id, self.vectors))
         return same and not any(a.flags.writeable for a in vectors) and values == self.values
 
-    def predictor(
-        self, model: FittedModel, backend: Backend, rows: Input, *, fresh: bool
-    ) -> Predictor:
+    def predictor(self, model: FittedModel, backend: Backend, rows: Input) -> Predictor:
         """The predictor for these rows. A process's first few need no compiled code."""
         plain = isinstance(model.kernel, Formula)
         slowness = DIFFERENCES_COST if self.far else 1
         plain = plain and not backend.repays_loading(slowness * _plain_work(model, rows))
         key = "plain" if plain else backend.name
-        if fresh or (found := self.predictors.get(key)) is None:
+        if (found := self.predictors.get(key)) is None:
             found = self.predictors[key] = make_predictor(model, backend, self.tol, plain=plain)
         return found
 

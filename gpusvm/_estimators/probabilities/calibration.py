@@ -48,9 +48,9 @@ def calibrate(
     said: dict[type, Warning] = {}
     clock, held_out = engine.settings.clock, np.empty(len(tasks.rows))
     weights, cross_validated = tasks.weights / factors, True
-    for run in platt.runs(tasks, engine.backend.tuning.wave_bytes):
-        some = tasks.part(*run)
-        own = solution.part(*run)
+    for run in platt.runs(tasks, engine.backend.tuning.sub_batch_bytes):
+        some = tasks.subrange(*run)
+        own = solution.subrange(*run)
         if clock.check(engine.work_of_scoring(own) if clock.limited else 0.0):
             decisions = engine.decisions(own, np.arange(len(some.rows)))
             said[ConvergenceWarning] = ConvergenceWarning(NO_FOLDS)

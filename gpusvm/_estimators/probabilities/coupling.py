@@ -3,7 +3,7 @@
 Pairwise probabilities are coupled by the second method of Wu, Lin and Weng (2004).
 """
 
-from ..._backends import Backend
+from ..._backends import Backend, serial_blas
 from ..._backends.types import Array, Namespace
 from ..prediction.predictor import Pairs
 
@@ -58,5 +58,5 @@ def chances(backend: Backend, pairs: Pairs | None, exponents: Array) -> Array:
     wins = sigmoid(backend.xp, exponents)
     if pairs is None:
         return wins / backend.xp.sum(wins, axis=0)
-    with backend.serial_blas(exponents.shape[1] * pairs.classes**3 / 2):
+    with serial_blas(exponents.shape[1] * pairs.classes**3 / 2):
         return couple(pairs, wins)

@@ -42,7 +42,7 @@ class _Loss:
         positive, lengths = tasks.targets > 0, tasks.counts
         ups, downs = (tasks.total(1 * (weights > 0) * side) for side in (positive, ~positive))
         high, low = (ups + 1) / (ups + 2), 1 / (downs + 2)
-        self.soft = np.where(positive, tasks.spread(high), tasks.spread(low))
+        self.soft = np.where(positive, tasks.per_position(high), tasks.per_position(low))
 
         self.backend, self.strips = backend, -(-lengths // STRIP)
         self.firsts = offsets_of(self.strips)[:-1]
@@ -72,7 +72,7 @@ def fit_sigmoids(
     A is at most zero, so that a probability never falls as its decision value rises. Where the
     held-out decisions point the wrong way, the best such sigmoid is the constant one.
     """
-    weights = weights / tasks.spread(np.maximum(tasks.mean_of_positive(weights), 1e-300))
+    weights = weights / tasks.per_position(np.maximum(tasks.mean_of_positive(weights), 1e-300))
     # Decisions of ±1 lie on the margin, where about 90% is usual. Wilder ones start flatter.
     typical = np.sqrt(tasks.total(decisions**2) / tasks.counts)
     lines = np.stack([-3 / np.maximum(typical, 1), np.zeros(len(tasks))])

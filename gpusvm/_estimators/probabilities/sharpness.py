@@ -8,8 +8,8 @@ one that LIBSVM can hold.
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from ..._solvers.clock import Clock
 from ..._kernels.layout import spans
+from ..._solvers.clock import Clock
 from ..._solvers.problem.tasks import Tasks
 from ..prediction.predictor import Predictor
 from .coupling import chances

@@ -5,16 +5,13 @@ computes the scores of a sample of rows afresh, from the final coefficients and 
 rows, in float64 and with none of the solver's code (see `_kernels/reference.py`).
 """
 
-from functools import lru_cache, reduce
-from typing import NamedTuple
+from functools import lru_cache
 
 import numpy as np
 
-from ..._distributed.kernel import ShardedSet
-from ..._distributed.shard import HostRows, Shard, row_bytes, stack
-from ..._kernels.jobs import grouped, ranges
-from ..._kernels.layout import spans
-from ..._kernels.training import FeatureSet, TrainingSet
+from ..._kernels.jobs import grouped
+from ..._kernels.textbook_sums import Terms, Wanted
+from ..._kernels.training import TrainingSet
 from ..problem.iterate import Iterate
 from ..problem.solution import Findings
 
@@ -34,7 +31,7 @@ SLACK = 16
 """How far an error may pass its usual size and still be put down to rounding."""
 
 DRIFT_OF_SUMS = 1e-9
-"""How far rounding may move a group's sum, relative to its terms."""
+"""How far rounding may move a constraint's sum, relative to its terms."""
 
 BLAME = "The hardware, its driver or gpusvm is at fault, or the data changed during the fit."
 
@@ -73,7 +70,7 @@ def audit(
         if (wrong := ~(errors <= np.maximum(harmless, epsilon * walk))).any():
             fault = f"a score is off by {errors[wrong].max():.3g}"
     error = largest_error(errors, owners, point.length)
-    if isinstance(data, FeatureSet | ShardedSet) and point.rounded.any() and data.rounding:
+    if point.rounded.any() and data.rounding:
         # A row's value against itself rounds worst, and in a few rows far worse than in most.
         own = np.abs(point.dual_coef[support]) * point.rounded[support] * data.rounding.worst
         np.maximum.at(error, p.owners(support), own)
@@ -97,7 +94,9 @@ def _infeasibility(point: Iterate) -> str | None:
     if not ((p.lower <= b) & (b <= p.upper)).all():
         return "a coefficient is outside its bounds"
     moved = b - p.start
-    for own in (moved,) if p.groups == 1 else (moved * p.in_group(0), moved * p.in_group(1)):
+    for own in (
+        (moved,) if p.constraints == 1 else (moved * p.in_constraint(0), moved * p.in_constraint(1))
+    ):
         drift = np.abs(p.reduce(np.add, own)) / DRIFT_OF_SUMS
         suspect = (drift > point.length).any()  # This is cheap, and nearly always settles it.
         if suspect and (drift > p.reduce(np.add, np.abs(b) + np.abs(p.start))).any():
@@ -128,32 +127,10 @@ def _choose_rows(
     return taken
 
 
-class Wanted(NamedTuple):
-    """The scores to compute. Of many class pairs, each has only a few of the sample's rows."""
-
-    offsets: np.ndarray  # (problems + 1,)
-    columns: np.ndarray  # each score's place in the sample
-
-
-class Terms(NamedTuple):
-    """Support vectors, and their coefficients in the order of those."""
-
-    vectors: np.ndarray  # data rows
-    column: np.ndarray  # each coefficient's place in `vectors`
-    owners: np.ndarray  # its problem
-    values: np.ndarray
-
-    def among(self, places: np.ndarray, vectors: np.ndarray) -> "Terms":
-        """The terms of the vectors at these places, which are in order, under new row numbers."""
-        starts, ends = self.column.searchsorted([places, places + 1])
-        own, column = ranges(starts, ends - starts), np.arange(len(places)).repeat(ends - starts)
-        return Terms(vectors, column, self.owners[own], self.values[own])
-
-
 def _recompute(
     data: TrainingSet, point: Iterate, support: np.ndarray, rows: np.ndarray, wanted: Wanted
 ) -> np.ndarray:
-    """The wanted scores of these data rows. Shards each sum their own vectors' terms."""
+    """The wanted scores of these data rows."""
     p = point.problems
     own_rows, place = p.rows[support], np.empty(data.size, np.int64)
     uses = np.bincount(own_rows, minlength=data.size)
@@ -162,50 +139,4 @@ def _recompute(
     place[vectors] = np.arange(len(vectors))
     order, column = grouped(place[own_rows]), np.arange(len(vectors)).repeat(uses[vectors])
     terms = Terms(vectors, column, p.owners(support)[order], point.dual_coef[support[order]])
-    if not isinstance(data, ShardedSet):
-        return _sums(data, rows, terms, wanted)
-    if not len(support):
-        return np.zeros(len(wanted.columns))
-    sample, local = data.fetch(rows), data.local[terms.vectors]
-    shares = data.split(terms.vectors).items()
-    requests = {shard: (sample, terms.among(at, local[at]), wanted) for shard, at in shares}
-    return reduce(np.add, data.shards.ask(_sums_on_shard, requests).values())
-
-
-def _sums_on_shard(shard: Shard, sample: HostRows, terms: Terms, wanted: Wanted) -> np.ndarray:
-    """`_sums` against any rows. They join a piece of the shard's vectors at a time."""
-    rows = np.arange(sample.shape[0])
-    scores, each = np.zeros(len(wanted.columns)), row_bytes(sample) + 8 * len(rows)
-    for span in spans(len(terms.vectors), each, shard.facts.piece_bytes):
-        data = shard.feature_set(stack([sample, shard.take(terms.vectors[span])]))
-        own = terms.among(np.arange(span.start, span.stop), np.arange(len(rows), data.size))
-        scores += _sums(data, rows, own, wanted)
-    return scores
-
-
-def _sums(data: TrainingSet, rows: np.ndarray, terms: Terms, wanted: Wanted) -> np.ndarray:
-    """The wanted sums of these terms.
-
-    Each kernel value serves all problems. The support vectors go by in tiles, class by class, so
-    that a tile has weights in only a few class pairs.
-    """
-    backend, reference = data.backend, data.reference(rows)
-    vectors, column, owners, values = terms
-    count, lengths = len(wanted.offsets) - 1, np.diff(wanted.offsets)
-    scores, starts = np.zeros(len(wanted.columns)), np.empty(count, np.int64)
-    most_problems = int(np.bincount(column).max(initial=0))  # that one vector is in
-    each = reference.row_bytes + 8 * len(rows) + min(count / 2, 16 * most_problems)
-    with backend.serial_blas(len(vectors) * len(rows) * (reference.row_bytes / 8 + count)):
-        for span in spans(len(vectors), each, backend.tuning.tile_bytes / 2):
-            own = slice(*column.searchsorted([span.start, span.stop]))
-            problems = np.bincount(owners[own]).nonzero()[0]
-            weights = np.zeros((len(problems), span.stop - span.start))
-            starts[problems] = np.arange(len(problems)) * weights.shape[1] - span.start
-            weights.ravel()[starts[owners[own]] + column[own]] = values[own]
-            tile = reference.values(vectors[span])
-            (sums,) = backend.download(backend.asarray(weights) @ tile)
-            at = ranges(wanted.offsets[problems], lengths[problems])
-            scores[at] += sums[
-                np.arange(len(problems)).repeat(lengths[problems]), wanted.columns[at]
-            ]
-    return scores
+    return data.textbook_sums(rows, terms, wanted)

@@ -35,12 +35,12 @@ def too_coarse(point: Iterate, error: np.ndarray, tol: float) -> np.ndarray:
     return np.asarray(~(error <= HARMLESS * tol * point.unit))
 
 
-def unfinished(point: Iterate, error: np.ndarray, tol: float) -> np.ndarray:
+def needs_refinement(point: Iterate, error: np.ndarray, tol: float) -> np.ndarray:
     """The coarse problems in which float32 has scored a row within its error of the margin."""
     p, coarse = point.problems, too_coarse(point, error, tol)
     if not coarse.any():
         return coarse
-    near = point.rounded & (point.clearance <= p.spread(error))
+    near = point.rounded & (point.clearance <= p.per_position(error))
     return np.asarray(coarse & p.reduce(np.logical_or, near[None]))
 
 
@@ -48,7 +48,9 @@ def suffices(point: Iterate, error: np.ndarray, tol: float) -> bool:
     """Whether any error is harmless, or is float32's and lies far from the margin."""
     if not (coarse := too_coarse(point, error, tol)).any():
         return True
-    return not (coarse & ~point.partly_rounded).any() and not unfinished(point, error, tol).any()
+    return (
+        not (coarse & ~point.partly_rounded).any() and not needs_refinement(point, error, tol).any()
+    )
 
 
 def with_exact_norms(data: TrainingSet, point: Iterate, found: Findings, clock: Clock) -> Findings:

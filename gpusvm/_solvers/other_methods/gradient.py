@@ -31,12 +31,14 @@ class ProjectedGradient:
         start: Array,
         *,
         sides: int = 1,
-        groups: int = 1,
+        constraints: int = 1,
     ) -> None:
         self.xp, self.multiply, self.sides = xp, multiply, sides
         self.linear, self.lower, self.upper = linear, lower, upper
-        self.groups = [lower <= upper] if groups == 1 else [lower >= 0, lower < 0]
-        self.totals = [self._sum(xp.where(group, start, 0.0)) for group in self.groups]
+        self.constraints = [lower <= upper] if constraints == 1 else [lower >= 0, lower < 0]
+        self.totals = [
+            self._sum(xp.where(constraint, start, 0.0)) for constraint in self.constraints
+        ]
         self.b, self.scores = start, self._product(start)
         self.last_move, self.last_product = xp.zeros_like(start), xp.zeros_like(start)
         self.size, self.run = xp.ones_like(start[:, :1]), xp.zeros_like(start[:, :1])
@@ -50,20 +52,20 @@ class ProjectedGradient:
 
     def _project(self, point: Array) -> Array:
         xp, arrays = self.xp, (point, self.b, self.lower, self.upper)
-        if len(self.groups) == 1:
+        if len(self.constraints) == 1:
             return project(xp, *arrays, self.totals[0])
         return sum(
-            project(xp, *(xp.where(group, array, 0.0) for array in arrays), total)  # type: ignore[call-arg]
-            for group, total in zip(self.groups, self.totals, strict=True)
+            project(xp, *(xp.where(constraint, array, 0.0) for array in arrays), total)  # type: ignore[call-arg]
+            for constraint, total in zip(self.constraints, self.totals, strict=True)
         )
 
     def violation(self) -> Array:
         """(problems,): the same measure that SMO stops on."""
         xp, gradient = self.xp, self.scores + self.linear
         gaps = [
-            xp.max(xp.where(group & (self.b > self.lower), gradient, -xp.inf), axis=1)
-            - xp.min(xp.where(group & (self.b < self.upper), gradient, xp.inf), axis=1)
-            for group in self.groups
+            xp.max(xp.where(constraint & (self.b > self.lower), gradient, -xp.inf), axis=1)
+            - xp.min(xp.where(constraint & (self.b < self.upper), gradient, xp.inf), axis=1)
+            for constraint in self.constraints
         ]
         return xp.max(xp.stack(gaps), axis=0)
 

@@ -57,7 +57,9 @@ def _solve_shared(
 
     multiply = _multiplier(data, gram, backend.asarray(p.rows[:count]))
     arrays = map(send, (p.linear, p.lower, p.upper, p.start))
-    method = ProjectedGradient(backend.xp, multiply, *arrays, sides=sides, groups=p.groups)
+    method = ProjectedGradient(
+        backend.xp, multiply, *arrays, sides=sides, constraints=p.constraints
+    )
     watch, taken, clock = StallWatch(np.full(len(p), PATIENCE)), 0, progress.clock
     live, support = np.ones(len(p), bool), int(np.count_nonzero(p.start))
 
@@ -83,10 +85,10 @@ def solve_by_gradient(
 ) -> Iterate:
     """Problems with the same rows advance together, in one matrix product a step."""
     coefficients, scores = problems.start.copy(), np.empty(len(problems.rows))
-    for first, clock in in_turns(progress.clock, range(0, len(problems), problems.copies)):
-        run = first, first + problems.copies
+    for first, clock in in_turns(progress.clock, range(0, len(problems), problems.folds)):
+        run = first, first + problems.folds
         span = problems.span(*run)
-        own = replace(problems.part(*run), start=coefficients[:, span].copy())
+        own = replace(problems.subrange(*run), start=coefficients[:, span].copy())
         point = _solve_shared(data, gram, own, tol, progress.within(clock), first)
         coefficients[:, span], scores[span] = point.coefficients, point.scores
     return Iterate.of(problems, coefficients, scores, gram.dtype)

@@ -26,7 +26,7 @@ def _central_path(
 ) -> tuple[Array, Array]:
     """Minimise over 0 ≤ x ≤ width. Return x, and the multipliers of its (lower, upper) bounds.
 
-    Y is the features beside the group indicators, and θ is w beside the groups' rho. The
+    Y is the features beside the constraint indicators, and θ is w beside the constraints' rho. The
     conditions are ridge·θ = Yᵀx + target and Yθ + linear = lower multiplier - upper multiplier.
     """
     sign = xp.stack([xp.ones_like(width), -xp.ones_like(width)])
@@ -78,12 +78,14 @@ def _solve_one(data: FeatureSet, p: Problems, clock: Clock) -> tuple[np.ndarray,
     backend, xp, send = data.backend, data.backend.xp, data.backend.asarray
     rows = xp.astype(densify(backend, take_rows(backend, data.matrix, p.rows)), xp.float64)
     movable = p.lower < p.upper
-    groups = np.stack([(movable & p.in_group(g))[movable] for g in range(p.groups)], axis=1)
-    Z, A = xp.take(rows, send(np.nonzero(movable)[1]), axis=0), send(groups.astype(float))
+    constraints = np.stack(
+        [(movable & p.in_constraint(g))[movable] for g in range(p.constraints)], axis=1
+    )
+    Z, A = xp.take(rows, send(np.nonzero(movable)[1]), axis=0), send(constraints.astype(float))
     linear, lower, upper = (send(a[movable]) for a in (p.linear, p.lower, p.upper))
-    sums = send(p.start[movable] @ groups)
+    sums = send(p.start[movable] @ constraints)
 
-    ridge = send(np.repeat([1.0, 0.0], [Z.shape[1], p.groups]))
+    ridge = send(np.repeat([1.0, 0.0], [Z.shape[1], p.constraints]))
     target = xp.concat([lower @ Z, lower @ A - sums])
     Y = xp.concat([Z, A], axis=1)
     x, bound = _central_path(xp, Y, ridge, linear, upper - lower, target, clock)
@@ -111,7 +113,7 @@ def improve(
     """A start for SMO that is the point so far, with the `late` problems solved afresh."""
     p, b, scores = point.problems, point.coefficients.copy(), point.scores.copy()
     for number in np.flatnonzero(late).tolist():
-        if (solved := _solve_one(data, p.part(number, number + 1), clock)) is None:
+        if (solved := _solve_one(data, p.subrange(number, number + 1), clock)) is None:
             break
         span = p.span(number, number + 1)
         b[:, span], scores[span] = solved

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..._backends.types import CELLS, Tuning
+from ..._backends.types import Tuning
 
 # Precision and repeated rows
 
@@ -23,7 +23,7 @@ HOPELESS = 30.0
 MOST_DECADES = 10
 """How far from 1 a problem's unit may be, for the squares of its gradients to suit float32."""
 
-MANY_REPEATS, WIDEST_REPEATS = 0.1, 512
+MANY_DUPLICATES, WIDEST_DUPLICATES = 0.1, 512
 """The share of repeated rows that repays merging, and the widest rows in which to look."""
 
 # Working sets
@@ -32,7 +32,7 @@ LARGEST_SET = 960
 """Larger sets gain nothing unless they take everything. Rows of 1,024 would collide in caches."""
 
 GRAIN = 32
-"""A group's share of a set's slots is a multiple of this: four for each of eight buckets."""
+"""A constraint's share of a set's slots is a multiple of this: four for each of eight buckets."""
 
 ROWS_IN_A_STEP = 12
 """The kernel rows that an outer step computes anyway, at the least."""
@@ -59,12 +59,12 @@ NEIGHBOURHOOD_REDUCTION = 0.03
 SWEEPS = 4
 """About how many times its rows a problem's working sets add up to, unless one takes it whole."""
 
-CACHE_PLANNING = 4000
-"""What a cache costs a device that is slow to wait for, in fixed costs of an outer step. The host
-must plan each of a fit's hundreds of steps, and takes some twenty of those over each."""
+CACHE_PLANNING = 250
+"""What a cache costs a fit for each step that a burst loses by it, in fixed costs of an outer step.
+The host must plan every one of a cached fit's hundreds of steps."""
 
 BYTES_PER_VARIABLE = 400
-"""Solver state, with its shrunk copies and temporaries."""
+"""Solver state, with its shrunk folds and temporaries."""
 
 LONGEST_BURST = 1000
 """The most work between two waits, in fixed costs of an outer step. Ctrl-C and `max_time` wait."""
@@ -81,27 +81,10 @@ FIRST_SAMPLE, SAMPLE_GROWTH = 256, 3
 """The rows in the first sample, and the factor from each to the next."""
 
 HURRIED_SET = 64
-"""The slots in a working set, once a step has overrun its wave's share of the time."""
+"""The slots in a working set, once a step has overrun its sub_batch's share of the time."""
 
 HEAD_START_SHARE = 0.2
 """The share of a cold fit's time that SMO gets before the interior-point method."""
-
-# Cells
-
-POOL_SIZE, CELL_SIZE = 4096, 768
-"""The most slots in a pool, and those in a cell, which has room for 1.5 times an even share."""
-
-CELL_STEPS, CELL_REDUCTION = 2, 0.1
-"""The steps in cells before each spread set, and their `REDUCTION`."""
-
-CHAIN = 512
-"""The most pair updates in a subproblem, if its problem suits cells. All wait for the longest."""
-
-LONG = 0.8
-"""The share of that which a burst's subproblems must average, to show that cells will pay."""
-
-PAIR_UPDATES_IN_A_STEP = 64
-"""The pair updates in a row that take as long as the fixed cost of an outer step."""
 
 # Shrinking
 
@@ -111,10 +94,6 @@ SCREEN_EVERY = 100
 SHRINK_BELOW = 0.7
 """The share of a batch that its active set must fall under for the rest to be set aside."""
 
-ONE_SIDED = 2
-"""The violation, in widths of the tube, under which a shrunk regression keeps one side of each
-position. Under 1 the other side cannot be active."""
-
 ROOMY, ROUGHLY = 3, 100
 """A warm start's active set with under ROOMY positions for each support vector nearly always
 misses some. They would undo fine work, so it is solved only to ROUGHLY tolerances."""
@@ -123,12 +102,6 @@ misses some. They would undo fine work, so it is solved only to ROUGHLY toleranc
 
 WEIGHING_COST = 2.5
 """What one more column of weights adds to each kernel value of a product."""
-
-MOST_DISTINCT = 0.75
-"""The share of distinct members under which folds gain by one working set."""
-
-MOST_GROWTH, MOST_KEPT = 1.4, 0.8
-"""How much folds' active sets may grow to become equal, and up to what share of the whole."""
 
 # The interior-point method
 
@@ -144,19 +117,19 @@ class Shape(Protocol):
     @property
     def sides(self) -> int: ...
     @property
-    def groups(self) -> int: ...
+    def constraints(self) -> int: ...
     @property
-    def copies(self) -> int: ...
+    def folds(self) -> int: ...
 
 
 def whole_set(shape: Shape) -> int:
     """The slots in a working set that takes any one problem whole."""
-    return int(shape.counts.max()) * shape.sides * shape.groups
+    return int(shape.counts.max()) * shape.sides * shape.constraints
 
 
 def largest_shared_set(shape: Shape, tuning: Tuning, block_bytes: float) -> float:
-    """The most slots in sets whose copies share a block, if all blocks may take `block_bytes`."""
-    return min(math.sqrt(block_bytes / 8 * shape.copies / len(shape.counts)), tuning.largest_set)
+    """The most slots in sets whose folds share a block, if all blocks may take `block_bytes`."""
+    return min(math.sqrt(block_bytes / 8 * shape.folds / len(shape.counts)), tuning.largest_set)
 
 
 def set_size(shape: Shape, value_cost: float, tuning: Tuning, block_bytes: float) -> int:
@@ -165,44 +138,22 @@ def set_size(shape: Shape, value_cost: float, tuning: Tuning, block_bytes: float
     Larger sets need fewer outer steps and fewer moves, but their blocks cost size² values. So a
     block may cost what an outer step costs anyway: its share of the fixed cost, and a few rows.
     """
-    counts, grain = shape.counts, GRAIN * shape.groups
+    counts, grain = shape.counts, GRAIN * shape.constraints
 
     def worth(blocks: int) -> float:
         values = tuning.step_cost / (blocks * value_cost) + ROWS_IN_A_STEP * float(counts.mean())
-        return min(math.sqrt(values) * shape.groups, LARGEST_SET)
+        return min(math.sqrt(values) * shape.constraints, LARGEST_SET)
 
-    size, affordable = worth(len(counts)), WHOLE_SET_FACTOR * worth(len(counts) // shape.copies)
+    size, affordable = worth(len(counts)), WHOLE_SET_FACTOR * worth(len(counts) // shape.folds)
     fitting = max(largest_shared_set(shape, tuning, block_bytes), size)
     if whole_set(shape) <= min(affordable, fitting):
         size = whole_set(shape)
     return int(-(-size // grain) * grain)
 
 
-def burst_length(row_cost: float, tuning: Tuning) -> int:
-    """The outer steps between two waits, when a move in each problem costs `row_cost` in all.
-
-    A batch that is too small to shrink is looked at only to see whether it is done: half as often.
-    """
-    wanted = tuning.steps_per_wait * (1 if row_cost > tuning.shrink_above else 2)
-    return min(int(LONGEST_BURST * tuning.step_cost / (row_cost * LARGEST_SET)), wanted)
-
-
-def pool_size(shape: Shape) -> int:
-    """The slots in the pool of a lone problem."""
-    return min(-(-whole_set(shape) // GRAIN) * GRAIN, POOL_SIZE)
-
-
-def suits_cells(shape: Shape, value_cost: float, tuning: Tuning) -> bool:
-    """Whether this is a lone problem whose step in cells is mostly its chain of pair updates."""
-    values = CELLS * CELL_SIZE**2 + int(shape.counts[0]) * pool_size(shape) / 2
-    cheap = values * value_cost < CHAIN / PAIR_UPDATES_IN_A_STEP * tuning.step_cost
-    return len(shape.counts) == shape.groups == 1 and cheap
-
-
-def cell_rounds(longest: int, allowance: int) -> int:
-    """The spread sets in a burst with cells, or 0 if the pair updates left are too few for one."""
-    rounds = max(longest // (CELL_STEPS + 1), 1)
-    return min(rounds, allowance // (CHAIN * (CELL_STEPS * CELLS + 1)))
+def burst_length(planned: int, row_cost: float, tuning: Tuning) -> int:
+    """The outer steps between two waits, when a move in each problem costs `row_cost` in all."""
+    return min(int(LONGEST_BURST * tuning.step_cost / (row_cost * LARGEST_SET)), planned)
 
 
 def margin_steps(shape: Shape, solver: str) -> int:

@@ -4,6 +4,7 @@ What follows from the errors that a solve turns out to have is in `checks/precis
 of memory that kernel values may take is `TrainingSet.budget`.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
@@ -12,9 +13,9 @@ from itertools import pairwise
 import numpy as np
 
 from ..._backends.types import STORED_COST, DType
-from ..._distributed.kernel import ShardedSet
 from ..._kernels.cache import CachedGram
-from ..._kernels.formulas import Linear
+from ..._kernels.formulas import Formula, Linear
+from ..._kernels.gram import Gram
 from ..._kernels.training import OVERFLOW, FeatureSet, Storage, TrainingSet
 from ..clock import Clock
 from ..problem.problems import Problems
@@ -51,16 +52,20 @@ class Plan:
 
     dtype: DType  # of kernel values
     method: Method
-    head_start: int  # the pair updates that SMO gets before the interior-point method
-    storage: Storage
-    capacity: int  # the kernel values that may be stored
-    set_size: int  # before shrinking; an active set gets `costs.set_size` of its own shape
-    block_bytes: int  # for the blocks of sets that take whole problems
-    wave: int  # the problems that advance together
     reasons: dict[str, str]
+    head_start: int = 0  # the pair updates that SMO gets before the interior-point method
+    storage: Storage = Storage.NONE
+    neighbourhoods: int = 0  # the local working sets that follow a global one, if that is stiff
 
-    def waves(self, problems: int) -> Iterator[tuple[int, int]]:
-        return pairwise([*range(0, problems, self.wave), problems])
+    # Sizes, which are all that a device changes
+    capacity: int = 0  # the kernel values that may be stored
+    set_size: int = 0  # before shrinking; an active set gets `costs.set_size` of its own shape
+    block_bytes: float = math.inf  # for the blocks of sets that take whole problems
+    sub_batch: int = 0  # the problems that advance together
+    burst: int = 1  # the most outer steps between two waits for the device
+
+    def sub_batches(self, problems: int) -> Iterator[tuple[int, int]]:
+        return pairwise([*range(0, problems, self.sub_batch), problems])
 
     def __str__(self) -> str:
         choices = {
@@ -68,19 +73,23 @@ class Plan:
             "method": self.method.value,
             "kernel values": self.storage.value,
             "working set": f"room for {self.set_size} variables",
-            "problems": f"{self.wave} at a time",
+            "local sets": f"{self.neighbourhoods} after each stiff global one",
+            "outer steps": f"up to {self.burst} between waits",
+            "problems": f"{self.sub_batch} at a time",
         }
         return "\n".join(f"{what}: {choices[what]}, as {why}" for what, why in self.reasons.items())
 
 
 def rows_to_merge(data: TrainingSet) -> np.ndarray | None:
-    """`FeatureSet.twins`, if enough rows repeat. Plans are made for the merged problems."""
+    """`FeatureSet.duplicates`, if enough rows repeat. Plans are made for the merged problems."""
     if not isinstance(data, FeatureSet) or data.size <= costs.SMALL:
         return None
-    if data.matrix.shape[1] > costs.WIDEST_REPEATS:
+    if data.matrix.shape[1] > costs.WIDEST_DUPLICATES:
         return None
-    many = costs.MANY_REPEATS * data.size
-    return data.twins if data.repeats_at_most >= many and data.repeats >= many else None
+    many = costs.MANY_DUPLICATES * data.size
+    return (
+        data.duplicates if data.most_duplicates >= many and data.duplicate_count >= many else None
+    )
 
 
 def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | None) -> Plan:
@@ -89,9 +98,10 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
     dtype, why["precision"] = _precision(data, p, settings)
     method, head_start, why["method"] = _method(data, p, settings)
     if method is Method.GRADIENT:
-        return Plan(dtype, method, 0, Storage.NONE, 0, 0, 0, 0, why)
+        return Plan(dtype, method, why)
 
-    value_cost = data.gram(dtype).cost
+    gram = data.gram(dtype)
+    value_cost = gram.cost
     block_bytes = data.budget(8 * len(p) * min(costs.whole_set(p), tuning.largest_set) ** 2)
     size = costs.set_size(p, value_cost, tuning, block_bytes)
     if last is not None and last.dtype == dtype:
@@ -100,16 +110,44 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
         storage, capacity, why["kernel values"] = _storage(data, p, dtype, size, settings)
     value_cost = STORED_COST if storage is Storage.MATRIX else value_cost
     size = costs.set_size(p, value_cost, tuning, block_bytes)
-    wave, crowding = _wave(data, p, size, dtype, storage)
+    sub_batch, crowding = _sub_batch(data, p, size, dtype, storage)
     whole = size >= costs.whole_set(p)
     why["working set"] = "a whole problem fits" if whole else "more would cost more than they save"
+    neighbourhoods, why["local sets"] = _neighbourhoods(gram, p)
+    burst, why["outer steps"] = _burst(gram, p, storage)
     why |= {"problems": crowding} if len(p) > 1 else {}
-    return Plan(dtype, method, head_start, storage, capacity, size, block_bytes, wave, why)
+    return Plan(
+        dtype=dtype,
+        method=method,
+        reasons=why,
+        head_start=head_start,
+        storage=storage,
+        neighbourhoods=neighbourhoods,
+        capacity=capacity,
+        set_size=size,
+        block_bytes=block_bytes,
+        sub_batch=sub_batch,
+        burst=burst,
+    )
+
+
+def _neighbourhoods(gram: Gram, p: Problems) -> tuple[int, str]:
+    if not gram.decays:
+        return 0, "the kernel does not tell which rows are near"
+    if p.constraints > 1:
+        return 0, "there are two equality constraints"
+    return costs.NEIGHBOURHOODS, "the kernel decays"
+
+
+def _burst(gram: Gram, p: Problems, storage: Storage) -> tuple[int, str]:
+    if gram.uses_host or storage is Storage.CACHE or p.folds > 1:
+        return 1, "the host lays out each product"
+    return gram.backend.tuning.steps_per_wait, "that is what a wait costs this device"
 
 
 def _precision(data: TrainingSet, p: Problems, settings: Settings) -> tuple[DType, str]:
     """Float32 is at least twice as fast. Its error is estimated here; the audit measures it."""
-    if not isinstance(data, FeatureSet | ShardedSet):
+    if not isinstance(data.kernel, Formula):
         return np.float64, "the values are the caller's"
     if settings.precision == "float64":
         return np.float64, "asked for, by the caller or after the audit"
@@ -118,7 +156,7 @@ def _precision(data: TrainingSet, p: Problems, settings: Settings) -> tuple[DTyp
             raise ValueError(OVERFLOW + ' They would fit with precision="float64".')
         return np.float32, "asked for"
     if settings.solver == "pg":
-        return np.float64, "projected gradient has no float64 finish"
+        return np.float64, "projected gradient has no refinement"
     if data.size <= (small := costs.SMALL // min(settings.solves, 2)):
         return np.float64, f"there are at most {small} rows"
     if data.rounding is None or np.abs(np.log10(p.unit)).max() > costs.MOST_DECADES:
@@ -157,9 +195,10 @@ def _storage(
         return Storage.NONE, 0, f"each is {cost:.0f} multiply-adds; storing pays from {reading:g}"
 
     itemsize, many_steps = np.dtype(dtype).itemsize, size < costs.whole_set(p)
-    blocks = costs.SWEEPS * len(p.rows) / size if many_steps else len(p) / p.copies
+    blocks = costs.SWEEPS * len(p.rows) / size if many_steps else len(p) / p.folds
     matrix_bytes = data.size**2 * itemsize
-    planning = costs.CACHE_PLANNING * tuning.step_cost * (many_steps and not tuning.cheap_waits)
+    lost_steps = tuning.steps_per_wait - 1 if many_steps else 0
+    planning = costs.CACHE_PLANNING * tuning.step_cost * lost_steps
     worthwhile = settings.solves * blocks * size**2 + planning / cost > data.size**2 / 2
     affordable = worthwhile and settings.clock.affords(data.size**2 * cost)
     if affordable and data.budget(matrix_bytes) == matrix_bytes:
@@ -173,17 +212,17 @@ def _storage(
     return Storage.CACHE, capacity, f"they are costly; up to {capacity * itemsize >> 20} MB"
 
 
-def _wave(
+def _sub_batch(
     data: TrainingSet, p: Problems, size: int, dtype: DType, storage: Storage
 ) -> tuple[int, str]:
     """As many problems advance together as have blocks and state that fit at once."""
-    tuning, sharers = data.backend.tuning, p.copies if size >= costs.whole_set(p) else 1
+    tuning, sharers = data.backend.tuning, p.folds if size >= costs.whole_set(p) else 1
     block = size**2 * np.dtype(dtype).itemsize // sharers
     each = block + costs.BYTES_PER_VARIABLE * p.sides * int(p.counts.max())
-    count = max(min(tuning.wave_bytes // block, len(p)), 1)
+    count = max(min(tuning.sub_batch_bytes // block, len(p)), 1)
     if count > 1 and count * each > tuning.tile_bytes:
         share = 4 if storage is Storage.NONE else 8  # Stored values may take half.
         count = max(min(count, data.backend.free_bytes() // (share * each)), 1)
-    if count > p.copies:
-        count -= count % p.copies
+    if count > p.folds:
+        count -= count % p.folds
     return count, "that is all of them" if count == len(p) else f"each takes {each >> 10} kB"

@@ -20,11 +20,14 @@ MOST_MERGED = 4
 class Merger:
     """Problems with their repeated positions merged, and the way back."""
 
-    def __init__(self, problems: Problems, twins: np.ndarray) -> None:
-        """`twins` gives equal numbers to equal data rows."""
+    def __init__(self, problems: Problems, duplicates: np.ndarray) -> None:
+        """`duplicates` gives equal numbers to equal data rows."""
         p = self.original = problems
-        keys = [p.linear[0], p.spread(np.arange(len(p))) * len(twins) + twins[p.rows]]
-        keys += [p.lower[0] < 0] if p.groups == 2 else []
+        keys = [
+            p.linear[0],
+            p.per_position(np.arange(len(p))) * len(duplicates) + duplicates[p.rows],
+        ]
+        keys += [p.lower[0] < 0] if p.constraints == 2 else []
         self.order = np.lexsort(keys)
         opens = np.r_[True, np.any([np.diff(key[self.order]) != 0 for key in keys], axis=0)]
         places = np.arange(len(opens))

@@ -36,7 +36,7 @@ def _repair(p: Problems, span: slice, members: np.ndarray, missing: float, slack
 
 
 def with_sums(problems: Problems, guess: np.ndarray, sums: np.ndarray) -> Problems:
-    """The problems, starting near `guess` with these (problems, groups) sums."""
+    """The problems, starting near `guess` with these (problems, constraints) sums."""
     p = problems
     # A guess that was rescaled may miss its bound by a rounding error.
     start = np.clip(guess, p.lower, p.upper)
@@ -44,11 +44,11 @@ def with_sums(problems: Problems, guess: np.ndarray, sums: np.ndarray) -> Proble
     (near,) = (missed & (p.lower < start) & (start < p.upper)).ravel().nonzero()
     start.flat[near] = np.where(start.flat[near] > 0, p.upper.flat[near], p.lower.flat[near])
     p = replace(p, start=start)
-    for group, total in enumerate(sums.T):
-        own = start * p.in_group(group)
+    for constraint, total in enumerate(sums.T):
+        own = start * p.in_constraint(constraint)
         missing = total - p.reduce(np.add, own)
         slack = ROUNDING * np.maximum(p.reduce(np.add, np.abs(own)), np.abs(total))
-        member = p.in_group(group) & (p.lower < p.upper)
+        member = p.in_constraint(constraint) & (p.lower < p.upper)
         for number in np.flatnonzero(np.abs(missing) > slack).tolist():
             _repair(p, p.span(number, number + 1), member, missing[number], slack[number])
     return p
@@ -57,5 +57,8 @@ def with_sums(problems: Problems, guess: np.ndarray, sums: np.ndarray) -> Proble
 def restart(problems: Problems, guess: np.ndarray) -> Problems:
     """The same problems, starting near a guess: for each variable, or each position."""
     p = problems
-    sums = [p.reduce(np.add, p.start * p.in_group(group)) for group in range(p.groups)]
+    sums = [
+        p.reduce(np.add, p.start * p.in_constraint(constraint))
+        for constraint in range(p.constraints)
+    ]
     return with_sums(p, guess, np.column_stack(sums))

@@ -43,11 +43,13 @@ def _regression_unit(tasks: Tasks, C: float) -> np.ndarray:
     return _unit(size, np.fmin(size, C * tasks.mean_of_positive(tasks.weights)))
 
 
-def _problems(tasks: Tasks, linear: np.ndarray, bounds: np.ndarray, groups: int = 1) -> Problems:
+def _problems(
+    tasks: Tasks, linear: np.ndarray, bounds: np.ndarray, constraints: int = 1
+) -> Problems:
     """Problems that start at zero, in which each variable lies between zero and its bound."""
     lower, upper, start = np.minimum(bounds, 0.0), np.maximum(bounds, 0.0), np.zeros_like(bounds)
     arrays = tasks.rows, tasks.offsets, linear, lower, upper, start
-    return Problems(*arrays, tasks.partition, np.ones(len(tasks)), groups)
+    return Problems(*arrays, tasks.partition, np.ones(len(tasks)), constraints)
 
 
 def _caps(tasks: Tasks, C: float) -> np.ndarray:
@@ -81,8 +83,8 @@ def nu_svc(tasks: Tasks, nu: float | np.ndarray) -> Problems:
     and takes C-SVC's linear term so that its intercept favours that class.
     """
     contested = largest_nu(tasks) > 0
-    linear = -tasks.targets * tasks.spread(~contested)
-    problems = _problems(tasks, linear[None], (tasks.targets * tasks.weights)[None], groups=2)
+    linear = -tasks.targets * tasks.per_position(~contested)
+    problems = _problems(tasks, linear[None], (tasks.targets * tasks.weights)[None], constraints=2)
     half = nu * tasks.total(tasks.weights) / 2 * contested
     sums = np.column_stack([half, -half])
     unit = np.where(contested, _unit(tasks.mean_of_positive(tasks.weights)), 1.0)
@@ -92,7 +94,9 @@ def nu_svc(tasks: Tasks, nu: float | np.ndarray) -> Problems:
 def nu_svr(tasks: Tasks, C: float, nu: float) -> Problems:
     """min ½ bᵀKb - rᵀb, with b split by sign, |b| ≤ C·c and each sign's Σ|b| = C ν Σc / 2."""
     sides = np.array([[1.0], [-1.0]])
-    problems = _problems(tasks, -np.stack([tasks.targets] * 2), sides * _caps(tasks, C), groups=2)
+    problems = _problems(
+        tasks, -np.stack([tasks.targets] * 2), sides * _caps(tasks, C), constraints=2
+    )
     problems = replace(problems, unit=_regression_unit(tasks, C))
     half = C * nu * tasks.total(tasks.weights) / 2
     return with_sums(problems, problems.start, np.column_stack([half, -half]))

@@ -33,20 +33,20 @@ class Iterate:
         In ε-regression, also cancel a position's two sides, as the model does.
         """
         p, settled = self.problems, self.coefficients.copy()
-        if p.sides == 2 and p.groups == 1:
+        if p.sides == 2 and p.constraints == 1:
             settled = np.clip(self.dual_coef, p.lower, p.upper)
         some = Some.where(p, settled != 0)
         b, lower, upper = map(some.of, (settled, p.lower, p.upper))
         gaps = np.abs(np.minimum(b - lower, upper - b))
-        slack = some.spread(1e-13 * some.reduce(np.maximum, np.abs(b)))
+        slack = some.per_position(1e-13 * some.reduce(np.maximum, np.abs(b)))
         (close,) = ((gaps < slack) & (gaps > 0)).nonzero()
         b, lower, upper = b[close], lower[close], upper[close]
         settled.flat[some.variables[close]] = np.where(b - lower < upper - b, lower, upper)
         return replace(self, coefficients=settled)
 
-    def part(self, first: int, end: int) -> Self:
+    def subrange(self, first: int, end: int) -> Self:
         """The point of a run of the problems."""
-        span, problems = self.problems.span(first, end), self.problems.part(first, end)
+        span, problems = self.problems.span(first, end), self.problems.subrange(first, end)
         if problems is self.problems:
             return self
         arrays = self.coefficients[:, span], self.scores[span], self.rounded[span]
@@ -90,7 +90,7 @@ class Iterate:
 
     @cached_property
     def _candidates(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each group's gradients that can rise, and those that can fall. The rest are infinite."""
+        """Each constraint's gradients that can rise, and those that can fall. The rest are infinite."""
         p, b, gradient = self.problems, self.coefficients, self.gradient
         rise, fall = b < p.upper, b > p.lower
         # `np.where` would branch on each element, and take several times as long.
@@ -99,20 +99,20 @@ class Iterate:
                 np.maximum(gradient, (0.5 - (rise & own)) * np.inf),
                 np.minimum(gradient, ((fall & own) - 0.5) * np.inf),
             )
-            for own in map(p.in_group, range(p.groups))
+            for own in map(p.in_constraint, range(p.constraints))
         ]
 
     @cached_property
     def extremes(self) -> np.ndarray:
-        """(problems, groups, 2): the lowest gradient that can rise and highest that can fall.
+        """(problems, constraints, 2): the lowest gradient that can rise and highest that can fall.
 
         Up to sign, these are m(α) and M(α) of LIBSVM's paper.
         """
         p = self.problems
-        extremes = np.empty((len(p), p.groups, 2))
-        for group, (rising, falling) in enumerate(self._candidates):
-            extremes[:, group, 0] = p.reduce(np.minimum, rising)
-            extremes[:, group, 1] = p.reduce(np.maximum, falling)
+        extremes = np.empty((len(p), p.constraints, 2))
+        for constraint, (rising, falling) in enumerate(self._candidates):
+            extremes[:, constraint, 0] = p.reduce(np.minimum, rising)
+            extremes[:, constraint, 1] = p.reduce(np.maximum, falling)
         return extremes
 
     @cached_property
@@ -121,7 +121,7 @@ class Iterate:
 
     @cached_property
     def rho(self) -> np.ndarray:
-        """(problems, groups): the gradient that a group's free variables share at the optimum.
+        """(problems, constraints): the gradient that a constraint's free variables share at the optimum.
 
         It is their mean. With none free it is the middle of the interval that the others
         allow, or that interval's only end.
@@ -129,10 +129,10 @@ class Iterate:
         p = self.problems
         ends = np.where(np.isfinite(self.extremes), self.extremes, self.extremes[..., ::-1])
         rho = np.where(np.isfinite(ends), ends, 0.0).sum(axis=2) / 2
-        for group in range(p.groups):
-            free = Some.where(p, self.free & p.in_group(group))
+        for constraint in range(p.constraints):
+            free = Some.where(p, self.free & p.in_constraint(constraint))
             count, total = free.counts.sum(axis=0), free.reduce(np.add, free.of(self.gradient))
-            np.divide(total, count, out=rho[:, group], where=count > 0)
+            np.divide(total, count, out=rho[:, constraint], where=count > 0)
         return np.asarray(rho)
 
     @cached_property
@@ -168,21 +168,21 @@ class Iterate:
     def clearance(self) -> np.ndarray:
         """How far each position's score would have to move for it to violate anything."""
         p, margins = self.problems, []
-        for group, (rising, falling) in enumerate(self._candidates):
-            low, high = (p.spread(end) for end in self.extremes[:, group].T)
+        for constraint, (rising, falling) in enumerate(self._candidates):
+            low, high = (p.per_position(end) for end in self.extremes[:, constraint].T)
             margins += [*(rising - high), *(low - falling)]
         return np.asarray(reduce(np.minimum, margins))
 
     @property
     def intercept(self) -> np.ndarray:
-        return np.asarray(-self.rho.sum(axis=1) / self.problems.groups)
+        return np.asarray(-self.rho.sum(axis=1) / self.problems.constraints)
 
     @cached_property
     def reduced_gradient(self) -> np.ndarray:
-        """Each variable's gradient, less its group's rho."""
-        p, rho = self.problems, self.problems.spread(self.rho[:, 0])
-        if p.groups == 2:
-            rho = np.where(p.in_group(0), rho, p.spread(self.rho[:, 1]))
+        """Each variable's gradient, less its constraint's rho."""
+        p, rho = self.problems, self.problems.per_position(self.rho[:, 0])
+        if p.constraints == 2:
+            rho = np.where(p.in_constraint(0), rho, p.per_position(self.rho[:, 1]))
         return np.asarray(self.gradient - rho)
 
     @cached_property
@@ -213,5 +213,5 @@ class Iterate:
 
 
 def violation_of(extremes: np.ndarray) -> np.ndarray:
-    """Each problem's violation, from its groups' extremes."""
+    """Each problem's violation, from its constraints' extremes."""
     return np.asarray((extremes[..., 1] - extremes[..., 0]).max(axis=1, initial=0.0))

@@ -1,10 +1,10 @@
 """The one problem that every model reduces to, in batches, on the host.
 
     minimise    ½ bᵀKb + linearᵀb
-    subject to  lower ≤ b ≤ upper, and each group's sum stays what it is at the start
+    subject to  lower ≤ b ≤ upper, and each constraint's sum stays what it is at the start
 
 With g = Kb + linear, b is optimal when no variable that can rise has a lower g than one of its
-group that can fall. The largest such difference is the *violation*.
+constraint that can fall. The largest such difference is the *violation*.
 """
 
 import math
@@ -18,20 +18,20 @@ from ..._kernels.cache import Partition
 from ..._kernels.jobs import Runs
 
 
-def count_copies(rows: np.ndarray, offsets: np.ndarray) -> int:
+def count_folds(rows: np.ndarray, offsets: np.ndarray) -> int:
     """The most lists of rows in a run of equal ones, such that all runs are that long."""
-    copies, at = len(offsets) - 1, offsets.tolist()
-    for n in range(1, copies):
-        if n % copies and rows[at[n - 1] : at[n]].tobytes() != rows[at[n] : at[n + 1]].tobytes():
-            copies = math.gcd(copies, n)
-    return copies
+    folds, at = len(offsets) - 1, offsets.tolist()
+    for n in range(1, folds):
+        if n % folds and rows[at[n - 1] : at[n]].tobytes() != rows[at[n] : at[n + 1]].tobytes():
+            folds = math.gcd(folds, n)
+    return folds
 
 
 @dataclass(frozen=True)
 class Problems(Runs):
     """Problems over rows of one data set, end to end. None is empty.
 
-    A position names a data row and has one variable, or two in regression. With two groups,
+    A position names a data row and has one variable, or two in regression. With two constraints,
     the variables that live above zero are one, and those that live below are the other.
     """
 
@@ -43,7 +43,7 @@ class Problems(Runs):
     start: np.ndarray  # (sides, positions) a feasible point
     partition: Partition
     unit: np.ndarray  # (problems,) what `tol` is multiplied by; see formulations.py
-    groups: int = 1
+    constraints: int = 1
     rescaled: bool = False  # whether the model is the solution divided by `Iterate.scale`
     within_rho: bool = False  # whether the unit must not pass rho; see `Iterate.unit`
 
@@ -58,9 +58,9 @@ class Problems(Runs):
         return len(self.linear)
 
     @cached_property
-    def copies(self) -> int:
+    def folds(self) -> int:
         """The problems come in runs of this many that have the same rows, as folds do."""
-        return count_copies(self.rows, self.offsets)
+        return count_folds(self.rows, self.offsets)
 
     @cached_property
     def largest_bound(self) -> float:
@@ -72,16 +72,16 @@ class Problems(Runs):
         """The same, with each problem's bounds over its `unit`."""
         return float((self.reduce(np.maximum, self.upper - self.lower) / self.unit).max())
 
-    def in_group(self, group: int) -> np.ndarray | bool:
-        """Which variables belong to a group."""
-        return True if self.groups == 1 else (self.lower < 0) == group
+    def in_constraint(self, constraint: int) -> np.ndarray | bool:
+        """Which variables belong to a constraint."""
+        return True if self.constraints == 1 else (self.lower < 0) == constraint
 
     def reduce(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
         """Reduce a (sides, positions) array over each problem."""
         by_side: np.ndarray = operation.reduceat(values, self.offsets[:-1], axis=1)
         return by_side[0] if len(by_side) == 1 else operation(*by_side)
 
-    def part(self, first: int, end: int) -> Self:
+    def subrange(self, first: int, end: int) -> Self:
         """A run of the problems."""
         if (first, end) == (0, len(self)):
             return self
@@ -119,7 +119,7 @@ class Some(NamedTuple):
             return values.take(self.variables, mode="wrap")
         return np.asarray(values.ravel()[self.variables])
 
-    def spread(self, values: np.ndarray) -> np.ndarray:
+    def per_position(self, values: np.ndarray) -> np.ndarray:
         """Repeat a value of each problem over its variables."""
         return np.tile(values, len(self.counts)).repeat(self.counts.ravel())
 

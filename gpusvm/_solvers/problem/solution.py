@@ -70,14 +70,14 @@ class Solution:
         short = (self.status < Status.STALLED) & (self.violation > tol * self.point.unit)
         return replace(self, status=np.where(short, _cause(clock), self.status))
 
-    def part(self, first: int, end: int) -> Self:
+    def subrange(self, first: int, end: int) -> Self:
         """The solution of a run of the problems."""
         found, run, span = self.findings, slice(first, end), self.point.problems.span(first, end)
         own = slice(*found.positions.searchsorted([span.start, span.stop]))
         sample = found.positions[own] - span.start, found.scores[own]
         findings = Findings(*sample, found.error[run], found.fault)
         arrays = self.steps[run], self.violation[run], self.status[run]
-        return type(self)(self.point.part(first, end), findings, *arrays)
+        return type(self)(self.point.subrange(first, end), findings, *arrays)
 
     def is_within(self, tol: float) -> bool:
         """Whether the scores give the model's values to within `tol`."""

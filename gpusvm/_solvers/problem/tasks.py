@@ -45,7 +45,7 @@ class Tasks(Runs):
         rival = self.partition.of_problem.sum(axis=1)[self.owners(positions)] - own
         return rival - (rival > own), int(self.partition.of_problem.max())
 
-    def part(self, first: int, end: int) -> Self:
+    def subrange(self, first: int, end: int) -> Self:
         """A run of the tasks."""
         span, partition = self.span(first, end), self.partition.of(slice(first, end))
         rows, targets, weights = self.rows[span], self.targets[span], self.weights[span]
@@ -63,7 +63,9 @@ class Tasks(Runs):
         `folds` gives each data row's fold. A task's copies are neighbours, to share kernel values.
         """
         lengths, offsets = self.counts, offsets_of(self.counts.repeat(count))
-        held_out = ranges(offsets[:-1:count], lengths) + folds[self.rows] * self.spread(lengths)
+        held_out = ranges(offsets[:-1:count], lengths) + folds[self.rows] * self.per_position(
+            lengths
+        )
         arrays = self.rows, self.targets, self.weights
         rows, targets, weights = (self.repeat(values, count) for values in arrays)
         weights[held_out] = 0.0

@@ -9,9 +9,6 @@ from .iterate import Iterate
 from .problems import Problems
 from .solution import Solution
 
-LOOK_AHEAD = 2
-"""Steps along C. A row too many in the active set costs little, and one too few undoes work."""
-
 FEWEST_NEAR = 512
 """A working set of up to this size takes its steps nearly as fast as a tiny one."""
 
@@ -53,22 +50,12 @@ def near_margin(point: Iterate) -> np.ndarray:
     ranks = np.minimum(np.maximum(wanted, FEWEST_NEAR), p.counts) - 1
     distance = np.where(p.lower < p.upper, np.abs(point.reduced_gradient), np.inf).min(axis=0)
     runs = zip(np.split(distance, p.offsets[1:-1]), ranks, strict=True)
-    return np.asarray(distance <= p.spread(np.array([np.partition(d, k)[k] for d, k in runs])))
+    return np.asarray(
+        distance <= p.per_position(np.array([np.partition(d, k)[k] for d, k in runs]))
+    )
 
 
-def likely_support(last: Iterate, earlier: Iterate | None) -> np.ndarray:
-    """The support, and the positions whose drift since `earlier` would soon cross the margin."""
-    p, support = last.problems, last.dual_coef != 0
-    if earlier is None:
-        return np.asarray(support)
-    now = last.reduced_gradient
-    ahead = now + LOOK_AHEAD * (now - earlier.reduced_gradient)
-    return np.asarray(support | ((ahead * now < 0) & (p.lower < p.upper)).any(axis=0))
-
-
-def widen(
-    problems: Problems, solved: Solution, ratio: float, earlier: Solution | None = None
-) -> tuple[Problems, WarmStart]:
+def widen(problems: Problems, solved: Solution, ratio: float) -> tuple[Problems, WarmStart]:
     """A start for problems that are those `solved`, with bounds `ratio` times as wide.
 
     Scaling the coefficients too keeps those at a bound there, and scales their scores and the
@@ -77,12 +64,9 @@ def widen(
     """
     last = solved.point
     factors = np.where(solved.objective + ratio * solved.squared_norm / 2 < 0, ratio, 1.0)
-    scale, error = problems.spread(factors), float((factors * solved.findings.error).max())
+    scale, error = problems.per_position(factors), float((factors * solved.findings.error).max())
     problems = restart(problems, scale * last.coefficients)
     start, scaled = problems.start.sum(axis=0), scale * last.dual_coef
     # A difference of mere rounding would cost a kernel row for every support vector.
     known = np.where(np.abs(start - scaled) <= ROUNDING * np.abs(start), start, scaled)
-    # A problem that one working set takes whole has no use for a better guess than its support.
-    drifts = earlier is not None and problems.counts.max() > FEWEST_NEAR
-    active = likely_support(last, earlier.point if earlier and drifts else None)
-    return problems, WarmStart(known, scale * last.scores, error, active)
+    return problems, WarmStart(known, scale * last.scores, error, last.dual_coef != 0)

@@ -1,6 +1,6 @@
 """A batch of problems on the device, and the views of it that shrinking needs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -9,9 +9,8 @@ from ..._backends import Backend
 from ..._backends.types import REQUEST, Array, Variables, table
 from ..._kernels.gram import Gram, Hint
 from ..._kernels.jobs import Runs, product_jobs
-from ..._kernels.layout import spread
-from ..problem.problems import Problems, count_copies
-from .sharing import Sources, pool_mask, share
+from ..problem.problems import Problems, count_folds
+from .folds import Sources, share
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,8 @@ class Batch(Runs):
     offsets: np.ndarray
     numbers: np.ndarray
     parts: np.ndarray  # see `Partition.of_problem`
-    groups: int
-    copies: int = 1  # see `Problems.copies`
-    tube: float = 0.0  # how far apart the gradients of a position's two sides are: 2ε
+    constraints: int
+    folds: int = 1  # see `Problems.folds`
 
     @classmethod
     def upload(cls, backend: Backend, problems: Problems, scores: np.ndarray, first: int) -> Self:
@@ -42,8 +40,7 @@ class Batch(Runs):
         arrays = (p.rows, scores.copy(), p.start.copy(), p.linear, p.lower, p.upper)
         variables = Variables(*(backend.asarray(np.ascontiguousarray(a)) for a in arrays))
         numbers, parts = first + np.arange(len(p)), p.partition.of_problem
-        tube = float(p.linear[0, 0] - p.linear[-1, 0])
-        return cls(backend, variables, p.offsets, numbers, parts, p.groups, p.copies, tube)
+        return cls(backend, variables, p.offsets, numbers, parts, p.constraints, p.folds)
 
     @property
     def sides(self) -> int:
@@ -67,13 +64,6 @@ class Batch(Runs):
         requests = self.requests(problems)
         return active, self.backend.screen(self.variables, requests, extremes, active)
 
-    def pooled(self, mask: Array) -> Array:
-        """`pool_mask` of a mask on the device."""
-        if self.copies == 1:
-            return mask
-        (on_host,) = self.backend.download(mask)
-        return self.backend.asarray(pool_mask(self.offsets, self.copies, on_host))
-
     def where(self, mask: Array) -> Subset:
         """The positions at which a mask is set."""
         xp = self.backend.xp
@@ -92,25 +82,12 @@ class Batch(Runs):
         take, kept = self.backend.xp.take, np.flatnonzero(subset.counts)
         variables = Variables(*(take(array, subset.positions, axis=-1) for array in self.variables))
         offsets = np.append(subset.offsets[kept], subset.offsets[-1])
-        numbers, parts, copies = self.numbers[kept], self.parts[kept], self.copies
-        if copies > 1:
+        numbers, parts, folds = self.numbers[kept], self.parts[kept], self.folds
+        if folds > 1:
             (rows,) = self.backend.download(variables.rows)
-            copies = count_copies(rows, offsets) or 1
-        own = variables, offsets, numbers, parts, self.groups, copies, self.tube
+            folds = count_folds(rows, offsets) or 1
+        own = variables, offsets, numbers, parts, self.constraints, folds
         return type(self)(self.backend, *own)
-
-    def one_sided(self, rho: np.ndarray) -> Self:
-        """An ε-regression with one variable for each position, given each problem's rho.
-
-        That is the side of its coefficient or, if that is zero, the one that is nearer to moving.
-        """
-        backend, xp, b = self.backend, self.backend.xp, self.dual_coef
-        rows, scores, _, *others = self.variables
-        runs = backend.asarray(rho + self.tube / 2), backend.asarray(self.offsets)
-        middle = spread(backend, *runs, rows.shape[0])
-        below = xp.where(b == 0, scores + others[0][0, :] > middle, b < 0)
-        kept = (xp.where(below, array[1:, :], array[:1, :]) for array in others)
-        return replace(self, variables=Variables(rows, scores, b[None, :], *kept), tube=0.0)
 
     def products(self, gram: Gram, weights: Array, targets: Subset) -> Array:
         """K @ weights within each problem, at some positions. Zero weights cost nothing."""
@@ -121,11 +98,11 @@ class Batch(Runs):
         source_rows, values = (xp.take(array, sources.positions) for array in (rows, weights))
         starts, hint = targets.offsets[:-1], None
         jobs = product_jobs(starts, targets.counts, sources.offsets[:-1], sources.counts)
-        if self.copies > 1 or gram.wants_hints:
-            owners = sources.spread(np.arange(len(self)))
+        if self.folds > 1 or gram.wants_hints:
+            owners = sources.per_position(np.arange(len(self)))
             terms = Sources(owners, *self.backend.download(source_rows, values))
             hint = Hint(terms.rows, self.parts)
-            if shared := share(gram, self.offsets, self.copies, terms, jobs):
+            if shared := share(gram, self.offsets, self.folds, terms, jobs):
                 everywhere = xp.zeros(rows.shape, dtype=xp.float64)
                 self.add_shared_products(gram, *shared, everywhere)
                 return xp.take(everywhere, targets.positions)
@@ -136,15 +113,15 @@ class Batch(Runs):
     def add_shared_products(
         self, gram: Gram, sources: np.ndarray, weights: np.ndarray, jobs: np.ndarray, out: Array
     ) -> None:
-        """Add the products that `share` laid out, which have a job for each run of copies."""
-        send, hint = self.backend.asarray, Hint(sources, self.parts[:: self.copies])
+        """Add the products that `share` laid out, which have a job for each run of folds."""
+        send, hint = self.backend.asarray, Hint(sources, self.parts[:: self.folds])
         gram.add_products(self.variables.rows, send(sources), send(weights), jobs, out, hint)
 
     def add_products(self, gram: Gram, weights: Array, wanted: Array) -> None:
         """Add `products` to the scores of a mask's positions, in the problems that have any."""
         backend, scores, sources = self.backend, self.variables.scores, self.where(weights != 0)
         if not sources.counts.all():
-            wanted = wanted & backend.asarray(self.spread(sources.counts > 0))
+            wanted = wanted & backend.asarray(self.per_position(sources.counts > 0))
         targets = self.where(wanted)
         change = self._products(gram, weights, targets, sources)
         self.set_scores(targets, backend.xp.take(scores, targets.positions) + change)
@@ -159,8 +136,7 @@ class Batch(Runs):
 
     def absorb(self, part: Self, kept: Subset) -> None:
         """Take back a restricted copy's coefficients and scores."""
-        xp, b = self.backend.xp, part.variables.coefficients
-        if part.sides < self.sides:
-            b = xp.concat([xp.maximum(b, 0.0), xp.minimum(b, 0.0)])
-        self.backend.scatter(self.variables.coefficients, kept.positions, b)
+        self.backend.scatter(
+            self.variables.coefficients, kept.positions, part.variables.coefficients
+        )
         self.set_scores(kept, part.variables.scores)

@@ -32,9 +32,8 @@ class Outcome(NamedTuple):
 class Burst:
     """Up to `longest` outer steps. They share one report, which stays on the device until read."""
 
-    def __init__(self, batch: Batch, goals: Goals, longest: int, chain: int = 0) -> None:
-        """`chain` is the most pair updates in a subproblem, if that is not set by its size."""
-        self.batch, self.goals, self.problems, self.chain = batch, goals, goals.problems, chain
+    def __init__(self, batch: Batch, goals: Goals, longest: int) -> None:
+        self.batch, self.goals, self.problems = batch, goals, goals.problems
         self.moving = bool(goals.steps.any())
         # Each outer step gets an equal share of the pair updates, which must be worth having.
         self.length = max(min(longest, int(goals.steps.min()) // STEPS_PER_SLOT), 1)
@@ -43,7 +42,7 @@ class Burst:
 
     def requests(self, slots: int) -> np.ndarray:
         """The table for subproblems of this size."""
-        steps = np.minimum(self.goals.steps // self.length, self.chain or STEPS_PER_SLOT * slots)
+        steps = np.minimum(self.goals.steps // self.length, STEPS_PER_SLOT * slots)
         return self.batch.requests(self.problems, steps=steps, tol=self.goals.tol)
 
     def read(self, *others: Array) -> tuple[Outcome, list[np.ndarray]]:
@@ -52,7 +51,9 @@ class Burst:
         if self._outcome is None:
             active = xp.empty(0)
             if self.goals.screen:
-                extremes = xp.reshape(self.report[:, : 2 * batch.groups], (-1, batch.groups, 2))
+                extremes = xp.reshape(
+                    self.report[:, : 2 * batch.constraints], (-1, batch.constraints, 2)
+                )
                 _, active = batch.screen(self.problems, extremes)
             report, active, *fetched = batch.backend.download(self.report, active, *others)
             self._outcome = Outcome(self.problems, report, active, self.length)

@@ -22,12 +22,12 @@ class Convergence:
     ) -> None:
         self.state, self.tol, self.progress = state, tol[state.numbers], progress
         self.unsolved = np.arange(len(state.numbers))
-        self.extremes = np.empty((len(state.numbers), state.groups, 2))
+        self.extremes = np.empty((len(state.numbers), state.constraints, 2))
         self.should_shrink = False
         self._may_shrink = shrinking and state.can_gain_by_shrinking
         self._stalls = StallWatch(PATIENCE + PATIENCE_PER_ROW * state.counts)
         self._outer_steps = 0
-        self._moves_since_screening = 0.0 if state.waits_each_step else np.inf
+        self._moves_since_screening = 0.0
 
     @property
     def unsolved_extremes(self) -> np.ndarray:
@@ -65,13 +65,15 @@ class Convergence:
     def _update(self, outcome: Outcome, going: np.ndarray | None) -> np.ndarray:
         """Drop the problems that are done. Return a mask of those that remain."""
         state, problems, report = self.state, outcome.problems, outcome.report
-        self.extremes[problems] = report[:, : 2 * state.groups].reshape(-1, state.groups, 2)
+        self.extremes[problems] = report[:, : 2 * state.constraints].reshape(
+            -1, state.constraints, 2
+        )
         violation, numbers = violation_of(self.extremes[problems]), state.numbers[problems]
         steps, new = report[:, Report.STEPS].astype(int), int(report[:, Report.NEW_SUPPORT].sum())
         self.progress.record(numbers, steps, violation, new, int(state.counts[problems].sum()))
         self._outer_steps += outcome.outer_steps
         earlier = 0.0 if self._screening_is_due else self._moves_since_screening
-        self._moves_since_screening = earlier + report[:, Report.MOVED].mean()
+        self._moves_since_screening = earlier + report[:, Report.MOVED].mean() * outcome.outer_steps
 
         if going is None:
             going = (violation > self.tol[problems]) & (self._allowance() > 0)

@@ -41,7 +41,7 @@ class Smo:
         while convergence.unsolved.size:
             if convergence.should_shrink:
                 active = state.active_set(convergence.unsolved, convergence.unsolved_extremes)
-                with state.shrunk(active, convergence.extremes) as smaller:
+                with state.shrunk(active) as smaller:
                     self.solve(smaller)
                 # Check all variables, now that their gradient is up to date.
                 convergence.check(state.run(outer_step, convergence.standstill()))

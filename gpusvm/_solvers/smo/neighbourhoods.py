@@ -12,6 +12,7 @@ from ..._kernels.gram import Gram, Hint
 from ..._kernels.jobs import product_jobs
 from ..plan import costs
 from .batch import Batch
+from .burst import Outcome
 
 
 def _gradients(batch: Batch, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -32,21 +33,38 @@ def _free_share(batch: Batch, sets: WorkingSets, problems: np.ndarray) -> float:
 
 
 class Alternation:
-    """Whether an outer step is `local`. A few follow each spread set that shows them to be due."""
+    """Whether the next working sets are global or `local`.
 
-    local = _stiff = False
-    _steps = 0
+    Outer steps go in rounds of one global set and `count` more. Those are neighbourhoods if the
+    first was stiff, and the next global set would be mostly free.
+    """
 
-    def note(self, report: np.ndarray) -> None:
-        """Take in the report of the last subproblems."""
-        self._stiff = report[:, Report.STEPS].sum() > costs.STIFF * report[:, Report.MOVED].sum()
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._place = 0  # in the round
+        self._stiff = False
+        self._alternating = False
 
-    def advance(self, batch: Batch, sets: WorkingSets, problems: np.ndarray) -> None:
-        """Go on to the next step, for which these spread sets have been selected."""
-        place, self._steps = self._steps % (costs.NEIGHBOURHOODS + 1), self._steps + 1
-        if place <= 1:
-            due = place == 1 and self._stiff
-            self.local = due and _free_share(batch, sets, problems) > costs.MANY_FREE
+    @property
+    def local(self) -> bool:
+        return self._alternating and self._place > 0
+
+    @property
+    def needs_host(self) -> bool:
+        """Whether the next step is or may be local, or lies between such. It cannot be in a burst."""
+        return self._alternating or (self._place == 1 and self._stiff)
+
+    def note(self, outcome: Outcome) -> None:
+        """Take in what the last burst did. A long one counts as the start of a round."""
+        steps = outcome.report[:, Report.STEPS].sum() / outcome.outer_steps
+        self._stiff = bool(steps > costs.STIFF * outcome.report[:, Report.MOVED].sum())
+        place = 0 if outcome.outer_steps > 1 else self._place
+        self._place = (place + 1) % (self.count + 1)
+
+    def decide(self, batch: Batch, sets: WorkingSets, problems: np.ndarray) -> None:
+        """See the global sets that have been selected for the next step."""
+        if self._place == 1:
+            self._alternating = self._stiff and _free_share(batch, sets, problems) > costs.MANY_FREE
 
 
 def _nearest(
@@ -59,7 +77,7 @@ def _nearest(
     sources = xp.take(rows, backend.asarray(centres))
     hint = Hint(backend.download(sources)[0], batch.parts[problems])
     # Values lie in [0, 1], so that these keys sort by problem and then by distance.
-    keys = backend.asarray(pool.spread(2.0 * np.arange(len(batch))))
+    keys = backend.asarray(pool.per_position(2.0 * np.arange(len(batch))))
     jobs = product_jobs(starts, counts, np.arange(len(problems)), ones)
     weights = backend.asarray(-1.0 * ones[None])
     gram.add_products(xp.take(rows, pool.positions), sources, weights, jobs, keys, hint)
@@ -71,7 +89,7 @@ def _nearest(
 def neighbourhoods(batch: Batch, gram: Gram, sets: WorkingSets, problems: np.ndarray) -> np.ndarray:
     """Members for these problems: the free and violating variables nearest the worst one.
 
-    The batch has one group, and `sets` are freshly selected. Their maximal violating pairs stay,
+    The batch has one constraint, and `sets` are freshly selected. Their maximal violating pairs stay,
     so that a subproblem still reports its problem's extremes, and still makes progress.
     """
     members, lines = batch.backend.download(sets.members)[0][problems], np.arange(len(problems))
@@ -81,8 +99,8 @@ def neighbourhoods(batch: Batch, gram: Gram, sets: WorkingSets, problems: np.nda
     rho = np.where(free, rising, 0).sum(axis=1) / np.maximum(free.sum(axis=1), 1)
     rho = np.clip(rho, low, high)
 
-    # Copies follow the worst of them, so that they go on sharing blocks and products.
-    runs, positions = problems // batch.copies, batch.offsets[-1]
+    # Folds follow the worst of them, so that they go on sharing products.
+    runs, positions = problems // batch.folds, batch.offsets[-1]
     leaders = np.lexsort((low - high, runs))[runs.searchsorted(runs)]
     centres = np.where(rho - low > high - rho, riser, faller)[leaders] % positions
     wanted, _ = batch.screen(problems, rho.repeat(2).reshape(-1, 1, 2))

@@ -1,6 +1,6 @@
 """All that SMO's outer loop knows of the variables.
 
-`state.py` keeps them on one device, and `sharded.py` on several.
+`state.py` keeps them on one device, and `_distributed/state.py` on several.
 """
 
 from collections.abc import Callable
@@ -18,18 +18,14 @@ class DualState(Protocol):
 
     numbers: np.ndarray  # each problem's number in `Progress`
     counts: np.ndarray  # its positions
-    groups: int
-
-    @property
-    def waits_each_step(self) -> bool:
-        """Whether the host reads the device in each outer step."""
+    constraints: int
 
     @property
     def can_gain_by_shrinking(self) -> bool:
         """Whether outer steps over fewer positions would be cheaper."""
 
     def run(self, outer_step: Callable[["DualState", Burst], None], goals: Goals) -> Outcome:
-        """Take one outer step or, on a device that is slow to wait for, a burst of several."""
+        """Take a burst of outer steps, and wait for the device."""
 
     def select_working_sets(self, burst: Burst) -> WorkingSets:
         """Propose variables to move. They include each problem's maximal violating pair."""
@@ -46,8 +42,5 @@ class DualState(Protocol):
     def work_owed(self) -> float:
         """About the multiply-adds that would bring all that shrinking set aside up to date."""
 
-    def shrunk(self, active: Array, extremes: np.ndarray) -> AbstractContextManager["DualState"]:
-        """A state of only these positions. On leaving, its moves are applied to this one.
-
-        If all problems' `extremes` are close, a regression keeps one side of each position.
-        """
+    def shrunk(self, active: Array) -> AbstractContextManager["DualState"]:
+        """A state of only these positions. On leaving, its moves are applied to this one."""

@@ -30,6 +30,6 @@ def samples(problems: Problems, value_cost: float, clock: Clock) -> Iterator[np.
 
 def better(first: Iterate, second: Iterate) -> Iterate:
     """For each problem, the point with the lower primal objective."""
-    keeps = first.problems.spread(first.primal_objective < second.primal_objective)
+    keeps = first.problems.per_position(first.primal_objective < second.primal_objective)
     coefficients = np.where(keeps, first.coefficients, second.coefficients)
     return Iterate.of(first.problems, coefficients, np.where(keeps, first.scores, second.scores))

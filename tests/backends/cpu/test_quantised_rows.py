@@ -1,0 +1,135 @@
+"""Dense rows on evenly spaced levels, whose dot products are taken in integers."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from gpusvm import SVC, kernel_matrix
+from gpusvm._backends import cpu_backend
+from gpusvm._backends.types import Computed, Epilogue, Features
+from gpusvm._kernels import row_format
+from gpusvm._kernels.formulas import Linear, Rbf, Tanimoto
+from gpusvm._kernels.gram import Gram
+from gpusvm._kernels.levels import levels_of
+from gpusvm._kernels.training import FeatureSet
+
+from ...support.formats import unit_for
+from ...support.oracle import assert_truthful, kernel_values, pixels
+
+pytestmark = pytest.mark.skipif(cpu_backend().tuning.quantised_from > 45, reason="only on x86")
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", "tanimoto"])
+def test_a_quantised_model_predicts_any_rows(kernel, precision):
+    X, y = pixels()
+    X = X / 255
+    assert unit_for(X, kernel, np.dtype(precision).type) == pytest.approx(1 / 255)
+    model = SVC(kernel=kernel, gamma=0.05, precision=precision, device="cpu").fit(X, y)
+    assert assert_truthful(model, X, y) <= 2
+    for new in (X, 2 * X, X + 1e-3, 0 * X):
+        expected = model.dual_coef_[0] @ kernel_values(X[model.support_], new, kernel, 0.05)
+        assert_allclose(model.decision_function(new), expected + model.intercept_, atol=2e-3)
+
+
+@pytest.mark.parametrize("given", [np.float32, np.float64])
+def test_levels_need_not_include_zero_if_rows_are_centred(given):
+    X, y = pixels()
+    X = ((X - X.mean()) / X.std()).astype(given)
+    assert unit_for(X) > 0 and unit_for(X, "linear") == 0
+    assert assert_truthful(SVC(device="cpu").fit(X, y), X, y) <= 2
+
+
+def test_float32_levels_are_too_coarse_for_float64():
+    X = (pixels()[0] / 255).astype(np.float32)
+    assert unit_for(X) > 0 and unit_for(X, dtype=np.float64) == 0
+
+
+@pytest.mark.parametrize("value", [7.001, 7000, 2.0**16 + 7, 1e30])
+def test_one_value_off_the_levels_or_too_large_makes_rows_ordinary(value):
+    X = pixels()[0].astype(float)
+    assert unit_for(X, "linear", np.float64) == 1
+    X[451, 7] = value
+    assert unit_for(X, "linear", np.float64) == 0
+    assert_allclose(kernel_matrix(X, kernel="linear"), X @ X.T, rtol=1e-13)
+
+
+@pytest.mark.parametrize(("width", "unit"), [(2052, 1), (2053, 0)])
+def test_sums_never_overflow(width, unit):
+    X = np.random.default_rng(0).integers(1, 1024, size=(300, width)).astype(float)
+    X[1], X[2] = 1023, -1023
+    assert unit_for(X, "linear", np.float64) == unit
+    assert np.array_equal(kernel_matrix(X, kernel="linear"), X @ X.T)
+
+
+@pytest.mark.parametrize("values", [[3.0], [0, 1, 2.3], [0, 1, 5000], [0, 1e-12], [0, 1e200]])
+def test_values_without_usable_levels(values):
+    assert levels_of(np, np.tile(np.array(values, float), (4, 9)), False, 1024) is None
+
+
+@pytest.fixture
+def card(card, monkeypatch):
+    monkeypatch.setattr(row_format, "SURVEY_ROWS", 40)
+    return card
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("kernel", "low"), [("rbf", 0), ("rbf", -1), ("poly", -0.2), ("tanimoto", 0)]
+)
+def test_a_gpu_fits_and_predicts_in_bytes(card, kernel, low, precision):
+    X, y = pixels(140, 67)
+    X = X / 255 + low
+    assert unit_for(X, kernel, np.dtype(precision).type, card) == pytest.approx(1 / 255)
+    model = SVC(kernel=kernel, gamma=0.05, precision=precision, device=card.name).fit(X, y)
+    assert assert_truthful(model, X, y) <= 2
+    for new in (X, 2 * X, X - 1 / 255, X + 1e-3):
+        expected = model.dual_coef_[0] @ kernel_values(X[model.support_], new, kernel, 0.05)
+        assert_allclose(model.decision_function(new), expected + model.intercept_, atol=2e-3)
+
+
+@pytest.mark.parametrize(("value", "unit"), [(-77, 1), (-78, 0), (178, 1), (179, 0)])
+def test_bytes_hold_the_levels_around_those_of_the_survey(card, value, unit):
+    X = pixels(80, 67)[0] % 101 * 1.0
+    X[1, 5] = value
+    assert unit_for(X, "linear", backend=card) == unit
+    assert np.array_equal(gram_of(card, X), X @ X.T)
+
+
+@pytest.mark.parametrize(("top", "unit"), [(5661, 1), (5662, 0)])
+def test_sums_of_bytes_never_overflow(card, top, unit):
+    X = top - pixels(80, 67)[0] * 1.0
+    X[1] = top
+    codes = card.quantise(card.asarray(X), 1.0, 0.0, card.asarray(np.full(67, top - 255.0)))
+    assert (codes is not None) == unit
+    features = Features(card.asarray(X), card.xp.zeros(80), unit, codes)
+    gram, index = (
+        Gram(card, Computed(features, features, Epilogue.IDENTITY, 1, 0)),
+        card.xp.arange(80),
+    )
+    assert np.array_equal(card.download(gram.matrix(index, index))[0], X @ X.T)
+
+
+def gram_of(backend, X):
+    data = FeatureSet(backend, Linear(1.0), backend.asarray(X), None)
+    index = backend.xp.arange(len(X))
+    return backend.download(data.gram(np.float64).matrix(index, index))[0]
+
+
+def test_float32_is_judged_as_rows_off_the_levels_would_round():
+    X, _ = pixels(2500, 784)
+    data = FeatureSet(cpu_backend(), Rbf(0.01), X / 255, None)
+    off = FeatureSet(cpu_backend(), Rbf(0.01), X / 255 + 1e-5 * np.sin(X), None)
+    assert data.rounded.unit and not off.rounded.unit
+    assert data.rounding.typical == pytest.approx(off.rounding.typical, rel=0.3)
+
+
+@pytest.mark.parametrize(("dtype", "tiny"), [(np.float32, 1e-5), (np.float64, 1e-14)])
+def test_tanimoto_tells_tiny_rows_from_zeros(backend, dtype, tiny):
+    X = np.random.default_rng(0).integers(256, size=(300, 64)).astype(float)
+    X[1], X[3], X[5] = tiny, 2 * tiny, 0
+    data = FeatureSet(backend, Tanimoto(), backend.asarray(X), None)
+    assert data.format.levels
+    rows = backend.asarray(np.array([1, 3, 5]))
+    (K,) = backend.download(data.gram(dtype).matrix(rows, rows))
+    assert_allclose(K, [[1, 2 / 3, 0], [2 / 3, 1, 0], [0, 0, 1]], atol=1e-5)

@@ -1,0 +1,101 @@
+"""The plan of a fit: what is chosen, and what `verbose` says of it."""
+
+import numpy as np
+import pytest
+
+from gpusvm import SVC
+from gpusvm._backends import cpu_backend
+from gpusvm._backends.cpu import CpuBackend
+from gpusvm._kernels.formulas import Linear, Rbf
+from gpusvm._kernels.training import FeatureSet, Storage
+from gpusvm._solvers.plan.planner import Method, Settings, make_plan
+from gpusvm._solvers.problem.formulations import c_svc
+from gpusvm._solvers.problem.tasks import one_vs_one
+
+from ..support.oracle import blobs
+
+
+def plan(rows=3000, features=4, classes=2, C=1.0, kind=Rbf, cache_size=None, last=None, **asked):
+    X, y = blobs(rows, features, classes)
+    data = FeatureSet(cpu_backend(), kind(1 / features), X, cache_size)
+    problems = c_svc(one_vs_one(y, classes, np.ones(rows)), C)
+    return make_plan(data, problems, Settings(1e-3, **asked), last)
+
+
+@pytest.mark.parametrize(
+    ("given", "dtype", "reason"),
+    [
+        ({}, np.float32, "errs by"),
+        ({"rows": 2048}, np.float64, "at most 2048 rows"),
+        ({"rows": 2048, "solves": 9}, np.float32, "errs by"),
+        ({"C": 1e6}, np.float64, "errs by"),
+        ({"C": 1e6, "precision": "float32"}, np.float32, "asked for"),
+        ({"solver": "pg"}, np.float64, "projected gradient"),
+    ],
+)
+def test_precision(given, dtype, reason):
+    chosen = plan(**given)
+    assert chosen.dtype is dtype and reason in chosen.reasons["precision"]
+
+
+@pytest.mark.parametrize(
+    ("given", "storage"),
+    [
+        ({}, Storage.NONE),
+        ({"features": 200, "rows": 6000}, Storage.CACHE),
+        ({"features": 200, "rows": 6000, "classes": 20}, Storage.MATRIX),
+        ({"features": 200, "cache_size": 0.001}, Storage.NONE),
+        ({"features": 200, "rows": 300}, Storage.MATRIX),
+        ({"features": 200, "solves": 100}, Storage.MATRIX),
+        ({"features": 200, "solves": 100, "cache_size": 5}, Storage.CACHE),
+    ],
+)
+def test_storage(given, storage):
+    chosen = plan(**given)
+    assert chosen.storage is storage
+    assert 4 * chosen.capacity <= given.get("cache_size", np.inf) * 2**20
+
+
+def test_stored_values_are_kept_only_in_their_own_precision():
+    last = plan(6000, 200, solves=100)
+    assert plan(6000, 200, last=last).storage is Storage.MATRIX
+    assert plan(6000, 200, last=last, precision="float64").storage is Storage.CACHE
+
+
+@pytest.mark.parametrize(
+    ("given", "method"),
+    [
+        ({}, Method.SMO),
+        ({"kind": Linear}, Method.SMO_THEN_INTERIOR),
+        ({"kind": Linear, "features": 600}, Method.SMO),
+        ({"kind": Linear, "C": np.inf}, Method.SMO),
+        ({"kind": Linear, "solver": "smo"}, Method.SMO),
+        ({"solver": "pg"}, Method.GRADIENT),
+    ],
+)
+def test_method(given, method):
+    assert plan(**given).method is method
+
+
+def test_sizes():
+    assert plan(rows=500).set_size == 512
+    assert plan(rows=50_000).set_size == 960 > plan(rows=5000, features=500).set_size
+    many = plan(rows=30_000, classes=100)
+    assert 1 < many.sub_batch < 4950 and 4 * many.sub_batch * many.set_size**2 <= 24 << 20
+
+
+def test_verbose_prints_the_plan_from_two_on(capsys):
+    X, y = blobs()
+    SVC(verbose=True).fit(X, y)
+    assert "precision" not in capsys.readouterr().err
+    SVC(verbose=2).fit(X, y)
+    assert "precision: float64, as there are at most 2048 rows" in capsys.readouterr().err
+
+
+def test_the_working_set_is_the_planned_one(capsys, monkeypatch):
+    sizes, solve = [], CpuBackend.solve_subproblems
+    monkeypatch.setattr(
+        CpuBackend, "solve_subproblems", lambda *a: sizes.append(a[2].members.shape[1]) or solve(*a)
+    )
+    SVC(verbose=2).fit(*blobs(3000, classes=2))
+    assert f"room for {sizes[0]} variables" in capsys.readouterr().err
