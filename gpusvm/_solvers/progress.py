@@ -46,7 +46,8 @@ class Progress:
 
     def allowance(self, numbers: np.ndarray | slice) -> np.ndarray:
         """The steps that these problems have left."""
-        return np.maximum(self.limit - self.steps[numbers], 0) * (not self.clock.stopped)
+        limit = 0 if self.clock.stopped else self.limit
+        return np.maximum(limit - self.steps[numbers], 0)
 
     def record(
         self, numbers: np.ndarray, steps: np.ndarray, violation: np.ndarray, new: int, active: int

@@ -42,7 +42,7 @@ def test_no_input_is_written_over(run, line, source, spelling):
     assert contents() == before
 
 
-@pytest.mark.parametrize("link", [os.symlink, os.epilogue])
+@pytest.mark.parametrize("link", [os.symlink, os.link])
 def test_the_default_name_is_guarded(run, link):
     link("train", "train.model")
     before = contents()

@@ -80,7 +80,7 @@ def test_without_compiled_code(monkeypatch, kernel, form):
     values = kernel_values(model.fit(X, y).support_vectors_, X, kernel, 0.01)
     expected = (model_of(model).coefficient_rows() @ values).T + model.intercept_
     monkeypatch.setattr(CpuBackend, "repays_loading", lambda *_: False)
-    for name in ("convert", "tiles", "products"):
+    for name in ("prepare_rows", "kernel_blocks", "kernel_products"):
         monkeypatch.setattr(CpuBackend, name, None)
     for rows in (dense(X), sparse.csr_matrix(X)):
         assert_allclose(model.decision_function(rows), expected, atol=1e-9)

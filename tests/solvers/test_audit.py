@@ -59,8 +59,8 @@ def early_end(variables, sets, report):
 
 
 FAULTS = [
-    *(("products", harm) for harm in (scaled, partly_lost, shifted, not_a_number)),
-    *(("tiles", harm) for harm in (scaled, partly_lost, shifted, not_a_number)),
+    *(("kernel_products", harm) for harm in (scaled, partly_lost, shifted, not_a_number)),
+    *(("kernel_blocks", harm) for harm in (scaled, partly_lost, shifted, not_a_number)),
     *(("solve_subproblems", h) for h in (misreported_moves, lost_move, broken_sum, early_end)),
 ]
 
@@ -106,7 +106,9 @@ def test_no_fault_gives_a_wrong_model_in_silence(breakable, monkeypatch, at, tim
         with monkeypatch.context() as patch, warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             # The first tiles only choose the precision and look for repeated rows.
-            harmed = corrupt(patch, device, primitive, harm, times, 4 * (primitive == "tiles"))
+            harmed = corrupt(
+                patch, device, primitive, harm, times, 4 * (primitive == "kernel_blocks")
+            )
             try:
                 model.fit(X, y)
             except AuditError:
@@ -121,11 +123,11 @@ def test_no_fault_gives_a_wrong_model_in_silence(breakable, monkeypatch, at, tim
 def test_a_passing_fault_is_repaired_and_a_lasting_one_raises(breakable, monkeypatch):
     (X, y), model = blobs(breakable[1]), SVC(device=breakable[0], max_iter=5000)
     with monkeypatch.context() as patch, pytest.warns(AuditWarning, match="score is off by"):
-        corrupt(patch, model.device, "products", partly_lost, times=1)
+        corrupt(patch, model.device, "kernel_products", partly_lost, times=1)
         model.fit(X, y)
     assert assert_truthful(model, X, y) <= 1
 
-    corrupt(monkeypatch, model.device, "products", scaled)
+    corrupt(monkeypatch, model.device, "kernel_products", scaled)
     before = model.dual_coef_
     with pytest.raises(AuditError, match=f"on {model.device} failed its audit twice"):
         model.fit(X, y)
@@ -143,7 +145,7 @@ def test_a_miscompiled_kernel_is_caught(emulated, solver):
 @pytest.mark.parametrize("cache_size", [None, 0.01])
 def test_other_kernels_are_audited(monkeypatch, kernel, cache_size):
     X, y = noisy_sign(100)
-    corrupt(monkeypatch, "cpu", "products", scaled)
+    corrupt(monkeypatch, "cpu", "kernel_products", scaled)
     with pytest.raises(AuditError):
         SVC(kernel=kernel, cache_size=cache_size, max_iter=999).fit(X @ X.T, y)
 
@@ -157,7 +159,7 @@ def test_folds_and_warm_starts_are_audited(monkeypatch):
         (SVCCV(Cs=[1, 2], gammas=1, refit=False), 1, "5 of 10 fits were repaired"),
     ]:
         with monkeypatch.context() as patch, pytest.warns(AuditWarning, match=message):
-            corrupt(patch, "cpu", "products", partly_lost, times=1, after=after)
+            corrupt(patch, "cpu", "kernel_products", partly_lost, times=1, after=after)
             model.fit(X, y)
 
 
@@ -166,10 +168,10 @@ def test_folds_and_warm_starts_are_audited(monkeypatch):
 def test_the_reference_uses_no_primitive(backend, monkeypatch, name, form):
     X = noisy_sign(50)[0] + 1e3 * (name == "rbf" and form is not thinned)
     K = kernel_values(X, X, "poly" if name == "precomputed" else name, 0.2, 3, 0.5)
-    data = PrecomputedSet(backend, K, None)
+    data = PrecomputedSet(backend, None, K, None)
     if name != "precomputed":
         data = FeatureSet(backend, KINDS[name](0.2, 3, 0.5), to_device(backend, form(X)), None)
-    for primitive in ("tiles", "products", "convert"):
+    for primitive in ("kernel_blocks", "kernel_products", "prepare_rows"):
         monkeypatch.delattr(type(backend), primitive)
     sample, rows = np.array([1, 7, 49]), np.arange(40)[::-1].copy()
     (values,) = backend.download(data.reference(sample).values(rows))

@@ -2,25 +2,27 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from sklearn.model_selection import KFold
 
 from gpusvm import SVCCV, SVRCV
 from gpusvm._backends.cpu import CpuBackend
 from gpusvm._kernels.jobs import offsets_of
 from gpusvm._solvers.clock import Clock
+from gpusvm._solvers.plan.planner import Method, Plan
 from gpusvm._solvers.problem import formulations
 from gpusvm._solvers.problem.problems import count_folds
 from gpusvm._solvers.problem.tasks import columns, one_vs_one
 from gpusvm._solvers.progress import Progress
 from gpusvm._solvers.smo.batch import Batch
-from gpusvm._solvers.smo.folds import pool_mask, pool_members
 from gpusvm._solvers.smo.loop import Smo
 from gpusvm._solvers.smo.state import DeviceState
 from gpusvm._solvers.smo.working_set import Subproblems
 
 from ..support.engines import GAMMA, engine_for, products
 from ..support.oracle import audit, blobs, noisy_sign, noisy_wave
+
+PLAN = Plan(np.float64, Method.SMO, {})
 
 
 def folded_pairs(y, folds=3):
@@ -29,7 +31,7 @@ def folded_pairs(y, folds=3):
 
 
 @pytest.mark.parametrize(
-    ("lists", "copies"),
+    ("lists", "folds"),
     [
         ("ab", 1),
         ("ab ab ab", 3),
@@ -41,13 +43,13 @@ def folded_pairs(y, folds=3):
         ("ab cd ab cd", 1),
     ],
 )
-def test_copies_are_runs_of_one_length(lists, copies):
+def test_folds_are_runs_of_one_length(lists, folds):
     rows = np.array([ord(letter) for letter in lists.replace(" ", "")])
-    assert count_folds(rows, offsets_of([len(word) for word in lists.split()])) == copies
+    assert count_folds(rows, offsets_of([len(word) for word in lists.split()])) == folds
 
 
 @pytest.mark.parametrize("weighed", [[0, 1, 2, 3], [1], []])
-def test_copies_share_one_pass_of_products(backend, monkeypatch, weighed):
+def test_folds_share_one_pass_of_products(backend, monkeypatch, weighed):
     X, y = noisy_sign(70, features=40)
     problems = formulations.c_svc(columns(np.tile(y, (4, 1)), np.ones(70)), 1.0)
     weights = np.zeros((4, 70))
@@ -77,7 +79,7 @@ def test_folds_of_a_pair_share_a_block_and_solve_as_if_alone(backend, formulate)
     X, y = blobs(47)
     problems, engine = formulate(folded_pairs(y)), engine_for(backend, X)
     batch = Batch.upload(backend, problems, np.zeros(len(problems.rows)), 0)
-    sets = Subproblems(batch, engine.data.gram(np.float64)).sets
+    sets = Subproblems(batch, engine.data.gram(np.float64), PLAN).sets
     assert (len(sets.members), len(sets.blocks)) == (9, 3)
 
     together = engine.solve(problems)
@@ -85,7 +87,7 @@ def test_folds_of_a_pair_share_a_block_and_solve_as_if_alone(backend, formulate)
         together.point.scores, products(X, problems, together.point.dual_coef), atol=1e-10
     )
     assert together.violation.max() <= 1e-8
-    alone = [engine.solve(problems.select(n, n + 1)).objective[0] for n in range(9)]
+    alone = [engine.solve(problems.subrange(n, n + 1)).objective[0] for n in range(9)]
     assert_allclose(together.objective, alone, rtol=1e-10)
 
 
@@ -93,49 +95,25 @@ def test_a_whole_block_is_written_only_when_its_problem_is_wanted(backend):
     X, y = blobs(47)
     problems, engine = formulations.c_svc(folded_pairs(y), 2.0), engine_for(backend, X)
     batch = Batch.upload(backend, problems, np.zeros(len(problems.rows)), 0)
-    subproblems = Subproblems(batch, engine.data.gram(np.float64))
+    subproblems = Subproblems(batch, engine.data.gram(np.float64), PLAN)
+    sets = subproblems.sets
     for wanted, written in [([4], [0, 1, 0]), ([3, 8], [0, 1, 1])]:
-        sets = subproblems.with_blocks(subproblems.sets, np.array(wanted))
+        subproblems.write_blocks(sets, np.array(wanted))
         assert backend.download(sets.blocks)[0][:, 0, 0].round().tolist() == written
 
 
-def test_members_are_pooled_within_each_run():
-    offsets = offsets_of([3, 3, 4, 4, 2, 2])  # A second side's variables start at 18.
-    members = np.array([[0, 20, -1], [23, 3, -1], [9, 6, 7], [10, 13, -1]])
-    pooled = pool_members(offsets, 2, np.arange(4), members)
-    assert pooled[:4].tolist() == [[0, 20, -1], [3, 23, -1], [6, 7, 9], [10, 11, 13]]
-    assert (pooled[4:] == -1).all()
-    assert pool_members(offsets, 2, np.arange(2), np.array([[0, 1], [4, 5]])) is None
-
-
-@pytest.mark.parametrize(
-    ("mask", "pooled"),
-    [
-        ("110 100 0111 0110", "110 110 0111 0111"),
-        ("000 110 1110 0110", "000 110 1110 1110"),
-        ("100 010 1000 0001", "100 010 1000 0001"),
-        ("111 110 0111 0111", "111 110 0111 0111"),
-    ],
-    ids=["alike", "one finished", "unlike", "nearly all"],
-)
-def test_masks_are_pooled_if_that_adds_little(mask, pooled):
-    mask, pooled = (np.array(list(text.replace(" ", ""))) == "1" for text in (mask, pooled))
-    assert_array_equal(pool_mask(offsets_of([3, 3, 4, 4]), 2, mask), pooled)
-
-
-def test_folds_shrink_to_the_union_of_their_rows(backend):
+def test_folds_that_shrink_to_the_same_rows_stay_folds(backend):
     (X, y), rows = noisy_sign(60), np.arange(60)
     problems = formulations.c_svc(columns(1.0 * y[None], np.ones(60)).folded(rows % 5, 5)[0], 1.0)
     batch = Batch.upload(backend, problems, np.zeros(300), 0)
     trained = np.concatenate([rows % 5 != fold for fold in range(5)])
     union = np.tile(rows < 30, 5)
 
-    pooled = batch.pooled(backend.asarray(union & trained))
-    assert_array_equal(*backend.download(pooled), union)
-    assert batch.restrict(batch.where(pooled)).folds == 5
+    active = backend.asarray(union)
+    assert batch.restrict(batch.where(active)).folds == 5
 
-    state = DeviceState(batch, engine_for(backend, X).data.gram(np.float64), np.inf)
-    with state.shrunk(pooled) as smaller:
+    state = DeviceState(batch, engine_for(backend, X).data.gram(np.float64), PLAN)
+    with state.shrunk(active) as smaller:
         Smo(np.full(5, 1e-8), Progress(np.zeros(5, int), -1, 0, None, Clock())).solve(smaller)
     (b,), scores = batch.download()
     assert b.reshape(5, -1).any(axis=1).all()
@@ -153,34 +131,19 @@ def large_folds(kind):
 
 
 @pytest.mark.parametrize("kind", ["pairs", "regression"])
-def test_folds_with_pooled_sets_solve_as_if_alone(monkeypatch, kind):
-    (X, problems), pooled, solve = large_folds(kind), [], Subproblems.solve
-
-    def watched(self, sets, *others):
-        pooled.append(not self.whole and len(sets.blocks) < len(self.batch))
-        return solve(self, sets, *others)
-
-    monkeypatch.setattr(Subproblems, "solve", watched)
+def test_large_folds_solve_as_if_alone(kind):
+    X, problems = large_folds(kind)
     engine = engine_for(CpuBackend(), X)
     together = engine.solve(problems)
-    assert sum(pooled) > 2
     assert_allclose(
         together.point.scores, products(X, problems, together.point.dual_coef), atol=1e-9
     )
     assert together.violation.max() <= 1e-8
-    alone = [engine.solve(problems.select(n, n + 1)).objective[0] for n in range(len(problems))]
+    alone = [engine.solve(problems.subrange(n, n + 1)).objective[0] for n in range(len(problems))]
     assert_allclose(together.objective, alone, rtol=1e-10)
 
 
-@pytest.mark.parametrize(("room", "blocks"), [(np.inf, 3), (1 << 20, 15)])
-def test_sets_are_pooled_only_within_their_room(room, blocks):
-    (X, problems), backend, live = large_folds("pairs"), CpuBackend(), np.arange(15)
-    batch = Batch.upload(backend, problems, np.zeros(len(problems.rows)), 0)
-    subproblems = Subproblems(batch, engine_for(backend, X).data.gram(np.float64), room)
-    assert len(subproblems.with_blocks(subproblems.select(live), live).blocks) == blocks
-
-
-def test_pooled_folds_do_not_learn_their_held_out_labels():
+def test_folds_do_not_learn_their_held_out_labels():
     (X, y), seen = noisy_sign(3000), []
 
     def record(model, rows, _):

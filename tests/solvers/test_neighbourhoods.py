@@ -7,7 +7,7 @@ import gpusvm
 from gpusvm._backends.cpu import CpuBackend
 from gpusvm._backends.cuda import CudaBackend
 from gpusvm._solvers.plan import costs
-from gpusvm._solvers.smo import working_set
+from gpusvm._solvers.smo import state
 
 from ..support.oracle import assert_truthful, blobs, noisy_sign
 
@@ -17,11 +17,12 @@ def test_members_are_distinct_and_hold_the_extremes(device, monkeypatch, name):
     for key, value in {"LARGEST_SET": 32, "STIFF": 0, "MANY_FREE": -1}.items():
         monkeypatch.setattr(costs, key, value)
     for kind in (CpuBackend, CudaBackend):
-        monkeypatch.setattr(kind, "tuning", kind.tuning._replace(largest_set=32, steps_per_wait=1))
-    choose, seen = working_set.neighbourhoods, []
+        monkeypatch.setattr(kind, "tuning", kind.tuning._replace(largest_set=32))
+    choose, seen = state.neighbourhoods, []
 
     def watched(batch, gram, sets, problems):
-        members = choose(batch, gram, sets, problems)
+        local = choose(batch, gram, sets, problems)
+        members = batch.backend.download(local.members)[0][problems]
         _, scores, b, linear, lower, upper = batch.backend.download(*batch.variables)
         rising = np.where(b < upper, scores + linear, np.inf)
         falling = np.where(b > lower, scores + linear, -np.inf)
@@ -32,9 +33,9 @@ def test_members_are_distinct_and_hold_the_extremes(device, monkeypatch, name):
             assert rising.ravel()[own].min() == rising[:, span].min()
             assert falling.ravel()[own].max() == falling[:, span].max()
             seen.append(len(own))
-        return members
+        return local
 
-    monkeypatch.setattr(working_set, "neighbourhoods", watched)
+    monkeypatch.setattr(state, "neighbourhoods", watched)
     X, y = blobs(66, spread=3)
     model = getattr(gpusvm, name)(gamma=0.5, device=device).fit(X, y)
     assert assert_truthful(model, X, y) <= 2
@@ -54,7 +55,7 @@ def test_a_stiff_problem_takes_far_fewer_outer_steps(monkeypatch):
 
 
 @pytest.mark.parametrize("params", [{"C": 0.1}, {"kernel": "poly", "C": 10}])
-def test_other_problems_keep_to_spread_sets(monkeypatch, params):
-    monkeypatch.setattr(working_set, "neighbourhoods", None)
+def test_other_problems_keep_to_global_sets(monkeypatch, params):
+    monkeypatch.setattr(state, "neighbourhoods", None)
     X, y = noisy_sign(3000)
     assert assert_truthful(gpusvm.SVC(**params, device="cpu").fit(X, y), X, y) <= 2

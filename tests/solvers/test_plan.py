@@ -3,16 +3,21 @@
 import numpy as np
 import pytest
 
+import gpusvm
 from gpusvm import SVC
-from gpusvm._backends import cpu_backend
+from gpusvm._backends import cpu_backend, cuda
 from gpusvm._backends.cpu import CpuBackend
+from gpusvm._backends.cuda.tuning import H100
 from gpusvm._kernels.formulas import Linear, Rbf
 from gpusvm._kernels.training import FeatureSet, Storage
+from gpusvm._solvers import engine
+from gpusvm._solvers.plan import costs
 from gpusvm._solvers.plan.planner import Method, Settings, make_plan
 from gpusvm._solvers.problem.formulations import c_svc
 from gpusvm._solvers.problem.tasks import one_vs_one
+from gpusvm._solvers.smo import state
 
-from ..support.oracle import blobs
+from ..support.oracle import assert_truthful, blobs, noisy_sign, noisy_wave
 
 
 def plan(rows=3000, features=4, classes=2, C=1.0, kind=Rbf, cache_size=None, last=None, **asked):
@@ -98,4 +103,59 @@ def test_the_working_set_is_the_planned_one(capsys, monkeypatch):
         CpuBackend, "solve_subproblems", lambda *a: sizes.append(a[2].members.shape[1]) or solve(*a)
     )
     SVC(verbose=2).fit(*blobs(3000, classes=2))
-    assert f"room for {sizes[0]} variables" in capsys.readouterr().err
+    assert f"up to {sizes[0]} variables" in capsys.readouterr().err
+
+
+def strategy_of(model, X, y, monkeypatch):
+    """The plans of a fit, and its bursts: each one's shape, kind of working set and length."""
+    plans, bursts, make, solve = [], {}, engine.make_plan, state.DeviceState.solve_subproblems
+
+    def planned(*given):
+        plans.append(make(*given))
+        return plans[-1]
+
+    def stepped(self, sets, burst):
+        local = self.subproblems.alternation.local
+        bursts[burst] = int(self.batch.offsets[-1]), sets.members.shape, local, burst.length
+        return solve(self, sets, burst)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(engine, "make_plan", planned)
+        patch.setattr(state.DeviceState, "solve_subproblems", stepped)
+        assert assert_truthful(model.fit(X, y), X, y) <= 2
+    return plans, list(bursts.values())
+
+
+@pytest.mark.parametrize("sizes", [CpuBackend.tuning, H100], ids=["a CPU's", "a GPU's"])
+@pytest.mark.parametrize(
+    ("name", "data", "params"),
+    [
+        ("SVC", noisy_sign(90), {"C": 5}),
+        ("SVC", blobs(90, 60, spread=3), {}),
+        ("SVR", noisy_wave(60), {"C": 10}),
+        ("NuSVC", noisy_sign(70), {}),
+    ],
+    ids=["two classes", "wide pairs", "regression", "two constraints"],
+)
+def test_devices_with_the_same_sizes_take_the_same_path(
+    emulated, monkeypatch, sizes, name, data, params
+):
+    # Small sets and low thresholds, so that these few rows alternate and shrink.
+    burst = min(sizes.steps_per_wait, 2)
+    sizes = sizes._replace(largest_set=32, shrink_above=0, cache_above=50, steps_per_wait=burst)
+    for key, value in {"LARGEST_SET": 32, "STIFF": 0, "MANY_FREE": -1}.items():
+        monkeypatch.setattr(costs, key, value)
+    monkeypatch.setattr(CpuBackend, "tuning", sizes)
+    monkeypatch.setattr(cuda.backend, "scaled", lambda *_: sizes)
+    (cpu_plans, cpu_steps), (gpu_plans, gpu_steps) = (
+        strategy_of(getattr(gpusvm, name)(**params, device=device), *data, monkeypatch)
+        for device in ("cpu", "cuda:1")
+    )
+    assert cpu_plans == gpu_plans
+    assert any(local for _, _, local, _ in cpu_steps) == (name != "NuSVC")
+    # Rounding breaks ties differently, so the two may part ways after some steps.
+    assert cpu_steps[:3] == gpu_steps[:3]
+    kinds = [
+        {(local, burst > 1) for _, _, local, burst in steps} for steps in (cpu_steps, gpu_steps)
+    ]
+    assert kinds[0] == kinds[1]

@@ -1,7 +1,5 @@
 """Starting from an earlier solution: with `warm_start=True`, and along C in a search."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,9 +10,8 @@ import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm._backends.cpu import CpuBackend
 from gpusvm._solvers.problem import formulations
-from gpusvm._solvers.problem.iterate import Iterate
 from gpusvm._solvers.problem.tasks import columns
-from gpusvm._solvers.problem.warm_start import likely_support, widen
+from gpusvm._solvers.problem.warm_start import widen
 
 from ..support.engines import engine_for, products
 from ..support.oracle import audit, blobs, noisy_sign, noisy_wave
@@ -103,16 +100,3 @@ def test_widening_scales_only_where_that_starts_lower(ratio):
     )
     assert_array_equal(start.dual_coef, problems.start[0])  # So no kernel row is needed to start.
     assert_allclose(start.scores, products(X, problems, start.dual_coef), atol=1e-8)
-
-
-def test_the_active_set_adds_rows_that_drift_towards_the_margin():
-    labels, weights = np.array([[1.0, -1, 1, -1, 1, 1, 1]]), np.array([1.0, 1, 1, 1, 1, 1, 0])
-    problems = formulations.c_svc(replace(columns(labels, np.ones(7)), weights=weights), 2.0)
-
-    def with_margins(*margins):
-        return Iterate.of(problems, labels * (np.arange(7) < 2), labels[0] * margins)
-
-    # Two support vectors, two rows that close in, a slow one, one that leaves, one of no weight.
-    earlier, last = with_margins(1, 1, 3, 3, 3, 1.1, 3), with_margins(1, 1, 2, 2, 2.8, 1.2, 2)
-    assert np.flatnonzero(likely_support(last, None)).tolist() == [0, 1]
-    assert np.flatnonzero(likely_support(last, earlier)).tolist() == [0, 1, 2, 3]

@@ -49,25 +49,22 @@ def audit(
 ) -> Findings:
     """Check a point. An `earlier` audit's rows are checked again, within a larger sample."""
     p, support = point.problems, point.support
-    rows = _choose_rows(data, point, support, earlier)
-    (positions,) = rows[p.rows].nonzero()
-    owners, sample = p.owners(positions), rows.nonzero()[0]
+    is_sampled = _choose_rows(data, point, support, earlier)
+    (sample,) = is_sampled.nonzero()
+    (positions,) = is_sampled[p.rows].nonzero()
+    owners = p.owners(positions)
     wanted = Wanted(positions.searchsorted(p.offsets), sample.searchsorted(p.rows[positions]))
     scores = _recompute(data, point, support, sample, wanted)
-    errors, fault = np.abs(point.scores[positions] - scores), _infeasibility(point)
+    errors = np.abs(point.scores[positions] - scores)
     harmless = HARMLESS * tol * p.unit[owners]
 
+    fault = _infeasibility(point)
     if not np.isfinite(point.scores).all():
         fault = "some scores are not finite"
     elif not (errors <= harmless).all():
-        # Rounding errors add like a random walk, over the terms of a score and over the steps.
-        terms = np.maximum(p.reduce(np.add, point.coefficients != 0), 1)
-        walk = (point.length * np.sqrt(1 + steps / terms))[owners]
-        # Those of equal values and coefficients of one sign, as in a one-class model, add up.
-        walk = SLACK * walk + 2 * p.reduce(np.add, np.abs(point.coefficients))[owners]
-        coarse, fine = data.resolution(np.float32), data.resolution(np.float64)
-        epsilon = np.where(point.rounded[positions], coarse, fine)
-        if (wrong := ~(errors <= np.maximum(harmless, epsilon * walk))).any():
+        allowed = np.maximum(harmless, _from_rounding(data, point, steps, positions))
+        wrong = ~(errors <= allowed)
+        if wrong.any():
             fault = f"a score is off by {errors[wrong].max():.3g}"
     error = largest_error(errors, owners, point.length)
     if point.rounded.any() and data.rounding:
@@ -77,11 +74,26 @@ def audit(
     return Findings(positions, scores, error, fault)
 
 
+def _from_rounding(
+    data: TrainingSet, point: Iterate, steps: np.ndarray, positions: np.ndarray
+) -> np.ndarray:
+    """The largest errors at these positions that rounding can explain."""
+    p = point.problems
+    # Errors add like a random walk, over the terms of a score and over the steps.
+    terms = np.maximum(p.reduce(np.add, point.coefficients != 0), 1)
+    walk = point.length * np.sqrt(1 + steps / terms)
+    # Those of equal values and coefficients of one sign, as in a one-class model, add up.
+    aligned = 2 * p.reduce(np.add, np.abs(point.coefficients))
+    coarse, fine = data.resolution(np.float32), data.resolution(np.float64)
+    epsilon = np.where(point.rounded[positions], coarse, fine)
+    return np.asarray(epsilon * (SLACK * walk + aligned)[p.owners(positions)])
+
+
 def largest_error(errors: np.ndarray, owners: np.ndarray, length: np.ndarray) -> np.ndarray:
     """Each problem's largest error on any row, estimated from those on a sample.
 
     Errors grow with the `length` of a problem's coefficients. Scaled by that, the samples of all
-    problems are pooled, since each of thousands of class pairs has only a few rows.
+    problems are taken together, since each of thousands of class pairs has only a few rows.
     """
     scaled = errors / np.maximum(length, 1e-100)[owners]
     largest = DEVIATIONS * np.sqrt(scaled @ scaled / len(scaled)) * length
@@ -94,9 +106,8 @@ def _infeasibility(point: Iterate) -> str | None:
     if not ((p.lower <= b) & (b <= p.upper)).all():
         return "a coefficient is outside its bounds"
     moved = b - p.start
-    for own in (
-        (moved,) if p.constraints == 1 else (moved * p.in_constraint(0), moved * p.in_constraint(1))
-    ):
+    for constraint in range(p.constraints):
+        own = moved if p.constraints == 1 else moved * p.in_constraint(constraint)
         drift = np.abs(p.reduce(np.add, own)) / DRIFT_OF_SUMS
         suspect = (drift > point.length).any()  # This is cheap, and nearly always settles it.
         if suspect and (drift > p.reduce(np.add, np.abs(b) + np.abs(p.start))).any():
@@ -121,9 +132,11 @@ def _choose_rows(
     count = max(OF_EACH_KIND, data.size // ONE_IN) * (1 if earlier is None else 16)
     chosen = [kind[_draws(count) % len(kind)] for kind in kinds if len(kind)]
     chosen += [p.offsets[:-1], np.array([-1, scores.argmin(), scores.argmax()])]
-    chosen += [] if earlier is None else [earlier.positions]
+    if earlier is not None:
+        chosen.append(earlier.positions)
     taken = np.zeros(data.size, bool)
-    taken[p.rows[np.concatenate(chosen)]] = taken[data.longest[-OF_EACH_KIND:]] = True
+    taken[p.rows[np.concatenate(chosen)]] = True
+    taken[data.longest[-OF_EACH_KIND:]] = True
     return taken
 
 
@@ -132,11 +145,13 @@ def _recompute(
 ) -> np.ndarray:
     """The wanted scores of these data rows."""
     p = point.problems
-    own_rows, place = p.rows[support], np.empty(data.size, np.int64)
+    own_rows = p.rows[support]
     uses = np.bincount(own_rows, minlength=data.size)
     (vectors,) = uses.nonzero()
     vectors = vectors[grouped(p.partition.of_row[vectors])]
+    place = np.empty(data.size, np.int64)
     place[vectors] = np.arange(len(vectors))
-    order, column = grouped(place[own_rows]), np.arange(len(vectors)).repeat(uses[vectors])
+    order = grouped(place[own_rows])
+    column = np.arange(len(vectors)).repeat(uses[vectors])
     terms = Terms(vectors, column, p.owners(support)[order], point.dual_coef[support[order]])
     return data.textbook_sums(rows, terms, wanted)

@@ -21,12 +21,12 @@ INHERITED = 0.1
 SIX_DIGITS = 5e-7
 """The expected relative error over which a reported objective is computed again."""
 
-BAND = 128
-"""Support vectors in a band of the triangle of their kernel matrix."""
+PANEL = 128
+"""Support vectors in a panel of the triangle of their kernel matrix."""
 
 
 def can_inherit(error: float, dtype: DType, tol: float) -> bool:
-    """Whether a fit can start from scores with this error. Only float32 fits get a finish."""
+    """Whether a fit can start from scores with this error. Only float32 fits are refined."""
     return error <= tol * (INHERITED if dtype == np.float64 else costs.HOPELESS)
 
 
@@ -81,19 +81,21 @@ def with_exact_norms(data: TrainingSet, point: Iterate, found: Findings, clock: 
 def _squared_norms(data: TrainingSet, point: Iterate, support: np.ndarray) -> np.ndarray:
     """bᵀKb from the exact scores there are, and one triangle of the matrix for the others."""
     p, send, exact = point.problems, data.backend.asarray, data.gram(np.float64)
-    # In each problem, the support vectors with float32 scores come first, and are cut into bands.
+    # In each problem, the support vectors with float32 scores come first, and are cut into panels.
     keys = 2 * p.owners(support) + ~point.rounded[support]
     support = support[keys.argsort(kind="stable")]
     edges = offsets_of(np.bincount(keys, minlength=2 * len(p)))
-    bands = -(-np.diff(edges)[::2] // BAND)
-    starts, middles, ends = (at.repeat(bands) for at in (edges[:-1:2], edges[1::2], edges[2::2]))
-    starts += BAND * ranges(0 * bands, bands)
-    sizes = np.minimum(middles - starts, BAND)
+    firsts, middles, ends = edges[:-1:2], edges[1::2], edges[2::2]
+    panels = -(-(middles - firsts) // PANEL)
+    starts = firsts.repeat(panels) + PANEL * ranges(np.zeros_like(panels), panels)
+    sizes = np.minimum(middles.repeat(panels) - starts, PANEL)
+    later = ends.repeat(panels) - starts - sizes
 
     rows, b, rounded = send(p.rows[support]), point.dual_coef[support], point.rounded[support]
     sums = send(np.where(rounded, 0.0, point.scores[support]))
     diagonal = product_jobs(starts, sizes, starts, sizes)
-    beyond = product_jobs(starts, sizes, starts + sizes, ends - starts - sizes)
+    beyond = product_jobs(starts, sizes, starts + sizes, later)
     exact.add_products(rows, rows, send(b[None]), diagonal, sums)
-    exact.add_products(rows, rows, send((b + b * rounded)[None]), beyond, sums)
+    # A term beyond the diagonal also stands for its mirror image, unless that row's score is known.
+    exact.add_products(rows, rows, send(np.where(rounded, 2 * b, b)[None]), beyond, sums)
     return np.bincount(p.owners(support), b * data.backend.download(sums)[0], len(p))

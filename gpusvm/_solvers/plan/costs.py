@@ -11,10 +11,10 @@ import numpy as np
 
 from ..._backends.types import Tuning
 
-# Precision and repeated rows
+# Precision and duplicates
 
 SMALL = 2048
-"""Up to this many rows, neither float32 nor merging repeated rows repays its preparation.
+"""Up to this many rows, neither float32 nor merging duplicates repays its preparation.
 In a search, which prepares once for many solves, float32 does so from half as many."""
 
 HOPELESS = 30.0
@@ -24,7 +24,7 @@ MOST_DECADES = 10
 """How far from 1 a problem's unit may be, for the squares of its gradients to suit float32."""
 
 MANY_DUPLICATES, WIDEST_DUPLICATES = 0.1, 512
-"""The share of repeated rows that repays merging, and the widest rows in which to look."""
+"""The share of duplicates that repays merging, and the widest rows in which to look."""
 
 # Working sets
 
@@ -48,10 +48,10 @@ RELAXATION = 1.3
 saves about a tenth of them. A problem that is taken whole may be tiny, and takes exact steps."""
 
 NEIGHBOURHOODS = 5
-"""How many of them follow a spread set, in a problem that has many free variables and is stiff."""
+"""How many of them follow a global set, in a problem that has many free variables and is stiff."""
 
 MANY_FREE, STIFF = 0.65, 0.7
-"""The free share of a spread set, and its pair updates for each variable moved, that show that."""
+"""The free share of a global set, and its pair updates for each variable moved, that show that."""
 
 NEIGHBOURHOOD_REDUCTION = 0.03
 """`REDUCTION` for a neighbourhood, whose work the other sets undo much less."""
@@ -81,7 +81,7 @@ FIRST_SAMPLE, SAMPLE_GROWTH = 256, 3
 """The rows in the first sample, and the factor from each to the next."""
 
 HURRIED_SET = 64
-"""The slots in a working set, once a step has overrun its sub_batch's share of the time."""
+"""The slots in a working set, once a step has overrun its sub-batch's share of the time."""
 
 HEAD_START_SHARE = 0.2
 """The share of a cold fit's time that SMO gets before the interior-point method."""

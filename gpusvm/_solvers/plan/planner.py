@@ -72,7 +72,7 @@ class Plan:
             "precision": np.dtype(self.dtype).name,
             "method": self.method.value,
             "kernel values": self.storage.value,
-            "working set": f"room for {self.set_size} variables",
+            "working set": f"up to {self.set_size} variables",
             "local sets": f"{self.neighbourhoods} after each stiff global one",
             "outer steps": f"up to {self.burst} between waits",
             "problems": f"{self.sub_batch} at a time",
@@ -115,7 +115,8 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
     why["working set"] = "a whole problem fits" if whole else "more would cost more than they save"
     neighbourhoods, why["local sets"] = _neighbourhoods(gram, p)
     burst, why["outer steps"] = _burst(gram, p, storage)
-    why |= {"problems": crowding} if len(p) > 1 else {}
+    if len(p) > 1:
+        why["problems"] = crowding
     return Plan(
         dtype=dtype,
         method=method,
@@ -156,7 +157,7 @@ def _precision(data: TrainingSet, p: Problems, settings: Settings) -> tuple[DTyp
             raise ValueError(OVERFLOW + ' They would fit with precision="float64".')
         return np.float32, "asked for"
     if settings.solver == "pg":
-        return np.float64, "projected gradient has no refinement"
+        return np.float64, "projected gradient cannot refine"
     if data.size <= (small := costs.SMALL // min(settings.solves, 2)):
         return np.float64, f"there are at most {small} rows"
     if data.rounding is None or np.abs(np.log10(p.unit)).max() > costs.MOST_DECADES:

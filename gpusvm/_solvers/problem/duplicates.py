@@ -14,11 +14,11 @@ from .problems import Problems
 from .warm_start import WarmStart
 
 MOST_MERGED = 4
-"""Repeats in one variable. Larger coefficients would magnify the rounding of float32 sums."""
+"""Duplicates in one variable. Larger coefficients would magnify the rounding of float32 sums."""
 
 
 class Merger:
-    """Problems with their repeated positions merged, and the way back."""
+    """Problems with their duplicate positions merged, and the way back."""
 
     def __init__(self, problems: Problems, duplicates: np.ndarray) -> None:
         """`duplicates` gives equal numbers to equal data rows."""
@@ -33,7 +33,7 @@ class Merger:
         places = np.arange(len(opens))
         opens = (places - np.maximum.accumulate(places * opens)) % MOST_MERGED == 0
 
-        # A set of repeats is led by its first position, and keeps that one's place.
+        # A set of duplicates is led by its first position, and keeps that one's place.
         starts = np.flatnonzero(opens)
         ranked = np.argsort(self.order[starts])
         self.starts, self.ends = starts[ranked], np.r_[starts[1:], len(opens)][ranked]
@@ -58,7 +58,7 @@ class Merger:
         return start.take(self.leaders)._replace(dual_coef=dual_coef)
 
     def expand(self, point: Iterate) -> Iterate:
-        """Share each coefficient out, filling one repeat before the next, for fewest vectors."""
+        """Share each coefficient out, filling one duplicate before the next, for fewest vectors."""
         p, merged, total = self.original, self.problems, point.coefficients
         bounds, full = p.lower + p.upper, total == merged.lower + merged.upper  # One end is zero.
         b = np.where(full[:, self.merged_at], bounds, 0.0)

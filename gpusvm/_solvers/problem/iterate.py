@@ -10,7 +10,7 @@ from ..._backends.types import DType
 from .problems import Problems, Some
 
 INHERITED = ("extremes", "rho", "squared_norm", "linear_term")
-"""Figures of each problem that a part takes from its whole, which needs them too."""
+"""Figures of each problem that a subrange takes from the whole, which needs them too."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,9 @@ class Iterate:
         if problems is self.problems:
             return self
         arrays = self.coefficients[:, span], self.scores[span], self.rounded[span]
-        part = type(self)(problems, *arrays)
-        vars(part).update({name: getattr(self, name)[first:end] for name in INHERITED})
-        return part
+        point = type(self)(problems, *arrays)
+        vars(point).update({name: getattr(self, name)[first:end] for name in INHERITED})
+        return point
 
     @cached_property
     def partly_rounded(self) -> np.ndarray:
@@ -90,29 +90,26 @@ class Iterate:
 
     @cached_property
     def _candidates(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each constraint's gradients that can rise, and those that can fall. The rest are infinite."""
+        """Each constraint's gradients over I_up and over I_low. The others are inf and -inf."""
         p, b, gradient = self.problems, self.coefficients, self.gradient
-        rise, fall = b < p.upper, b > p.lower
+        in_up, in_low = b < p.upper, b > p.lower
         # `np.where` would branch on each element, and take several times as long.
         return [
             (
-                np.maximum(gradient, (0.5 - (rise & own)) * np.inf),
-                np.minimum(gradient, ((fall & own) - 0.5) * np.inf),
+                np.maximum(gradient, (0.5 - (in_up & own)) * np.inf),
+                np.minimum(gradient, ((in_low & own) - 0.5) * np.inf),
             )
             for own in map(p.in_constraint, range(p.constraints))
         ]
 
     @cached_property
     def extremes(self) -> np.ndarray:
-        """(problems, constraints, 2): the lowest gradient that can rise and highest that can fall.
-
-        Up to sign, these are m(α) and M(α) of LIBSVM's paper.
-        """
+        """(problems, constraints, 2): see problems.py."""
         p = self.problems
         extremes = np.empty((len(p), p.constraints, 2))
-        for constraint, (rising, falling) in enumerate(self._candidates):
-            extremes[:, constraint, 0] = p.reduce(np.minimum, rising)
-            extremes[:, constraint, 1] = p.reduce(np.maximum, falling)
+        for constraint, (up, low) in enumerate(self._candidates):
+            extremes[:, constraint, 0] = p.reduce(np.minimum, up)
+            extremes[:, constraint, 1] = p.reduce(np.maximum, low)
         return extremes
 
     @cached_property
@@ -121,7 +118,7 @@ class Iterate:
 
     @cached_property
     def rho(self) -> np.ndarray:
-        """(problems, constraints): the gradient that a constraint's free variables share at the optimum.
+        """(problems, constraints): the gradient that free variables share at the optimum.
 
         It is their mean. With none free it is the middle of the interval that the others
         allow, or that interval's only end.
@@ -168,9 +165,9 @@ class Iterate:
     def clearance(self) -> np.ndarray:
         """How far each position's score would have to move for it to violate anything."""
         p, margins = self.problems, []
-        for constraint, (rising, falling) in enumerate(self._candidates):
-            low, high = (p.per_position(end) for end in self.extremes[:, constraint].T)
-            margins += [*(rising - high), *(low - falling)]
+        for constraint, (up, low) in enumerate(self._candidates):
+            lowest, highest = (p.per_position(end) for end in self.extremes[:, constraint].T)
+            margins += [*(up - highest), *(lowest - low)]
         return np.asarray(reduce(np.minimum, margins))
 
     @property

@@ -1,10 +1,13 @@
 """The one problem that every model reduces to, in batches, on the host.
 
     minimise    ½ bᵀKb + linearᵀb
-    subject to  lower ≤ b ≤ upper, and each constraint's sum stays what it is at the start
+    subject to  lower ≤ b ≤ upper, and one or two equality constraints, each on a sum of variables
 
-With g = Kb + linear, b is optimal when no variable that can rise has a lower g than one of its
-constraint that can fall. The largest such difference is the *violation*.
+b is LIBSVM's y·α, and the sums stay what they are at the start. The gradient is the *scores* Kb
+plus the linear term. I_up holds the variables below their upper bounds, and I_low those above
+their lower bounds. A constraint's *extremes* are its lowest gradient in I_up and its highest in
+I_low: LIBSVM's -m and -M. The *violation* is how far the second is above the first, and b is
+optimal where that is not positive.
 """
 
 import math
@@ -19,9 +22,9 @@ from ..._kernels.jobs import Runs
 
 
 def count_folds(rows: np.ndarray, offsets: np.ndarray) -> int:
-    """The most lists of rows in a run of equal ones, such that all runs are that long."""
+    """The greatest k such that each k consecutive lists of rows are equal."""
     folds, at = len(offsets) - 1, offsets.tolist()
-    for n in range(1, folds):
+    for n in range(1, folds):  # A list may differ from the last only at a multiple of k.
         if n % folds and rows[at[n - 1] : at[n]].tobytes() != rows[at[n] : at[n + 1]].tobytes():
             folds = math.gcd(folds, n)
     return folds
@@ -32,7 +35,7 @@ class Problems(Runs):
     """Problems over rows of one data set, end to end. None is empty.
 
     A position names a data row and has one variable, or two in regression. With two constraints,
-    the variables that live above zero are one, and those that live below are the other.
+    one is on the variables that live above zero, and the other on those below.
     """
 
     rows: np.ndarray  # (positions,)

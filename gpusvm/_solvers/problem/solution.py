@@ -49,12 +49,13 @@ class Solution:
     @classmethod
     def concluded(cls, point: Iterate, findings: Findings, progress: Progress, tol: float) -> Self:
         """The solution at a point that has passed its audit."""
-        # After the finish, float32's error is far from the margin. Float64's is everywhere.
-        clock = progress.clock
+        # After refinement, float32's error is far from the margin. Float64's is everywhere.
         # So is float32's in a stopped fit, where nothing bears out its estimate: allow double.
-        noise = findings.error * np.where(point.partly_rounded, 2 * clock.stopped, 1)
+        clock = progress.clock
+        float32_noise = 2 * findings.error if clock.stopped else 0.0
+        noise = np.where(point.partly_rounded, float32_noise, findings.error)
         solver_tol, model_tol = tol * point.problems.unit, tol * point.unit
-        violation = point.violation + 2 * noise * (noise > solver_tol / 2)
+        violation = point.violation + np.where(noise > solver_tol / 2, 2 * noise, 0.0)
         unresolved = point.problems.unit_may_shrink & (violation > model_tol)
         unresolved |= point.problems.rescaled & (noise > tol / 4 * np.abs(point.scale))
         status = np.where(unresolved, Status.NO_MARGIN, Status.CONVERGED)

@@ -1,6 +1,6 @@
 """A batch of problems on the device, and the views of it that shrinking needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from ..._backends.types import REQUEST, Array, Variables, table
 from ..._kernels.gram import Gram, Hint
 from ..._kernels.jobs import Runs, product_jobs
 from ..problem.problems import Problems, count_folds
-from .folds import Sources, share
+from .folds import SharedProduct, Sources, share
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Batch(Runs):
     variables: Variables
     offsets: np.ndarray
     numbers: np.ndarray
-    parts: np.ndarray  # see `Partition.of_problem`
+    classes: np.ndarray  # see `Partition.of_problem`
     constraints: int
     folds: int = 1  # see `Problems.folds`
 
@@ -39,8 +39,8 @@ class Batch(Runs):
         p = problems
         arrays = (p.rows, scores.copy(), p.start.copy(), p.linear, p.lower, p.upper)
         variables = Variables(*(backend.asarray(np.ascontiguousarray(a)) for a in arrays))
-        numbers, parts = first + np.arange(len(p)), p.partition.of_problem
-        return cls(backend, variables, p.offsets, numbers, parts, p.constraints, p.folds)
+        numbers, classes = first + np.arange(len(p)), p.partition.of_problem
+        return cls(backend, variables, p.offsets, numbers, classes, p.constraints, p.folds)
 
     @property
     def sides(self) -> int:
@@ -82,12 +82,18 @@ class Batch(Runs):
         take, kept = self.backend.xp.take, np.flatnonzero(subset.counts)
         variables = Variables(*(take(array, subset.positions, axis=-1) for array in self.variables))
         offsets = np.append(subset.offsets[kept], subset.offsets[-1])
-        numbers, parts, folds = self.numbers[kept], self.parts[kept], self.folds
-        if folds > 1:
+        folds = 1
+        if self.folds > 1:  # Those that keep the same rows can go on sharing.
             (rows,) = self.backend.download(variables.rows)
             folds = count_folds(rows, offsets) or 1
-        own = variables, offsets, numbers, parts, self.constraints, folds
-        return type(self)(self.backend, *own)
+        return replace(
+            self,
+            variables=variables,
+            offsets=offsets,
+            numbers=self.numbers[kept],
+            classes=self.classes[kept],
+            folds=folds,
+        )
 
     def products(self, gram: Gram, weights: Array, targets: Subset) -> Array:
         """K @ weights within each problem, at some positions. Zero weights cost nothing."""
@@ -95,36 +101,42 @@ class Batch(Runs):
 
     def _products(self, gram: Gram, weights: Array, targets: Subset, sources: Subset) -> Array:
         xp, rows = self.backend.xp, self.variables.rows
-        source_rows, values = (xp.take(array, sources.positions) for array in (rows, weights))
-        starts, hint = targets.offsets[:-1], None
-        jobs = product_jobs(starts, targets.counts, sources.offsets[:-1], sources.counts)
+        source_rows = xp.take(rows, sources.positions)
+        values = xp.take(weights, sources.positions)
+        jobs = product_jobs(
+            targets.offsets[:-1], targets.counts, sources.offsets[:-1], sources.counts
+        )
+        hint = None
         if self.folds > 1 or gram.wants_hints:
             owners = sources.per_position(np.arange(len(self)))
             terms = Sources(owners, *self.backend.download(source_rows, values))
-            hint = Hint(terms.rows, self.parts)
+            hint = Hint(terms.rows, self.classes)
             if shared := share(gram, self.offsets, self.folds, terms, jobs):
                 everywhere = xp.zeros(rows.shape, dtype=xp.float64)
-                self.add_shared_products(gram, *shared, everywhere)
+                self.add_shared_products(gram, shared, everywhere)
                 return xp.take(everywhere, targets.positions)
-        out, wanted = xp.zeros(targets.positions.shape, dtype=xp.float64), targets.positions
-        gram.add_products(xp.take(rows, wanted), source_rows, values[None, :], jobs, out, hint)
+        out = xp.zeros(targets.positions.shape, dtype=xp.float64)
+        target_rows = xp.take(rows, targets.positions)
+        gram.add_products(target_rows, source_rows, values[None, :], jobs, out, hint)
         return out
 
-    def add_shared_products(
-        self, gram: Gram, sources: np.ndarray, weights: np.ndarray, jobs: np.ndarray, out: Array
-    ) -> None:
-        """Add the products that `share` laid out, which have a job for each run of folds."""
-        send, hint = self.backend.asarray, Hint(sources, self.parts[:: self.folds])
-        gram.add_products(self.variables.rows, send(sources), send(weights), jobs, out, hint)
+    def add_shared_products(self, gram: Gram, shared: SharedProduct, out: Array) -> None:
+        """Add a product that `share` laid out."""
+        sources, weights = (
+            self.backend.asarray(shared.sources),
+            self.backend.asarray(shared.weights),
+        )
+        hint = Hint(shared.sources, self.classes[:: self.folds])
+        gram.add_products(self.variables.rows, sources, weights, shared.jobs, out, hint)
 
     def add_products(self, gram: Gram, weights: Array, wanted: Array) -> None:
         """Add `products` to the scores of a mask's positions, in the problems that have any."""
-        backend, scores, sources = self.backend, self.variables.scores, self.where(weights != 0)
+        backend, sources = self.backend, self.where(weights != 0)
         if not sources.counts.all():
             wanted = wanted & backend.asarray(self.per_position(sources.counts > 0))
         targets = self.where(wanted)
-        change = self._products(gram, weights, targets, sources)
-        self.set_scores(targets, backend.xp.take(scores, targets.positions) + change)
+        before = backend.xp.take(self.variables.scores, targets.positions)
+        self.set_scores(targets, before + self._products(gram, weights, targets, sources))
 
     def set_scores(self, at: Subset, scores: Array) -> None:
         """Replace the scores of some positions."""
@@ -134,9 +146,9 @@ class Batch(Runs):
         """The coefficients and the scores."""
         return self.backend.download(self.variables.coefficients, self.variables.scores)
 
-    def absorb(self, part: Self, kept: Subset) -> None:
+    def absorb(self, smaller: Self, kept: Subset) -> None:
         """Take back a restricted copy's coefficients and scores."""
         self.backend.scatter(
-            self.variables.coefficients, kept.positions, part.variables.coefficients
+            self.variables.coefficients, kept.positions, smaller.variables.coefficients
         )
-        self.set_scores(kept, part.variables.scores)
+        self.set_scores(kept, smaller.variables.scores)

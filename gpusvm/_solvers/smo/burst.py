@@ -28,6 +28,16 @@ class Outcome(NamedTuple):
     active: np.ndarray  # the size of each active set; empty unless asked for
     outer_steps: int
 
+    @property
+    def moved(self) -> np.ndarray:
+        """The variables that the last outer step changed."""
+        return self.report[:, Report.MOVED].astype(int)
+
+    @property
+    def steps(self) -> np.ndarray:
+        """The pair updates of the whole burst."""
+        return self.report[:, Report.STEPS].astype(int)
+
 
 class Burst:
     """Up to `longest` outer steps. They share one report, which stays on the device until read."""
@@ -46,8 +56,9 @@ class Burst:
         return self.batch.requests(self.problems, steps=steps, tol=self.goals.tol)
 
     def read(self, *others: Array) -> tuple[Outcome, list[np.ndarray]]:
-        """The outcome, with other arrays brought to the host in the same wait."""
-        batch, xp, fetched = self.batch, self.batch.backend.xp, []
+        """The outcome. The first call waits, and brings `others` to the host in the same wait."""
+        batch, xp = self.batch, self.batch.backend.xp
+        fetched: list[np.ndarray] = []
         if self._outcome is None:
             active = xp.empty(0)
             if self.goals.screen:

@@ -10,8 +10,10 @@ from .burst import Goals, Outcome
 from .protocol import DualState
 
 PATIENCE, PATIENCE_PER_ROW = 10_000_000, 200
-"""Pair updates in which a violation must halve. An outer step counts for at least OUTER_STEP."""
+"""The pair updates in which a violation must halve."""
+
 OUTER_STEP = 2_000
+"""The pair updates that each outer step counts for, besides its own."""
 
 
 class Convergence:
@@ -52,39 +54,40 @@ class Convergence:
 
     def record(self, outcome: Outcome) -> None:
         """Take in what came of `goals`. A problem in which nothing moved is done."""
-        going = self._update(outcome, outcome.report[:, Report.MOVED] > 0)
-        if self.unsolved.size:
+        hopeful = self._take_in(outcome)
+        going = hopeful & (outcome.moved > 0)
+        if going.any():
             clock = self.progress.clock
             clock.check(self.state.work_owed() if clock.limited else 0.0)
-        self._consider_shrinking(outcome, going)
+        self._go_on_with(going, outcome)
 
     def check(self, outcome: Outcome) -> None:
-        """Take in what came of `standstill`."""
-        self._consider_shrinking(outcome, self._update(outcome, None))
+        """Take in what came of `standstill`. A problem within its tolerance is done."""
+        hopeful = self._take_in(outcome)
+        violating = violation_of(self.unsolved_extremes) > self.tol[self.unsolved]
+        self._go_on_with(hopeful & violating & (self._allowance() > 0), outcome)
 
-    def _update(self, outcome: Outcome, going: np.ndarray | None) -> np.ndarray:
-        """Drop the problems that are done. Return a mask of those that remain."""
-        state, problems, report = self.state, outcome.problems, outcome.report
-        self.extremes[problems] = report[:, : 2 * state.constraints].reshape(
-            -1, state.constraints, 2
-        )
-        violation, numbers = violation_of(self.extremes[problems]), state.numbers[problems]
-        steps, new = report[:, Report.STEPS].astype(int), int(report[:, Report.NEW_SUPPORT].sum())
-        self.progress.record(numbers, steps, violation, new, int(state.counts[problems].sum()))
+    def _take_in(self, outcome: Outcome) -> np.ndarray:
+        """Note the extremes and the steps. Return which of the problems have not stalled."""
+        state, problems = self.state, outcome.problems
+        extremes = outcome.report[:, : 2 * state.constraints].reshape(-1, state.constraints, 2)
+        self.extremes[problems] = extremes
+        violation, numbers = violation_of(extremes), state.numbers[problems]
+        new_support = int(outcome.report[:, Report.NEW_SUPPORT].sum())
+        positions = int(state.counts[problems].sum())
+        self.progress.record(numbers, outcome.steps, violation, new_support, positions)
+
+        if self._screening_is_due:  # This burst has screened.
+            self._moves_since_screening = 0.0
+        self._moves_since_screening += outcome.moved.mean() * outcome.outer_steps
         self._outer_steps += outcome.outer_steps
-        earlier = 0.0 if self._screening_is_due else self._moves_since_screening
-        self._moves_since_screening = earlier + report[:, Report.MOVED].mean() * outcome.outer_steps
-
-        if going is None:
-            going = (violation > self.tol[problems]) & (self._allowance() > 0)
         effort = self.progress.steps[numbers] + OUTER_STEP * self._outer_steps
-        going = going & self._stalls.hopeful(problems, violation, effort)
-        self.unsolved, self.should_shrink = problems[going], False
-        return np.asarray(going)
+        return self._stalls.hopeful(problems, violation, effort)
 
-    def _consider_shrinking(self, outcome: Outcome, going: np.ndarray) -> None:
-        positions = self.state.counts[self.unsolved].sum()
-        few = (
-            outcome.active.size > 0 and outcome.active[going].sum() < costs.SHRINK_BELOW * positions
-        )
-        self.should_shrink = few and not self.progress.clock.stopped
+    def _go_on_with(self, going: np.ndarray, outcome: Outcome) -> None:
+        """Drop the other problems. Shrink next, if these have been screened and few rows matter."""
+        self.unsolved = outcome.problems[going]
+        self.should_shrink = False
+        if outcome.active.size and not self.progress.clock.stopped:
+            positions = self.state.counts[self.unsolved].sum()
+            self.should_shrink = outcome.active[going].sum() < costs.SHRINK_BELOW * positions

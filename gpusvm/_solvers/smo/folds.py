@@ -21,17 +21,25 @@ class Sources(NamedTuple):
     weights: np.ndarray
 
 
+class SharedProduct(NamedTuple):
+    """A product with one job for the folds of each task, and a column of weights for each fold."""
+
+    sources: np.ndarray
+    weights: np.ndarray
+    jobs: np.ndarray
+
+
 def share(
     gram: Gram, offsets: np.ndarray, folds: int, sources: Sources, apart: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """Sources, weights and jobs for products at all positions, if cheaper than the jobs `apart`."""
+) -> SharedProduct | None:
+    """The shared product at all positions, if that is cheaper than the jobs `apart`."""
     if folds == 1:
         return None
-    run, copy = np.divmod(sources.problems, folds)
-    span = sources.rows.max(initial=0) + 1
-    used, column = np.unique(run * span + sources.rows, return_inverse=True)
+    task, fold = np.divmod(sources.problems, folds)
+    stride = sources.rows.max(initial=0) + 1
+    union, column = np.unique(task * stride + sources.rows, return_inverse=True)
     starts, counts = offsets[:-1:folds], np.diff(offsets)[::folds]
-    ends = np.searchsorted(used, np.arange(len(starts) + 1) * span)
+    ends = np.searchsorted(union, np.arange(len(starts) + 1) * stride)
 
     cost = gram.product_cost
     together = counts @ np.diff(ends) * (cost + costs.WEIGHING_COST * folds)
@@ -39,5 +47,5 @@ def share(
         return None
     jobs = product_jobs(starts, counts, ends[:-1], np.diff(ends))
     jobs["column_stride"] = counts
-    weights = np.bincount(copy * len(used) + column, sources.weights, folds * len(used))
-    return used % span, weights.reshape(folds, -1), jobs
+    weights = np.bincount(fold * len(union) + column, sources.weights, folds * len(union))
+    return SharedProduct(union % stride, weights.reshape(folds, -1), jobs)

@@ -2,7 +2,8 @@
 
 LIBSVM (Chang and Lin, 2011) moves two variables, and then updates the gradient. Here an outer
 step moves a working set of hundreds, by running that same SMO on their block of the kernel
-matrix, and then updates the gradient once.
+matrix, and then updates the gradient once. The set is *global*, with members from all over the
+data, unless a stiff problem is due a local one (see neighbourhoods.py).
 
 Shrinking is recursion: the active set is solved as a smaller batch, by this same loop, and then
 all variables are checked. docs/glossary.md defines the words that are not LIBSVM's.
@@ -34,7 +35,7 @@ class Smo:
     shrinking: bool = True
 
     def solve(self, state: DualState, *, check_first: bool = False) -> np.ndarray:
-        """Run each problem to its tolerance, its step limit or a stall. Return its -m and -M."""
+        """Run each problem to its tolerance, its step limit or a stall. Return its extremes."""
         convergence = Convergence(state, self.tol, self.progress, self.shrinking)
         if check_first:  # A warm start may be optimal already, or ready to shrink.
             convergence.check(state.run(outer_step, convergence.standstill()))

@@ -21,14 +21,15 @@ def refine(
     p, backend = point.problems, gram.backend
     b, scores, rounded = point.coefficients.copy(), point.scores.copy(), point.rounded.copy()
     for first, end in plan.sub_batches(len(p)):
-        sub_batch, span = point.subrange(first, end), p.span(first, end)
-        if len(doubtful := np.flatnonzero(needs_refinement(sub_batch, error[first:end], tol))):
-            problems = replace(sub_batch.problems, start=sub_batch.coefficients)
-            batch = Batch.upload(backend, problems, sub_batch.scores, first)
-            state = DeviceState(batch, gram, plan)
-            redone = _refine(smo, state, exact, sub_batch, doubtful, error[first:end])
-            b[:, span], scores[span] = batch.download()
-            rounded[span] = ~backend.download(redone)[0]
+        own, span = point.subrange(first, end), p.span(first, end)
+        doubtful = np.flatnonzero(needs_refinement(own, error[first:end], tol))
+        if not len(doubtful):
+            continue
+        problems = replace(own.problems, start=own.coefficients)
+        state = DeviceState(Batch.upload(backend, problems, own.scores, first), gram, plan)
+        redone = _refine(smo, state, exact, own, doubtful, error[first:end])
+        b[:, span], scores[span] = state.batch.download()
+        rounded[span] = ~backend.download(redone)[0]
     return Iterate(p, b, scores, rounded)
 
 
@@ -36,17 +37,18 @@ def _refine(
     smo: Smo,
     state: DeviceState,
     exact: Gram,
-    sub_batch: Iterate,
+    point: Iterate,
     doubtful: np.ndarray,
     error: np.ndarray,
 ) -> Array:
     """Rescore and solve the rows within twice the error of the margin. Return all exact ones."""
-    batch, extremes = state.batch, sub_batch.extremes
-    redone = batch.backend.asarray(~sub_batch.rounded)
+    batch, extremes = state.batch, point.extremes
+    redone = batch.backend.asarray(~point.rounded)
     leeway = np.multiply.outer(error[doubtful], [[-2, 2]])
     while True:
         near, _ = batch.screen(doubtful, extremes[doubtful] + leeway)
-        if not (fresh := batch.where(near & ~redone)).offsets[-1]:
+        fresh = batch.where(near & ~redone)
+        if not fresh.offsets[-1]:
             return redone
         batch.set_scores(fresh, batch.products(exact, batch.dual_coef, fresh))
         redone = redone | near

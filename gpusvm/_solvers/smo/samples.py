@@ -6,26 +6,34 @@ time is short solves growing samples on its way. If it is stopped, it returns th
 it has had, by the primal objective.
 """
 
-from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from ..clock import Clock
 from ..plan import costs
 from ..problem.iterate import Iterate
 from ..problem.problems import Problems
+from .loop import Smo
+from .state import DeviceState
 
 
-def samples(problems: Problems, value_cost: float, clock: Clock) -> Iterator[np.ndarray]:
-    """Masks of growing samples, if time is short and the other rows can stay at zero."""
-    counts = problems.counts.astype(float)
-    if problems.start.any() or clock.has_time_for(costs.AMPLE * (counts @ counts) * value_cost):
-        return
+def solve_samples(smo: Smo, state: DeviceState, problems: Problems) -> Iterate | None:
+    """The best solution of growing samples, if time is short and the other rows can be zero."""
+    clock, counts = smo.progress.clock, problems.counts.astype(float)
+    if problems.start.any() or clock.has_time_for(costs.AMPLE * counts @ counts * state.gram.cost):
+        return None
+    rough = replace(smo, tol=smo.tol * costs.ROUGHLY)
     draws = np.random.default_rng(0).random(problems.rows.max() + 1)[problems.rows]
-    share = costs.FIRST_SAMPLE / counts.max()
+    share, best = costs.FIRST_SAMPLE / counts.max(), None
     while share <= 1 / 2 and not clock.stopped:
-        yield draws < share
+        with state.shrunk(state.batch.backend.asarray(draws < share)) as sample:
+            rough.solve(sample)
+        coefficients, scores = state.batch.download()
+        point = Iterate.of(problems, coefficients.copy(), scores.copy())
+        best = point if best is None else better(best, point)
         share *= costs.SAMPLE_GROWTH
+        clock.check()
+    return best
 
 
 def better(first: Iterate, second: Iterate) -> Iterate:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends.types import Array, Report, WorkingSets
+from ..._backends.types import Array, WorkingSets
 from ..._kernels.gram import Gram, Hint
 from ..._kernels.jobs import product_jobs, ranges
 from ..plan import costs
@@ -15,14 +15,15 @@ from ..plan.planner import Plan
 from .batch import Batch
 from .burst import Burst, Goals, Outcome
 from .folds import Sources, share
+from .neighbourhoods import neighbourhoods
 from .protocol import DualState
 from .working_set import Subproblems
 
 
 class _Outer(NamedTuple):
-    """What a shrunk state knows of the states around it."""
+    """What a shrunk state knows of the states around it, so that a timed fit can end in time."""
 
-    owed: Callable[[], float]  # by those, for their own moves
+    owed: Callable[[], float]  # the work that those need to catch up with their own moves
     set_aside: float  # their positions that are not in this one, for an average problem
     scored: Array  # this state's coefficients, as those last saw them
 
@@ -39,11 +40,6 @@ class DeviceState:
     @cached_property
     def subproblems(self) -> Subproblems:
         return Subproblems(self.batch, self.gram, self.plan, self.size)
-
-    @property
-    def _needs_moves(self) -> bool:
-        """The cache and shared products are planned on the host."""
-        return self.gram.wants_hints or self.batch.folds > 1
 
     @property
     def _row_cost(self) -> float:
@@ -68,7 +64,9 @@ class DeviceState:
 
     def select_working_sets(self, burst: Burst) -> WorkingSets:
         sets = self.subproblems.select(burst.problems)
-        return self.subproblems.localised(sets, burst.problems) if burst.moving else sets
+        if burst.moving and self.subproblems.alternation.is_local(self.batch, sets, burst.problems):
+            return neighbourhoods(self.batch, self.gram, sets, burst.problems)
+        return sets
 
     def solve_subproblems(self, sets: WorkingSets, burst: Burst) -> WorkingSets:
         if burst.moving:
@@ -77,25 +75,39 @@ class DeviceState:
         return sets
 
     def update_gradient(self, moves: WorkingSets, burst: Burst) -> None:
-        batch, problems, size, hint = self.batch, burst.problems, moves.members.shape[1], None
-        moved, on_host = np.full(len(problems), size * burst.moving), list[np.ndarray]()
-        if burst.length == 1 and burst.moving:  # Otherwise the product skips the zeros itself.
-            lists = (moves.moved_rows, moves.moved_by) if self._needs_moves else ()
-            outcome, on_host = burst.read(*lists)
-            moved = outcome.report[:, Report.MOVED].astype(int)
-        if not moved.any():
+        if not burst.moving:
             return
-        (rows, scores, *_), reshape = batch.variables, batch.backend.xp.reshape
-        jobs = product_jobs(batch.offsets[problems], self.counts[problems], problems * size, moved)
-        if on_host:
-            slots = ranges(problems * size, moved)
-            sources = Sources(slots // size, *(array.ravel()[slots] for array in on_host))
-            if shared := share(self.gram, batch.offsets, batch.folds, sources, jobs):
-                batch.add_shared_products(self.gram, *shared, scores)
-                return
-            hint = Hint(on_host[0].ravel(), batch.parts[problems])
-        terms = reshape(moves.moved_rows, (-1,)), reshape(moves.moved_by, (1, -1))
-        self.gram.add_products(rows, *terms, jobs, scores, hint)
+        batch, problems, size = self.batch, burst.problems, moves.members.shape[1]
+        if self.gram.wants_hints or batch.folds > 1:
+            self._update_from_the_host(moves, burst)
+        elif burst.length == 1:  # The host is about to wait anyway, and can count the moves.
+            self._add_moves(moves, self._jobs(problems, size, burst.read()[0].moved))
+        else:  # The product skips the zeros after the moves by itself.
+            self._add_moves(moves, self._jobs(problems, size, np.full(len(problems), size)))
+
+    def _jobs(self, problems: np.ndarray, size: int, moved: np.ndarray) -> np.ndarray:
+        """Each problem's first `moved` slots, against all of its positions."""
+        starts, counts = self.batch.offsets[problems], self.counts[problems]
+        return product_jobs(starts, counts, problems * size, moved)
+
+    def _add_moves(self, moves: WorkingSets, jobs: np.ndarray, hint: Hint | None = None) -> None:
+        if not jobs["source_count"].any():
+            return
+        xp, own = self.batch.backend.xp, self.batch.variables
+        sources, weights = xp.reshape(moves.moved_rows, (-1,)), xp.reshape(moves.moved_by, (1, -1))
+        self.gram.add_products(own.rows, sources, weights, jobs, own.scores, hint)
+
+    def _update_from_the_host(self, moves: WorkingSets, burst: Burst) -> None:
+        """A cache must know the moved rows, and so must a product that folds share."""
+        batch, problems, size = self.batch, burst.problems, moves.members.shape[1]
+        outcome, (rows, changes) = burst.read(moves.moved_rows, moves.moved_by)
+        jobs = self._jobs(problems, size, outcome.moved)
+        slots = ranges(problems * size, outcome.moved)
+        sources = Sources(slots // size, rows.ravel()[slots], changes.ravel()[slots])
+        if shared := share(self.gram, batch.offsets, batch.folds, sources, jobs):
+            batch.add_shared_products(self.gram, shared, batch.variables.scores)
+        else:
+            self._add_moves(moves, jobs, Hint(rows.ravel(), batch.classes[problems]))
 
     def active_set(self, problems: np.ndarray, extremes: np.ndarray) -> Array:
         return self.batch.screen(problems, extremes)[0]
@@ -120,13 +132,17 @@ class DeviceState:
         present ones.
         """
         batch = self.batch
-        kept, scored = batch.where(active), batch.dual_coef if scored is None else scored
-        part = batch.restrict(kept)
-        smaller = DeviceState(part, gram or self.gram, self.plan)
-        set_aside = (batch.offsets[-1] - part.offsets[-1]) / len(batch)
-        set_aside += self._outer.set_aside if self._outer else 0.0
+        if scored is None:
+            scored = batch.dual_coef
+        kept = batch.where(active)
+        smaller = DeviceState(batch.restrict(kept), gram or self.gram, self.plan)
+        set_aside = (batch.offsets[-1] - kept.offsets[-1]) / len(batch)
+        if self._outer is not None:
+            set_aside += self._outer.set_aside
         seen = batch.backend.xp.take(scored, kept.positions)
         smaller._outer = _Outer(cache(self.work_owed), set_aside, seen)
+
         yield smaller
-        batch.absorb(part, kept)
+
+        batch.absorb(smaller.batch, kept)
         batch.add_products(self.gram, batch.dual_coef - scored, ~active)

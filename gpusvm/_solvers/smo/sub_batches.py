@@ -1,4 +1,4 @@
-"""Carrying out a plan with SMO: a sub_batch of problems at a time, from the host and back."""
+"""Carrying out a plan with SMO: a sub-batch of problems at a time, from the host and back."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from ..problem.problems import Problems
 from ..problem.warm_start import WarmStart
 from .batch import Batch
 from .loop import Smo
-from .samples import better, samples
+from .samples import better, solve_samples
 from .state import DeviceState
 
 FIRST_PAUSE = 1 << 16
@@ -22,78 +22,73 @@ FIRST_PAUSE = 1 << 16
 
 
 def solve_by_smo(smo: Smo, plan: Plan, gram: Gram, problems: Problems, start: WarmStart) -> Iterate:
-    """Solve from the problems' start. If time is short, every sub_batch gets a share of it."""
+    """Solve from the problems' start. If time is short, every sub-batch gets a share of it."""
     coefficients, scores = problems.start.copy(), start.scores.copy()
-    fallbacks: dict[tuple[int, int], Iterate | None] = {}  # of each sub_batch that has begun
-    size = plan.set_size
-    for run, clock in in_turns(smo.progress.clock, list(plan.sub_batches(len(problems)))):
-        sub_batch, span = problems.subrange(*run), problems.span(*run)
-        turn, own_start = replace(smo, progress=smo.progress.within(clock)), start.take(span)
-        if run in fallbacks:
-            sub_batch = replace(sub_batch, start=coefficients[:, span].copy())
-            own_start = WarmStart(sub_batch.start.sum(axis=0), scores[span])
-        batch = Batch.upload(gram.backend, sub_batch, scores[span], run[0])
-        state = DeviceState(batch, gram, plan, size)
-        fallback = _solve_sub_batch(turn, state, sub_batch, own_start)
-        fallbacks.setdefault(run, fallback)
+    best_samples: dict[tuple[int, int], Iterate | None] = {}  # of each sub-batch that has begun
+    set_size = plan.set_size
+    for run, share in in_turns(smo.progress.clock, list(plan.sub_batches(len(problems)))):
+        span = problems.span(*run)
+        own, own_start = problems.subrange(*run), start.take(span)
+        if run in best_samples:  # Its last turn was cut short.
+            own = replace(own, start=coefficients[:, span].copy())
+            own_start = WarmStart(own.start.sum(axis=0), scores[span])
+        batch = Batch.upload(gram.backend, own, scores[span], first=run[0])
+        state = DeviceState(batch, gram, plan, set_size)
+        turn = replace(smo, progress=smo.progress.within(share))
+        best_samples.setdefault(run, _solve_sub_batch(turn, state, own, own_start))
         coefficients[:, span], scores[span] = batch.download()
-        if clock.overran:
-            size = min(size, costs.HURRIED_SET)
+        if share.overran:
+            set_size = min(set_size, costs.HURRIED_SET)
 
-    for run, fallback in fallbacks.items():
-        if fallback is not None and smo.progress.clock.stopped:
+    for run, sample in best_samples.items():
+        if sample is not None and smo.progress.clock.stopped:
             span = problems.span(*run)
-            latest = Iterate.of(fallback.problems, coefficients[:, span], scores[span])
-            best = better(fallback, latest)
+            best = better(sample, Iterate.of(sample.problems, coefficients[:, span], scores[span]))
             coefficients[:, span], scores[span] = best.coefficients, best.scores
     return Iterate.of(problems, coefficients, scores, plan.dtype)
 
 
-def _solve_sub_batch(
-    smo: Smo, state: DeviceState, sub_batch: Problems, start: WarmStart
-) -> Iterate | None:
-    """Take a sub_batch's turn. Return the best solution of its `samples`, if it had any."""
-    _catch_up(smo, state, sub_batch, start)
-    if not np.isfinite(sub_batch.largest_bound):
-        _solve_without_bounds(smo, state, sub_batch)
+def _solve_sub_batch(smo: Smo, state: DeviceState, p: Problems, start: WarmStart) -> Iterate | None:
+    """Solve a state in place. Return the best solution of its samples, if it took any."""
+    _catch_up(smo, state, p, start)
+    if not np.isfinite(p.largest_bound):
+        _solve_without_bounds(smo, state, p)
         return None
-    best = None
-    for sample in samples(sub_batch, state.gram.cost, smo.progress.clock):
-        with state.shrunk(state.batch.backend.asarray(sample)) as smaller:
-            replace(smo, tol=smo.tol * costs.ROUGHLY).solve(smaller)
-        coefficients, scores = state.batch.download()
-        point = Iterate.of(sub_batch, coefficients.copy(), scores.copy())
-        best = point if best is None else better(best, point)
-        smo.progress.clock.check()
+    best_sample = solve_samples(smo, state, p)
     smo.solve(state, check_first=start.active is not None)
-    return best
+    return best_sample
 
 
-def _catch_up(smo: Smo, state: DeviceState, sub_batch: Problems, start: WarmStart) -> None:
-    """Bring a warm start's scores up to the sub_batch's own start. Solve its active set on the way."""
-    send, change = state.batch.backend.asarray, sub_batch.start.sum(axis=0) - start.dual_coef
-    active = None
-    shrinks = smo.shrinking and sub_batch.counts.max() > costs.LARGEST_SET
-    if start.active is not None and shrinks and np.isfinite(sub_batch.largest_bound):
-        active = start.active
-    if (change != 0).any():
+def _catch_up(smo: Smo, state: DeviceState, p: Problems, start: WarmStart) -> None:
+    """Bring a warm start's scores up to the problems' own start.
+
+    If it knows an active set, only that is brought up and solved first. Leaving the shrunk state
+    then updates all other scores in one pass.
+    """
+    send = state.batch.backend.asarray
+    can_shrink = smo.shrinking and p.counts.max() > costs.LARGEST_SET
+    active = start.active if can_shrink and np.isfinite(p.largest_bound) else None
+    change = p.start.sum(axis=0) - start.dual_coef
+    if change.any():
         wanted = np.ones(len(change), bool) if active is None else active
         state.batch.add_products(state.gram, send(change), send(wanted))
-    if active is not None:
-        support, tol = sub_batch.reduce(np.add, sub_batch.start != 0), smo.tol.copy()
-        cramped = sub_batch.reduce(np.add, active[None]) < costs.ROOMY * support
-        tol[state.numbers[cramped]] *= costs.ROUGHLY
-        with state.shrunk(send(active), scored=send(start.dual_coef)) as smaller:
-            replace(smo, tol=tol).solve(smaller)
+    if active is None:
+        return
+    support = p.reduce(np.add, p.start != 0)
+    likely_incomplete = p.reduce(np.add, active[None]) < costs.ROOMY * support
+    tol = smo.tol.copy()
+    tol[state.numbers[likely_incomplete]] *= costs.ROUGHLY
+    with state.shrunk(send(active), scored=send(start.dual_coef)) as smaller:
+        replace(smo, tol=tol).solve(smaller)
 
 
-def _solve_without_bounds(smo: Smo, state: DeviceState, sub_batch: Problems) -> None:
+def _solve_without_bounds(smo: Smo, state: DeviceState, p: Problems) -> None:
     """Pause now and then to see whether SMO can ever end."""
     pause = FIRST_PAUSE
     while True:
         replace(smo, progress=smo.progress.until(pause)).solve(state)
         coefficients, scores = state.batch.download()
-        refuse_if_unbounded(state.gram, Iterate.of(sub_batch, coefficients, scores))
+        refuse_if_unbounded(state.gram, Iterate.of(p, coefficients, scores))
         if smo.progress.steps[state.numbers].max() < pause:
             return
         pause *= 2

@@ -7,7 +7,7 @@ from ..._kernels.gram import Gram
 from ..plan import costs
 from ..plan.planner import Plan
 from .batch import Batch
-from .neighbourhoods import Alternation, neighbourhoods
+from .neighbourhoods import Alternation
 
 
 class Subproblems:
@@ -41,8 +41,8 @@ class Subproblems:
         constraint, slot = np.divmod(np.arange(size), size // batch.constraints)
         place, side = np.divmod(slot, sides)
         taken = place < batch.counts[:, None]
-        positions = batch.offsets[:-1, None] + place * taken
-        members = backend.asarray((positions + (side * batch.offsets[-1] + 1)) * taken - 1)
+        positions = batch.offsets[:-1, None] + np.where(taken, place, 0)
+        members = backend.asarray(np.where(taken, side * batch.offsets[-1] + positions, -1))
         rows = xp.take(batch.variables.rows, backend.asarray(positions.ravel()))
         if batch.constraints == 2:
             lower = xp.reshape(batch.variables.lower, (-1,))
@@ -52,31 +52,13 @@ class Subproblems:
         return members, xp.reshape(rows, members.shape)
 
     def select(self, problems: np.ndarray) -> WorkingSets:
-        """The sets, with new members for these problems."""
+        """The global sets, with new members for these problems."""
         if not self.whole:
             batch = self.batch
             batch.backend.select(
                 batch.variables, self.sets, batch.requests(problems), batch.constraints
             )
         return self.sets
-
-    def localised(self, sets: WorkingSets, problems: np.ndarray) -> WorkingSets:
-        """Neighbourhoods in place of the selected sets, if it is their turn. This waits."""
-        batch = self.batch
-        self.alternation.decide(batch, sets, problems)
-        if not self.alternation.local:
-            return sets
-        # `select` must find its own members again, each in its bucket.
-        members = np.full(sets.members.shape, -1)
-        members[problems] = neighbourhoods(batch, self.gram, sets, problems)
-        return sets._replace(members=batch.backend.asarray(members), rows=self._rows_of(members))
-
-    def _rows_of(self, members: np.ndarray) -> Array:
-        """The members' data rows. A vacant slot gets one of its problem's."""
-        batch, xp = self.batch, self.batch.backend.xp
-        positions = np.where(members < 0, batch.offsets[:-1, None], members % batch.offsets[-1])
-        rows = xp.take(batch.variables.rows, batch.backend.asarray(positions.ravel()))
-        return xp.reshape(rows, members.shape)
 
     def write_blocks(self, sets: WorkingSets, problems: np.ndarray) -> None:
         """Fill in these problems' kernel values. Those of a whole problem are computed once."""
@@ -96,8 +78,11 @@ class Subproblems:
 
     def solve(self, sets: WorkingSets, requests: np.ndarray, report: Array) -> None:
         """Run SMO inside each requested problem's set."""
-        reduction = costs.NEIGHBOURHOOD_REDUCTION if self.alternation.local else costs.REDUCTION
-        batch, pace = self.batch, (0.0, 1.0) if self.whole else (reduction, costs.RELAXATION)
+        batch, reduction, relaxation = self.batch, costs.REDUCTION, costs.RELAXATION
+        if self.whole:  # Exact steps, all the way to the tolerance.
+            reduction, relaxation = 0.0, 1.0
+        elif self.alternation.local:
+            reduction = costs.NEIGHBOURHOOD_REDUCTION
         batch.backend.solve_subproblems(
-            batch.variables, sets, requests, batch.constraints, *pace, report
+            batch.variables, sets, requests, batch.constraints, reduction, relaxation, report
         )
