@@ -100,10 +100,10 @@ class Backend(Protocol):
     ) -> None:
         """Choose each requested problem's next working set, in `sets.members` and `sets.rows`.
 
-        Positions are dealt round-robin into size / (4 * constraints) buckets. A bucket has four slots
-        for each constraint. Two keep members of the last set: free variables first, then the newer.
-        The other two take the extremes of the bucket's remaining variables; ties go to the lower
-        index. So the set holds the maximal violating pair, and is spread over the data.
+        Positions are dealt round-robin into size / (4 * constraints) buckets. A bucket has four
+        slots for each constraint. Two keep members of the last set: free variables first, then the
+        newer. The other two take the extremes of the bucket's remaining variables; ties go to the
+        lower index. So the set holds the maximal violating pair, and draws on all of the data.
         """
 
     def solve_subproblems(
@@ -132,7 +132,7 @@ class Backend(Protocol):
     ) -> Array:
         """Flag in `active` the positions that shrinking must keep, and count them per request.
 
-        `extremes` is (requests, constraints, 2), on the host or the device: low, then high. A position
-        is kept if one of its variables can rise and has a gradient <= high, or can fall and has
-        one >= low.
+        `extremes` is (requests, constraints, 2), on the host or the device: low, then high. A
+        position is kept if one of its variables is in I_up with a gradient <= high, or in I_low
+        with one >= low.
         """

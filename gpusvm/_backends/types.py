@@ -1,10 +1,11 @@
 """The data that passes between the solvers and a backend.
 
 A problem minimises ½ bᵀKb + linearᵀb for lower <= b <= upper, where b is LIBSVM's y * alpha.
-The variables of a *constraint* keep their sum. The nu models have two constraints, of which the second has
-lower < 0; the others have one. A variable can *rise* if b < upper, and *fall* if b > lower.
-A constraint's *extremes* are low, the lowest gradient that can rise, and high, the highest that can
-fall. They are LIBSVM's -m and -M, so the *violation*, high - low, is its m - M.
+The variables of an equality *constraint* keep their sum. The nu models have two constraints, of
+which the second has lower < 0; the others have one. A variable is in I_up if b < upper, so that it
+can rise, and in I_low if b > lower. A constraint's *extremes* are low, the lowest gradient in I_up,
+and high, the highest in I_low. They are LIBSVM's -m and -M, so the *violation*, high - low, is its
+m - M.
 
 Arrays live on the backend's device unless they are typed `np.ndarray`. Indices are int64 and
 solver state is float64, except where a field says otherwise.
@@ -199,7 +200,7 @@ def whole_job(targets: int, sources: int) -> np.ndarray:
 
 
 def number_items(jobs: np.ndarray, targets: int, sources: int) -> int:
-    """Count the pieces of at most this shape in all jobs. `item_end` gets the running count."""
+    """Count the jobs' items: pieces of at most this shape. `item_end` gets the running count."""
     items = (jobs["target_count"] // -targets) * (jobs["source_count"] // -sources)
     jobs["item_end"] = items.cumsum()
     return int(items.sum())
@@ -221,7 +222,7 @@ class Variables(NamedTuple):
 
 
 class WorkingSets(NamedTuple):
-    """Each problem's working set, of `size` slots. The constraints take equal, consecutive shares."""
+    """Each problem's working set. Its `size` slots are split evenly, constraint by constraint."""
 
     members: Array  # (problems, size) indices of variables, -1 in a vacant slot
     rows: Array  # (problems, size) their data rows; any valid row in a vacant slot
@@ -252,6 +253,6 @@ class Tuning(NamedTuple):
     largest_set: int  # the most slots in a subproblem
     steps_per_wait: int  # outer steps that run before the host reads their report
     shrink_above: float  # cost of a row of a batch's values over which shrinking pays
-    band: int  # rows in a band of a symmetric block, of which one triangle is computed
+    band: int  # a symmetric block's computed triangle is cut into jobs of so many rows
     speed: float  # float32 multiply-adds in a second: of a whole GPU, or of one thread of a CPU
     double_cost: float  # of a float64 multiply-add, in float32 ones

@@ -66,12 +66,11 @@ def test_partly_used_blocks(backend, halved):
 
 @pytest.mark.parametrize("given", [np.float32, np.float64])
 @pytest.mark.parametrize("wanted", [np.float32, np.float64])
-def test_convert(backend, given, wanted):
+def test_prepare_rows(backend, given, wanted):
     X = np.random.default_rng(0).standard_normal((300, 41)).astype(given)
     centre = X.mean(axis=0, dtype=float)
-    rows, norms = backend.download(
-        *backend.convert(backend.asarray(X), backend.asarray(centre), wanted)
-    )
+    prepared = backend.prepare_rows(backend.asarray(X), backend.asarray(centre), wanted)
+    rows, norms = backend.download(prepared.matrix, prepared.norms)
     assert_array_equal(rows, (X - centre).astype(wanted))
     assert_allclose(norms, (rows.astype(float) ** 2).sum(axis=1), rtol=1e-13)
 

@@ -10,6 +10,7 @@ from gpusvm._kernels.formulas import Rbf
 from gpusvm._kernels.gram import Gram, stored
 from gpusvm._kernels.layout import to_device
 from gpusvm._kernels.row_format import RowFormat
+from gpusvm._solvers.plan.planner import Method, Plan
 from gpusvm._solvers.problem import formulations
 from gpusvm._solvers.problem.feasible import restart
 from gpusvm._solvers.problem.iterate import Iterate
@@ -17,6 +18,7 @@ from gpusvm._solvers.problem.tasks import columns, one_vs_one
 from gpusvm._solvers.smo.batch import Batch
 from gpusvm._solvers.smo.working_set import Subproblems
 
+from .formats import ON_X86
 from .oracle import blobs, kernel_values, noisy_wave
 
 
@@ -44,7 +46,7 @@ def make_source(backend, name, layout, dtype):
     features, _ = form_of_rows.prepare(matrix, dtype)
     whole = {
         "binary": backend.tuning.binary_below > 0,
-        "quantised": backend.tuning.quantised_from <= 37 and KINDS[name].term is Term.PRODUCT,
+        "quantised": ON_X86 and backend.name == "cpu" and KINDS[name].term is Term.PRODUCT,
     }
     assert features.unit == 0.125 * whole.get(layout, False)
     return form_of_rows.source(features, features), K
@@ -102,58 +104,54 @@ def midway(backend, form, dtype=np.float64):
         problems = formulations.nu_svc(tasks, 0.3) if form == "nu" else formulations.c_svc(tasks, 2)
     problems = restart(problems, random.normal(0, 2, problems.start.shape))
     K = kernel_values(X, X, "rbf", 0.5)
-    parts = (np.split(a, problems.offsets[1:-1]) for a in (problems.rows, problems.start.sum(0)))
-    scores = np.concatenate([K[np.ix_(rows, rows)] @ b for rows, b in zip(*parts, strict=True)])
+    pieces = (np.split(a, problems.offsets[1:-1]) for a in (problems.rows, problems.start.sum(0)))
+    scores = np.concatenate([K[np.ix_(rows, rows)] @ b for rows, b in zip(*pieces, strict=True)])
     batch = Batch.upload(backend, problems, scores, 0)
     matrix = to_device(backend, X)
     form_of_rows = RowFormat(backend, Rbf(0.5), matrix)
     features, _ = form_of_rows.prepare(matrix, dtype)
-    subproblems = Subproblems(batch, Gram(backend, form_of_rows.source(features, features)), 0)
+    gram = Gram(backend, form_of_rows.source(features, features))
+    subproblems = Subproblems(batch, gram, Plan(dtype, Method.SMO, reasons={}, block_bytes=0))
     assert not subproblems.whole
-    return (
-        Iterate.of(problems, problems.start, scores),
-        batch,
-        subproblems,
-        K,
-    )
+    return Iterate.of(problems, problems.start, scores), batch, subproblems, K
 
 
 def check_selection(backend, form="svc"):
     now, batch, subproblems, _ = midway(backend, form)
-    p, size = now.problems, subproblems.sets.members.shape[1]
+    p, sets = now.problems, subproblems.sets
+    size = sets.members.shape[1]
     buckets, before = size // (4 * p.constraints), np.full((len(p), size), -1)
     b, gradient, lower, upper = (a.ravel() for a in (p.start, now.gradient, p.lower, p.upper))
     for _ in range(3):
-        backend.select(
-            batch.variables, subproblems.sets, batch.requests(np.arange(len(p))), p.constraints
-        )
-        members, rows = (a.copy() for a in backend.download(*subproblems.sets[:2]))
+        backend.select(batch.variables, sets, batch.requests(np.arange(len(p))), p.constraints)
+        members, rows = (a.copy() for a in backend.download(sets.members, sets.rows))
         assert_array_equal(rows[members >= 0], p.rows[members[members >= 0] % len(p.rows)])
         slots, old = (a.reshape(len(p), p.constraints, 4, buckets) for a in (members, before))
-        for problem, group, bucket in np.ndindex(len(p), p.constraints, buckets):
-            ranked = [v for v in old[problem, group, ::-1, bucket] if v >= 0]
+        for problem, constraint, bucket in np.ndindex(len(p), p.constraints, buckets):
+            ranked = [v for v in old[problem, constraint, ::-1, bucket] if v >= 0]
             kept = [*sorted(ranked, key=lambda v: not lower[v] < b[v] < upper[v]), -1, -1][:2]
             own = np.arange(p.offsets[problem] + bucket, p.offsets[problem + 1], buckets)
             own = np.concatenate([own + side * len(p.rows) for side in range(len(p.start))])
             own = [
-                v for v in own if v not in kept and (p.constraints == 1 or (lower[v] < 0) == group)
+                v
+                for v in own
+                if v not in kept and (p.constraints == 1 or (lower[v] < 0) == constraint)
             ]
             riser = min((v for v in own if b[v] < upper[v]), key=lambda v: gradient[v], default=-1)
             faller = max((v for v in own if b[v] > lower[v]), key=lambda v: gradient[v], default=-1)
             expected = [kept[1], kept[0], riser, -1 if faller == riser else faller]
-            assert slots[problem, group, :, bucket].tolist() == expected
+            assert slots[problem, constraint, :, bucket].tolist() == expected
         before = members
 
 
 def check_subproblems(backend, form="svc", dtype=np.float32, steps=60):
     now, batch, subproblems, K = midway(backend, form, dtype)
     p, requests = now.problems, batch.requests(np.arange(len(now.problems)), steps=steps, tol=1e-3)
-    subproblems.with_blocks(subproblems.select(requests["problem"]), requests["problem"])
+    subproblems.write_blocks(subproblems.select(requests["problem"]), requests["problem"])
     report = backend.xp.zeros((len(p), int(Report.WIDTH)))
-    backend.solve_subproblems(
-        batch.variables, subproblems.sets, requests, p.constraints, 0.01, 1.3, report
-    )
-    report, moved_rows, moved_by = backend.download(report, *subproblems.sets[3:])
+    sets = subproblems.sets
+    backend.solve_subproblems(batch.variables, sets, requests, p.constraints, 0.01, 1.3, report)
+    report, moved_rows, moved_by = backend.download(report, sets.moved_rows, sets.moved_by)
     after = batch.download()[0]
 
     assert_array_equal(report[:, : 2 * p.constraints], now.extremes.reshape(len(p), -1))
@@ -163,8 +161,10 @@ def check_subproblems(backend, form="svc", dtype=np.float32, steps=60):
         report[:, Report.NEW_SUPPORT], p.reduce(np.add, 1 * (p.start == 0) - (after == 0))
     )
     assert np.all((p.lower <= after) & (after <= p.upper))
-    for group in range(p.constraints):
-        assert_allclose(p.reduce(np.add, (after - p.start) * p.in_constraint(group)), 0, atol=1e-12)
+    for constraint in range(p.constraints):
+        assert_allclose(
+            p.reduce(np.add, (after - p.start) * p.in_constraint(constraint)), 0, atol=1e-12
+        )
     for number, span in enumerate(map(slice, p.offsets[:-1], p.offsets[1:])):
         change, count = (after - p.start)[:, span], int(report[number, Report.MOVED])
         listed = np.bincount(moved_rows[number, :count], moved_by[number, :count], len(K))

@@ -52,7 +52,7 @@ class CpuBackend:
         speed=4e10,
         double_cost=2,
     )
-    _done_without = 0.0
+    _done_without = 0.0  # the work so far that `repays_loading` was asked about
 
     def repays_loading(self, work: float) -> bool:
         self._done_without += work
@@ -64,7 +64,7 @@ class CpuBackend:
     def free_bytes(self) -> int:
         # A worker that was given a share of the cores has siblings who want the rest.
         share = memory.available_bytes() * threads.thread_limit() // threads.cores()
-        return int(max(min(share, memory.worker_room(), memory.process_room()), 0))
+        return int(max(min(share, memory.left_by_dask(), memory.left_by_ulimit()), 0))
 
     def zeros(self, size: int, dtype: np.dtype) -> Array:
         return memory.aligned(size, dtype, np.zeros)

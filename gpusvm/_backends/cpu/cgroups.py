@@ -46,7 +46,8 @@ def _groups(root: Path, membership: str) -> list[tuple[str, Version]]:
     """The folders of the process's own group and of its ancestors, where they count memory."""
     groups = []
     for version in VERSIONS:
-        mount, path = root / version.controller, _own_path(membership, version.controller)
+        mount = root / version.controller
+        path = _own_path(membership, version.controller)
         while path and not os.path.isdir(mount.joinpath(*path)):
             del path[0]  # A container may have its own group mounted as the root.
         folders = (mount.joinpath(*path[:depth]) for depth in range(len(path) + 1))
@@ -54,7 +55,7 @@ def _groups(root: Path, membership: str) -> list[tuple[str, Version]]:
     return groups
 
 
-def _room_in(folder: str, version: Version) -> float:
+def _left_in(folder: str, version: Version) -> float:
     """Idle page cache counts as use, but gives way on demand."""
     limits = (_read(f"{folder}/{name}").strip() for name in version.limits)
     limit = min((int(text) for text in limits if text.isdigit()), default=UNLIMITED)
@@ -66,7 +67,7 @@ def _room_in(folder: str, version: Version) -> float:
     return limit - used + int(statistics.get(version.idle_cache, 0))
 
 
-def room(root: Path, membership: Path) -> float:
+def bytes_left(root: Path, membership: Path) -> float:
     """The least that any group leaves, given where groups are mounted and the list of our own."""
     groups = _groups(root, _read(membership))
-    return min((_room_in(*group) for group in groups), default=math.inf)
+    return min((_left_in(*group) for group in groups), default=math.inf)

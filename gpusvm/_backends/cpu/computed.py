@@ -1,7 +1,11 @@
-"""Kernel tiles computed from dense or CSR rows.
+"""Kernel values computed from rows, with a loop for each layout: dense, sparse and binary.
 
-An item of work is a panel of targets, past which sources stream in *strips*. A strip's totals, its
-kernel values and their weighted sum all stay in the cache.
+Each loop claims an item, packs its targets into a panel, and streams the sources past that a tile
+at a time. A tile's totals, its kernel values and their weighted sums all stay in the cache. Without
+weights a loop writes the values to `out`; with them it adds the sums to `work.sums`.
+
+A loop may close over constants and module-level functions only. Anything else, such as an
+intrinsic, pickles differently in each process and so misses Numba's disk cache.
 """
 
 from collections.abc import Callable
@@ -11,180 +15,230 @@ from typing import TypeAlias
 import numpy as np
 
 from ..types import Epilogue, Term
-from . import lookup, panels, simd
+from . import lookup, panels, tiles
 from .epilogues import EPILOGUES, TERMS, pair_products
 from .jit import compiled, inlined
-from .panels import PACKS, Rows, Scratch, totals_dense
+from .panels import VECTORS, AddTerm, Rows, Scratch, totals_dense
 from .simd import (
     BAND,
+    Vector,
     as_floats,
     claim,
     fma,
     full,
-    item,
+    get,
     lanes,
     load,
-    load_band,
     load_four,
     load_like,
+    load_micro_panel,
     smaller,
     store,
-    store_some,
 )
+from .tiles import HEIGHT
 from .work import Work, locate
 
-STRIP = 48
-"""Sources in a strip: a multiple of six and of a pack, and the longest sum taken in float32."""
+Loop: TypeAlias = Callable[..., None]
+ApplyEpilogue: TypeAlias = Callable[[Vector, Vector, int], Vector]
 
 Formula: TypeAlias = tuple[float, int, float, np.ndarray]
 """The scale, the degree, the totals' unit and any `lookup.tables`. A NamedTuple is slower."""
 
-
-@inlined
-def write_strip(
-    strip: np.ndarray, width: int, height: int, count: int, at: int, stride: int, out: np.ndarray
-) -> None:
-    """Copy target t of source s to out[at + t + s * stride]."""
-    for s in range(height):
-        for t in range(0, count, lanes(strip)):
-            store_some(out, at + t + s * stride, load(strip, s * width + t), count - t)
-
-
-@inlined
-def write_transposed(
-    strip: np.ndarray, width: int, height: int, count: int, at: int, stride: int, out: np.ndarray
-) -> None:
-    """Copy target t of source s to out[at + t * stride + s]. This spoils the strip."""
-    n = lanes(strip)
-    for start in range(0, count, n):
-        for s in range(0, height, n):
-            corner = s * width + start
-            simd.transpose(strip, corner, width)
-            for t in range(smaller(n, count - start)):
-                line = load(strip, corner + t * width)
-                store_some(out, at + (start + t) * stride + s, line, height - s)
-
-
-@inlined
-def weigh_strip(
-    strip: np.ndarray, width: int, height: int, count: int, weights: np.ndarray, first: int
-) -> None:
-    """Sum the strip's rows with weights into its spare row."""
-    for start in range(0, count, PACKS * lanes(strip)):
-        sums = full(load_four(strip, 0), 0)
-        for s in range(height):
-            sums = fma(load_four(strip, s * width + start), item(weights, first + s), sums)
-        store(strip, STRIP * width + start, sums)
+WIDE_MICRO_PANELS = BAND > 1
 
 
 @cache
-def evaluator(
-    term: int, epilogue: int, sparse: bool, whole: bool, tabulated: bool
-) -> Callable[..., None]:
+def evaluator(term: int, epilogue: int, sparse: bool, whole: bool, tabulated: bool) -> Loop:
     """The loop for one `Term`, `Epilogue` and layout. Only the code that those need is compiled.
 
     With `whole`, sparse rows are binary, and dense ones are given as pairs of integers. The values
     of binary rows may be `tabulated`.
     """
-    apply_epilogue, binary, sized = (
-        EPILOGUES[Epilogue(epilogue)],
-        sparse and whole,
-        sparse and term != Term.PRODUCT,
-    )
-    add_term, banded = pair_products if whole else TERMS[Term(term)], BAND > 1
+    apply_epilogue = EPILOGUES[Epilogue(epilogue)]
+    if sparse and whole:
+        return _binary_loop(apply_epilogue, tabulated)
+    if sparse:
+        return _sparse_loop(TERMS[Term(term)], apply_epilogue, distance=term != Term.PRODUCT)
+    return _dense_loop(pair_products if whole else TERMS[Term(term)], apply_epilogue)
+
+
+@inlined
+def fill_shifts(rows: Rows, targets: np.ndarray, first: int, count: int, out: np.ndarray) -> None:
+    """Each target's shift."""
+    for t in range(count):
+        out[t] = get(rows.shift, get(targets, first + t))
+
+
+@inlined
+def kernel_values(
+    epilogue: ApplyEpilogue, totals: Vector, shifts: Vector, formula: Formula
+) -> Vector:
+    """One source's values. `shifts` are its own plus those of the targets."""
+    scale, degree, unit, _ = formula
+    return epilogue(fma(totals, scale * unit, shifts), totals * unit, degree)
+
+
+def _dense_loop(add_term: AddTerm, epilogue: ApplyEpilogue) -> Loop:
+    """The micro-kernel fills the tile with totals, and the epilogue is applied in place."""
 
     @compiled
-    def evaluate(
+    def dense(
         queue: np.ndarray,
         work: Work,
-        values: np.ndarray,
+        out: np.ndarray,
         left: Rows,
         right: Rows,
         formula: Formula,
         scratch: Scratch,
     ) -> None:
-        """Write kernel values into `values` or, given weights, add weighted sums to `work.sums`."""
-        n, strip, (scale, degree, unit, table) = lanes(values), scratch.strip, formula
-        targets, sources, weights = work.targets, work.sources, work.weights
-        j, width = np.intp(0), PACKS * lanes(scratch.panel if binary else strip)
-        # A binary strip would outgrow the cache, so a lone column of weights is summed at once.
-        spare, at_once = STRIP * width, len(weights) == 1
+        targets, sources = work.targets, work.sources
+        panel, tile = scratch.panel, scratch.tile
+        width = VECTORS * lanes(tile)
+        is_block = len(work.weights) == 0
+        narrow = full(load(panel, 0), 0)  # accumulators
+        wide = full(load_micro_panel(panel, 0), 0)
+        j = np.intp(0)
         while True:
             number = claim(queue)
             if number >= queue[1]:
                 return
-            j, target, count, source, end = locate(work, number, j, width)
-            job = work.jobs[j]
-            first_target, at = job.target_start + target, job.out_start + target * job.row_stride
-            down, across = job.row_stride, job.column_stride
+            j, item = locate(work, number, j, width)
+            first_target, count = item.first_target, item.target_count
+            fill_shifts(left, targets, first_target, count, scratch.shift)
+            panels.pack_dense(left, targets, first_target, count, panel)
+
+            for first in range(item.first_source, item.end_source, HEIGHT):
+                height = smaller(HEIGHT, item.end_source - first)
+                if WIDE_MICRO_PANELS and 2 * count <= lanes(wide):
+                    totals_dense(add_term, right, sources, first, height, count, narrow, scratch)
+                else:
+                    totals_dense(add_term, right, sources, first, height, count, wide, scratch)
+                for s in range(height):
+                    if is_block:
+                        tiles.prefetch_row(item, first + s, width, out)
+                    totals = load_four(tile, s * width)
+                    shifts = load_four(scratch.shift, 0) + get(right.shift, get(sources, first + s))
+                    store(tile, s * width, kernel_values(epilogue, totals, shifts, formula))
+                if is_block:
+                    tiles.write(tile, width, item, first, out)
+                else:
+                    tiles.add_products(tile, width, item, first, work)
+
+    return dense
+
+
+def _sparse_loop(add_term: AddTerm, epilogue: ApplyEpilogue, distance: bool) -> Loop:
+    """A source's totals stay in one accumulator, from its first non-zero to the epilogue."""
+
+    @compiled
+    def sparse(
+        queue: np.ndarray,
+        work: Work,
+        out: np.ndarray,
+        left: Rows,
+        right: Rows,
+        formula: Formula,
+        scratch: Scratch,
+    ) -> None:
+        targets, sources = work.targets, work.sources
+        tile = scratch.tile
+        width = VECTORS * lanes(tile)
+        is_block = len(work.weights) == 0
+        j = np.intp(0)
+        while True:
+            number = claim(queue)
+            if number >= queue[1]:
+                return
+            j, item = locate(work, number, j, width)
+            first_target, count = item.first_target, item.target_count
+            fill_shifts(left, targets, first_target, count, scratch.shift)
+            lines = panels.pack_sparse(left, False, targets, first_target, count, scratch)
+            if distance:
+                panels.sum_sizes(left, targets, first_target, count, scratch.sizes)
+
+            for first in range(item.first_source, item.end_source, HEIGHT):
+                height = smaller(HEIGHT, item.end_source - first)
+                for s in range(height):
+                    if is_block:
+                        tiles.prefetch_row(item, first + s, width, out)
+                    row = get(sources, first + s)
+                    totals = panels.totals_sparse(add_term, distance, right, row, scratch)
+                    shifts = load_four(scratch.shift, 0) + get(right.shift, row)
+                    store(tile, s * width, kernel_values(epilogue, totals, shifts, formula))
+                if is_block:
+                    tiles.write(tile, width, item, first, out)
+                else:
+                    tiles.add_products(tile, width, item, first, work)
+            panels.forget_lines(lines, scratch)
+
+    return sparse
+
+
+def _binary_loop(epilogue: ApplyEpilogue, tabulated: bool) -> Loop:
+    """Totals are counted in bytes, so a panel has several accumulators' worth of floats.
+
+    A tile that wide outgrows the cache, so a lone column of weights is summed without filling it.
+    """
+
+    @compiled
+    def binary(
+        queue: np.ndarray,
+        work: Work,
+        out: np.ndarray,
+        left: Rows,
+        right: Rows,
+        formula: Formula,
+        scratch: Scratch,
+    ) -> None:
+        targets, sources = work.targets, work.sources
+        _, _, _, table = formula
+        tile = scratch.tile
+        width = VECTORS * lanes(scratch.panel)
+        sums = HEIGHT * width  # where the tile's row of them starts
+        is_block, is_lone_column = len(work.weights) == 0, len(work.weights) == 1
+        j = np.intp(0)
+        while True:
+            number = claim(queue)
+            if number >= queue[1]:
+                return
+            j, item = locate(work, number, j, width)
+            first_target, count = item.first_target, item.target_count
             if tabulated:
                 lookup.fill_factors(table, left, targets, first_target, count, scratch.shift)
             else:
-                for t in range(count):
-                    scratch.shift[t] = item(left.shift, item(targets, first_target + t))
-            if sparse:
-                lines = panels.pack_sparse(left, binary, targets, first_target, count, scratch)
-                if sized:
-                    panels.sum_sizes(left, targets, first_target, count, scratch.sizes)
-            else:
-                panels.pack_dense(left, targets, first_target, count, scratch.panel)
+                fill_shifts(left, targets, first_target, count, scratch.shift)
+            lines = panels.pack_sparse(left, True, targets, first_target, count, scratch)
 
-            while source < end:
-                first, height = job.source_start + source, smaller(STRIP, end - source)
-                if not sparse:
-                    band = full(load_like(scratch.panel, 0, load_band(strip, 0)), 0)
-                    if banded and 2 * count <= BAND * n:
-                        pack = full(load_like(scratch.panel, 0, load(strip, 0)), 0)
-                        totals_dense(add_term, right, sources, first, height, count, pack, scratch)
-                    else:
-                        totals_dense(add_term, right, sources, first, height, count, band, scratch)
-                if binary:
-                    for start in range(0, count, n):
-                        store(strip, spare + start, full(strip, 0))
+            for first in range(item.first_source, item.end_source, HEIGHT):
+                height = smaller(HEIGHT, item.end_source - first)
+                for t in range(0, count, lanes(tile)):
+                    store(tile, sums + t, full(tile, 0))
                 for s in range(height):
-                    if len(weights) == 0 and down == 1:  # The processor cannot guess these lines.
-                        for lane in range(0, count if binary else width, n):
-                            simd.prefetch(values, at + (source + s) * across + lane)
-                    row = item(sources, first + s)
-                    if binary:
-                        panels.count_shared(right, row, scratch)
-                    for start in range(0, count if binary else 1, PACKS * n):
-                        shifts = load_four(scratch.shift, start)
+                    if is_block:
+                        tiles.prefetch_row(item, first + s, count, out)
+                    row = get(sources, first + s)
+                    panels.count_shared(right, row, scratch)
+                    for t in range(0, count, VECTORS * lanes(tile)):
+                        own = load_four(scratch.shift, t)  # the targets' shifts or factors
+                        counts = load_like(scratch.counts, t, own)
                         if tabulated:
-                            ones = lookup.ones_in(right, row)
-                            value = lookup.looked_up(table, ones, shifts, start, scratch)
+                            value = lookup.looked_up(table, lookup.ones_in(right, row), counts, own)
                         else:
-                            if binary:
-                                total = as_floats(load_like(scratch.counts, start, shifts), strip)
-                            elif sparse:
-                                total = panels.totals_sparse(add_term, sized, right, row, scratch)
-                            else:
-                                total = load_four(strip, s * width)
-                            argument = fma(total, scale * unit, shifts + item(right.shift, row))
-                            value = apply_epilogue(argument, total * unit, degree)
-                        if binary and at_once:
-                            sums = load_four(strip, spare + start)
-                            store(strip, spare + start, fma(value, item(weights, first + s), sums))
+                            shifts = own + get(right.shift, row)
+                            value = kernel_values(
+                                epilogue, as_floats(counts, tile), shifts, formula
+                            )
+                        if is_lone_column:
+                            weight = get(work.weights, first + s)
+                            store(tile, sums + t, fma(value, weight, load_four(tile, sums + t)))
                         else:
-                            store(strip, s * width + start, value)
-                if len(weights) == 0:
-                    stride = across if down == 1 else down
-                    if down == 1 or job.mirrored:
-                        corner = job.out_start + target + source * stride
-                        write_strip(strip, width, height, count, corner, stride, values)
-                    if down != 1 or job.mirrored:
-                        corner = job.out_start + target * stride + source
-                        write_transposed(strip, width, height, count, corner, stride, values)
-                for column in range(len(weights)):
-                    if not (binary and at_once):
-                        own = column * len(sources) + first
-                        weigh_strip(strip, width, height, count, weights, own)
-                    for t in range(count):
-                        place = np.uintp(at + column * across + t * down)
-                        work.sums[place] += item(strip, spare + t)
-                source += STRIP
+                            store(tile, s * width + t, value)
+                if is_block:
+                    tiles.write(tile, width, item, first, out)
+                elif is_lone_column:
+                    tiles.add_sums(tile, width, item, 0, work.sums)
+                else:
+                    tiles.add_products(tile, width, item, first, work)
+            panels.forget_lines(lines, scratch)
 
-            if sparse:
-                panels.forget_lines(lines, scratch)
-
-    return evaluate
+    return binary

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .jit import compiled
-from .simd import claim, item, smaller
+from .simd import claim, get, smaller
 
 ROWS = 256
 """Rows in an item."""
@@ -26,12 +26,13 @@ def convert(
             return
         for row in range(number * ROWS, smaller((number + 1) * ROWS, len(norms))):
             start = indptr[row] if len(indptr) else row * width
+            length = indptr[row + 1] - start if len(indptr) else width
             total = 0.0
-            for k in range(indptr[row + 1] - start if len(indptr) else width):
-                value = np.float64(item(values, start + k)) - (centre[k] if len(centre) else 0.0)
+            for k in range(length):
+                value = np.float64(get(values, start + k)) - (centre[k] if len(centre) else 0.0)
                 if len(out):
                     out[np.uintp(start + k)] = value
-                    value = item(out, start + k)
+                    value = get(out, start + k)  # as it was rounded
                 total += value * value
             norms[row] = total
 
@@ -47,15 +48,16 @@ def quantise(
     failed: np.ndarray,
 ) -> None:
     """Write the multiples of `unit`, or set `failed[0]` at the first that is inexact or large."""
-    width, inverse = rows.shape[1], 1 / unit
+    width = rows.shape[1]
+    inverse = 1 / unit
     while not failed[0]:
         number = claim(queue)
         if number >= queue[1]:
             return
         for row in range(number * ROWS, smaller((number + 1) * ROWS, len(rows))):
-            misses = 0
+            misses = 0  # Counted, since a loop that may leave early is not vectorised.
             for k in range(width):
-                multiple = item(rows, row * width + k) * inverse
+                multiple = get(rows, row * width + k) * inverse
                 code = np.rint(multiple)
                 fits = (abs(multiple - code) <= slack) & (abs(code) <= largest)
                 codes[np.uintp(row), np.uintp(k)] = np.int32(code if fits else 0.0)

@@ -1,67 +1,69 @@
-"""Each `Term` and `Epilogue`, on packs, built from the operations of simd.py."""
+"""Each `Term` and `Epilogue`, on vectors, built from the operations of simd.py."""
 
 import numpy as np
 
 from ..types import Epilogue, Term
 from .jit import inlined
-from .simd import Pack, absolute, add_pair_products, exp2, fma, full, where
+from .simd import Vector, absolute, add_pair_products, exp2, fma, full, where
 
 LOG2_E = float(np.log2(np.e))
 
 
 @inlined
-def product(total: Pack, x: Pack, z: float) -> Pack:
+def product(total: Vector, x: Vector, z: float) -> Vector:
     return fma(x, z, total)
 
 
 @inlined
-def pair_products(total: Pack, x: Pack, z: int) -> Pack:
+def pair_products(total: Vector, x: Vector, z: int) -> Vector:
     """A loop that closed over the intrinsic itself would miss Numba's cache in every process."""
     return add_pair_products(total, x, z)
 
 
 @inlined
-def manhattan(total: Pack, x: Pack, z: float) -> Pack:
+def manhattan(total: Vector, x: Vector, z: float) -> Vector:
     return total + absolute(x - z)
 
 
 @inlined
-def chi_squared(total: Pack, x: Pack, z: float) -> Pack:
+def chi_squared(total: Vector, x: Vector, z: float) -> Vector:
     return fma(x - z, where(x + z > 0, (x - z) / (x + z), 0), total)
 
 
 TERMS = {Term.PRODUCT: product, Term.MANHATTAN: manhattan, Term.CHI2: chi_squared}
-"""Each adds one feature's term, for a pack of targets against one source."""
+"""Each adds one feature's term, for a vector of targets against one source."""
 
 
 @inlined
-def identity(x: Pack, total: Pack, degree: int) -> Pack:
+def identity(x: Vector, total: Vector, degree: int) -> Vector:
     return x
 
 
 @inlined
-def power(x: Pack, total: Pack, degree: int) -> Pack:
+def power(x: Vector, total: Vector, degree: int) -> Vector:
     result = full(x, 1)
     while degree:
-        result = result * x if degree & 1 else result
-        x, degree = x * x, degree >> 1
+        if degree & 1:
+            result = result * x
+        x = x * x
+        degree >>= 1
     return result
 
 
 @inlined
-def exponential(x: Pack, total: Pack, degree: int) -> Pack:
+def exponential(x: Vector, total: Vector, degree: int) -> Vector:
     return exp2(x)
 
 
 @inlined
-def tanh(x: Pack, total: Pack, degree: int) -> Pack:
+def tanh(x: Vector, total: Vector, degree: int) -> Vector:
     decay = exp2(absolute(x) * (-2 * LOG2_E))
     size = (1 - decay) / (1 + decay)
     return where(x < 0, 0 - size, size)
 
 
 @inlined
-def ratio(x: Pack, total: Pack, degree: int) -> Pack:
+def ratio(x: Vector, total: Vector, degree: int) -> Vector:
     return where(x == 0, 1, total / x)
 
 

@@ -15,8 +15,8 @@ from .simd import (
     absolute,
     fma,
     full,
+    get,
     iota,
-    item,
     lanes,
     load,
     load_as_float64,
@@ -35,14 +35,17 @@ PERIOD = 200
 MOST_BOUNDS = 16
 """The bounds that one extrapolation may meet. Each costs about three pair updates."""
 
-ROUNDINGS, FARTHEST = 100.0, 1000.0
-"""A generous count of the highest violation's roundings in one run, and the most `reach`."""
+ROUNDINGS = 100.0
+"""A generous count of the highest violation's roundings in one run."""
+
+FARTHEST = 1000.0
+"""The most that `trusted_length` allows."""
 
 
-class Trail(NamedTuple):
-    """One thread's float64 record of a working set. Its first two start a run of pair updates."""
+class Ray(NamedTuple):
+    """A point of a working set and a direction from it, in float64. Each thread has one."""
 
-    b: np.ndarray
+    b: np.ndarray  # where the current run of pair updates started
     gradient: np.ndarray
     direction: np.ndarray
     response: np.ndarray  # K @ direction
@@ -51,104 +54,121 @@ class Trail(NamedTuple):
 
 
 @inlined
-def reach(violation: float, peak: float, gradient: np.ndarray) -> float:
+def trusted_length(violation: float, peak: float, gradient: np.ndarray) -> float:
     """The most lengths of a direction to go, once the violation has fallen from its `peak`.
 
     A difference of two gradients holds their rounding errors, and a move magnifies them.
     """
-    return float(smaller(violation / (ROUNDINGS * np.finfo(gradient.dtype).eps * peak), FARTHEST))
+    noise = ROUNDINGS * np.finfo(gradient.dtype).eps * peak
+    return float(smaller(violation / noise, FARTHEST))
 
 
 @inlined
-def turn(trail: Trail, b: np.ndarray, gradient: np.ndarray, share: int) -> None:
-    """Bring the trail up to this point, with a direction that is conjugate to its last."""
-    n, zero, size = lanes(b), full(b, 0), len(b)
+def aim(ray: Ray, b: np.ndarray, gradient: np.ndarray, per_constraint: int) -> None:
+    """Start the ray at this point, with a direction that is conjugate to its last."""
+    n, size = lanes(b), len(b)
+    zero = full(b, 0)
     overlap = curvature = zero
     for at in range(0, size, n):
-        response = load(trail.response, at)
-        overlap = fma(load(b, at) - load(trail.b, at), response, overlap)
-        curvature = fma(load(trail.direction, at), response, curvature)
+        response = load(ray.response, at)
+        overlap = fma(load(b, at) - load(ray.b, at), response, overlap)
+        curvature = fma(load(ray.direction, at), response, curvature)
     kept = -total(overlap) / total(curvature) if total(curvature) > 0 else 0.0
-    for first in range(0, size, share):
+    for first in range(0, size, per_constraint):
         drift = length = zero
-        for at in range(first, first + share, n):
+        for at in range(first, first + per_constraint, n):
             now, slope = load(b, at), load_as_float64(gradient, at)
-            direction = fma(load(trail.direction, at), kept, now - load(trail.b, at))
-            response = fma(load(trail.response, at), kept, slope - load(trail.gradient, at))
-            store(trail.b, at, now)
-            store(trail.gradient, at, slope)
-            store(trail.direction, at, direction)
-            store(trail.response, at, response)
-            drift, length = drift + direction, length + absolute(direction)
+            direction = fma(load(ray.direction, at), kept, now - load(ray.b, at))
+            response = fma(load(ray.response, at), kept, slope - load(ray.gradient, at))
+            store(ray.b, at, now)
+            store(ray.gradient, at, slope)
+            store(ray.direction, at, direction)
+            store(ray.response, at, response)
+            drift = drift + direction
+            length = length + absolute(direction)
         excess = total(drift) / (total(length) + 1e-300)  # Rounding must not change the sum.
-        for at in range(first, first + share, n):
-            direction = load(trail.direction, at)
-            store(trail.direction, at, direction - excess * absolute(direction))
+        for at in range(first, first + per_constraint, n):
+            direction = load(ray.direction, at)
+            store(ray.direction, at, direction - excess * absolute(direction))
 
 
 @inlined
-def look_ahead(trail: Trail) -> tuple[float, float, np.intp]:
+def look_ahead(ray: Ray) -> tuple[float, float, np.intp]:
     """How far along the direction its optimum and the first bound are, and that bound's slot."""
-    slope = curvature = hit = full(trail.b, 0)
-    room, names = full(trail.b, np.inf), iota(trail.b)
-    for at in range(0, len(trail.b), lanes(trail.b)):
-        direction = load(trail.direction, at)
-        slope = fma(direction, load(trail.gradient, at), slope)
-        curvature = fma(direction, load(trail.response, at), curvature)
-        bound = where(direction > 0, load(trail.upper, at), load(trail.lower, at))
-        own = absolute((bound - load(trail.b, at)) / direction)  # NaN and infinity never win.
-        hit, room = where(own < room, names + at, hit), minimum(own, room)
-    bend, least = total(curvature), lowest(room)
+    slope = curvature = hit = full(ray.b, 0)
+    to_bound = full(ray.b, np.inf)
+    slots = iota(ray.b)
+    for at in range(0, len(ray.b), lanes(ray.b)):
+        direction = load(ray.direction, at)
+        slope = fma(direction, load(ray.gradient, at), slope)
+        curvature = fma(direction, load(ray.response, at), curvature)
+        bound = where(direction > 0, load(ray.upper, at), load(ray.lower, at))
+        own = absolute((bound - load(ray.b, at)) / direction)  # NaN and infinity never win.
+        hit = where(own < to_bound, slots + at, hit)
+        to_bound = minimum(own, to_bound)
+    bend = total(curvature)
     optimum = -total(slope) / (bend if bend > 0 else 0.0)
-    return optimum, least, np.intp(lowest(where(room == least, hit, np.inf)))
+    least = lowest(to_bound)
+    return optimum, least, np.intp(lowest(where(to_bound == least, hit, np.inf)))
 
 
 @inlined
-def move(trail: Trail, distance: float) -> None:
+def move(ray: Ray, distance: float) -> None:
     """Go along the direction."""
-    for at in range(0, len(trail.b), lanes(trail.b)):
-        b = fma(load(trail.direction, at), distance, load(trail.b, at))
-        store(trail.b, at, minimum(maximum(b, load(trail.lower, at)), load(trail.upper, at)))
-        store(trail.gradient, at, fma(load(trail.response, at), distance, load(trail.gradient, at)))
+    for at in range(0, len(ray.b), lanes(ray.b)):
+        b = fma(load(ray.direction, at), distance, load(ray.b, at))
+        store(ray.b, at, minimum(maximum(b, load(ray.lower, at)), load(ray.upper, at)))
+        store(ray.gradient, at, fma(load(ray.response, at), distance, load(ray.gradient, at)))
 
 
 @inlined
 def nearest_free(
-    trail: Trail, diagonal: np.ndarray, blocks: np.ndarray, row: int, first: int, end: int
+    ray: Ray, diagonal: np.ndarray, blocks: np.ndarray, row: int, first: int, end: int
 ) -> np.intp:
     """The free slot of a constraint with the least curvature against this row's, or -1."""
-    least, best, names = full(trail.b, np.inf), full(trail.b, -1), iota(trail.b)
-    for at in range(first, end, lanes(trail.b)):
-        b = load(trail.b, at)
+    least = full(ray.b, np.inf)
+    best = full(ray.b, -1)
+    slots = iota(ray.b)
+    for at in range(first, end, lanes(ray.b)):
+        b = load(ray.b, at)
         own = fma(load_as_float64(blocks, row + at), -2, load_as_float64(diagonal, at))
-        nearer = (own < least) & (b > load(trail.lower, at)) & (b < load(trail.upper, at))
-        best, least = where(nearer, names + at, best), where(nearer, own, least)
+        nearer = (own < least) & (b > load(ray.lower, at)) & (b < load(ray.upper, at))
+        best = where(nearer, slots + at, best)
+        least = where(nearer, own, least)
     return np.intp(lowest(where(least == lowest(least), best, end)))
 
 
 @inlined
 def follow(
-    trail: Trail, diagonal: np.ndarray, blocks: np.ndarray, corner: int, share: int, left: float
+    ray: Ray,
+    diagonal: np.ndarray,
+    blocks: np.ndarray,
+    corner: int,
+    per_constraint: int,
+    left: float,
 ) -> None:
-    """Move the trail's point while the objective falls, by up to `left` times its direction."""
-    size = len(trail.b)
+    """Move the ray's point while the objective falls, by up to `left` times its direction."""
+    size = len(ray.b)
     for _ in range(MOST_BOUNDS):
-        optimum, room, hit = look_ahead(trail)
-        if room > 0:
+        optimum, to_bound, hit = look_ahead(ray)
+        if to_bound > 0:
             if not optimum > 0:
                 return
-            distance = smaller(smaller(optimum, left), room)
-            move(trail, distance)
-            if distance < room:
+            distance = smaller(smaller(optimum, left), to_bound)
+            move(ray, distance)
+            if distance < to_bound:
                 return
             left -= distance
-        amount, row, first = item(trail.direction, hit), corner + hit * size, share * (hit >= share)
-        trail.b[hit] = item(trail.upper, hit) if amount > 0 else item(trail.lower, hit)
-        heir = nearest_free(trail, diagonal, blocks, row, first, first + share)
+        amount = get(ray.direction, hit)
+        row = corner + hit * size
+        first = per_constraint if hit >= per_constraint else 0
+        ray.b[hit] = get(ray.upper, hit) if amount > 0 else get(ray.lower, hit)
+        heir = nearest_free(ray, diagonal, blocks, row, first, first + per_constraint)
         if heir < 0:
             return
-        trail.direction[hit], trail.direction[heir] = 0, item(trail.direction, heir) + amount
-        for at in range(0, size, lanes(trail.b)):
+        ray.direction[heir] = get(ray.direction, heir) + amount
+        ray.direction[hit] = 0
+        for at in range(0, size, lanes(ray.b)):
             gained = load_as_float64(blocks, corner + heir * size + at)
             change = gained - load_as_float64(blocks, row + at)
-            store(trail.response, at, fma(change, amount, load(trail.response, at)))
+            store(ray.response, at, fma(change, amount, load(ray.response, at)))

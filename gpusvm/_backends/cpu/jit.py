@@ -1,134 +1,52 @@
-"""How the CPU loops are compiled: lazily, without the GIL, and cached on disk where possible."""
+"""How the CPU loops are compiled: lazily, without the GIL, and cached on disk where possible.
 
-import gc
-import pickle
+Under the versions of Numba that it is known to work with, numba_internals.py makes that quicker and
+the cache safe from damage. Under any other, this uses Numba's public options alone.
+"""
+
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler, CompileResult
-from numba.core.compiler_machinery import PassManager
-from numba.core.typed_passes import NopythonRewrites
-from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import register_jitable
 
-UNUSED_PASSES = InlineClosureLikes, NopythonRewrites
-"""The loops define no functions and have no array expressions."""
-
-WRAPPER = "_ZN7cpython"
-"""Starts the name of the code that unpacks a call's arguments. It is long, and runs only once."""
+KNOWN_VERSIONS = {f"0.{minor}" for minor in range(63, 69)}
+"""Add a version once `make test-all` passes with it here."""
 
 
-class _Loop(JITCodeLibrary):
-    """An entry point's code, which is optimised once. Numba would do it three times."""
-
-    def add_ir_module(self, module: Any) -> None:
-        for function in module.functions:
-            if function.name.startswith(WRAPPER):
-                function.attributes.update({"noinline", "optnone"})
-        super().add_ir_module(module)
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._final_module.data_layout
-
-    def _optimize_final_module(self) -> None:
-        passes, builder = self.codegen._module_pass_manager(opt=2)
-        passes.run(self._final_module, builder)
+def _internals() -> ModuleType | None:
+    if ".".join(numba.__version__.split(".")[:2]) in KNOWN_VERSIONS:
+        with suppress(ImportError):
+            return import_module(".numba_internals", __package__)
+    return None
 
 
-class _Helper(_Loop):
-    """A helper's code, which only its callers optimise and turn into instructions."""
+INTERNALS = _internals()
 
-    def _optimize_final_module(self) -> None:
-        self._finalized = True
-        self._get_module_for_linking()  # Callers get this copy.
-        for function in self._final_module.functions:
-            if not function.is_declaration:
-                function.linkage = "available_externally"
+OPTIONS: dict[str, Any] = {"error_model": "numpy"}
+if INTERNALS:
+    OPTIONS |= INTERNALS.OPTIONS
 
-
-class _Compiler(Compiler):
-    """Numba's compiler, less the work that the loops do not need."""
-
-    def define_pipelines(self) -> list[PassManager]:
-        (pipeline,) = super().define_pipelines()
-        pipeline.passes = [step for step in pipeline.passes if step[0] not in UNUSED_PASSES]
-        return [pipeline]
-
-    def compile_extra(self, function: Callable[..., object]) -> CompileResult:
-        state, collects = self.state, gc.isenabled()
-        kind = _Helper if state.flags.forceinline else _Loop
-        state.library = kind(state.targetctx.codegen(), function.__qualname__)
-        state.library.enable_object_caching()
-        gc.disable()  # Collecting would take a tenth of the time.
-        try:
-            return super().compile_extra(function)
-        finally:
-            if collects:
-                gc.enable()
-
-
-OPTIONS: dict[str, Any] = {
-    "_nrt": False,  # The loops never allocate, so reference counting would be pure overhead.
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    "pipeline_class": _Compiler,
-}
+_FILES = sorted(Path(__file__).parents[1].rglob("*.py"))
+SOURCES = zlib.crc32(b"".join(file.read_bytes() for file in _FILES))
+"""Part of each cached loop's key, because Numba notices no edit to a helper in another file."""
 
 inlined = register_jitable(forceinline=True, **OPTIONS)
 """Marks a helper that only compiled code calls."""
-
-SOURCES = [zlib.crc32(f.read_bytes()) for f in sorted(Path(__file__).parents[1].rglob("*.py"))]
-"""Part of each entry's key, because Numba notices no edit to a helper in another file."""
-
-
-class _CheckedFiles(IndexDataCacheFile):
-    """Numba's cache files, in which whatever is damaged or cannot be written is a miss.
-
-    Damaged machine code would crash, so an entry has a checksum. It also says what it was compiled
-    from, because after a failed write the index points at whichever entry had that name before.
-    """
-
-    def _load_index(self) -> dict[object, str]:
-        with suppress(Exception):
-            return dict(super()._load_index())
-        return {}
-
-    def _origin(self, key: object) -> tuple[object, ...]:
-        return numba.__version__, self._source_stamp, SOURCES, key
-
-    def save(self, key: object, data: object) -> None:
-        entry = self._dump((self._origin(key), data))
-        super().save(key, (zlib.crc32(entry), entry))
-
-    def load(self, key: object) -> object:
-        with suppress(Exception):
-            checksum, entry = super().load(key)
-            if checksum == zlib.crc32(entry):
-                origin, data = pickle.loads(entry)
-                return data if origin == self._origin(key) else None
-        return None
-
-
-class _Cache(FunctionCache):
-    def __init__(self, function: Callable[..., None]) -> None:
-        super().__init__(function)
-        name, stamp = f"{self._impl.filename_base}.crc", self._impl.locator.get_source_stamp()
-        self._cache_file = _CheckedFiles(self.cache_path, name, stamp)
-
-    def save_overload(self, signature: object, result: object) -> None:
-        with suppress(OSError):
-            super().save_overload(signature, result)
 
 
 def compiled(function: Callable[..., None]) -> Callable[..., None]:
     """Marks an entry point that Python calls."""
     dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
     with suppress(RuntimeError):  # Nowhere is writable: compile in each process.
-        dispatcher._cache = _Cache(function)
+        if INTERNALS:
+            INTERNALS.cache_on_disk(dispatcher, SOURCES)
+        else:
+            function.__qualname__ += f"_{SOURCES:x}"  # Numba names the cache's files after it.
+            dispatcher = numba.njit(nogil=True, cache=True, **OPTIONS)(function)
     return dispatcher

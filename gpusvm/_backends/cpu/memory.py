@@ -23,24 +23,25 @@ def aligned(size: int, dtype: np.dtype, make: Callable[..., np.ndarray]) -> np.n
     return buffer[start : start + size]
 
 
-def _container_room() -> float:
-    return cgroups.room(CGROUP, MEMBERSHIP)
+def _left_by_cgroups() -> float:
+    return cgroups.bytes_left(CGROUP, MEMBERSHIP)
 
 
-def process_room() -> float:
+def left_by_ulimit() -> float:
     """What `ulimit -v` and `ulimit -d` leave. They count all that is mapped, used or not."""
     if sys.platform != "linux":  # Other systems lack these limits, or do not enforce them alike.
         return math.inf
     import resource
 
-    room = math.inf
+    left = math.inf
     for kind, use in [(resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")]:
-        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            room = min(room, limit - getattr(psutil.Process().memory_info(), use))
-    return room
+        limit, _ = resource.getrlimit(kind)
+        if limit != resource.RLIM_INFINITY:
+            left = min(left, limit - getattr(psutil.Process().memory_info(), use))
+    return left
 
 
-def worker_room() -> float:
+def left_by_dask() -> float:
     """What a task may take before its Dask worker is paused, and soon after killed."""
     try:
         worker = sys.modules["distributed"].get_worker()
@@ -53,4 +54,4 @@ def worker_room() -> float:
 
 def available_bytes() -> int:
     """The free memory of the machine, or what its control groups leave if that is less."""
-    return int(max(min(psutil.virtual_memory().available, _container_room()), 0))
+    return int(max(min(psutil.virtual_memory().available, _left_by_cgroups()), 0))

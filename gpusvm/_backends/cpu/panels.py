@@ -1,7 +1,8 @@
 """Panels of dense or CSR rows, and their totals against sources.
 
-A *panel* is up to four packs of targets, transposed so that each feature is a vector across them.
-Sums then run down the lanes, never across them.
+A *panel* is up to four vectors of targets, transposed so that each feature is a vector across them.
+Sums then run down the lanes, never across them. A dense panel is stored as micro-panels, each as
+wide as an accumulator. The *total* of two rows is the sum of their terms; see `Computed`.
 """
 
 from collections.abc import Callable
@@ -13,10 +14,10 @@ from . import simd
 from .jit import inlined
 from .simd import (
     BAND,
-    Pack,
+    Vector,
     as_floats,
     full,
-    item,
+    get,
     lanes,
     load_before,
     load_four,
@@ -25,10 +26,10 @@ from .simd import (
     store,
 )
 
-PACKS = 4
-"""Packs across a panel."""
+VECTORS = 4
+"""Vectors across a panel."""
 
-AddTerm: TypeAlias = Callable[[Pack, Pack, float], Pack]
+AddTerm: TypeAlias = Callable[[Vector, Vector, float], Vector]
 
 
 class Rows(NamedTuple):
@@ -50,14 +51,15 @@ class Scratch(NamedTuple):
     shift: np.ndarray  # of the panel's targets, or their `fill_factors`
     sizes: np.ndarray  # for CSR distances, their `sum_sizes`
     counts: np.ndarray  # for binary rows, one source's totals
-    strip: np.ndarray  # (STRIP + 1) panel widths; the last holds a weighted sum
+    tile: np.ndarray  # [source, target], and then a row for weighted sums
 
 
 @inlined
 def lane_of(target: int, features: int, panel: np.ndarray) -> int:
-    """Where a target starts in panel[band, feature, lane], whose features fill whole squares."""
-    band = BAND * lanes(panel)
-    return int(target // band * band * (features + lanes(panel)) + target % band)
+    """Where a target starts in panel[micro-panel, feature, lane]."""
+    width = BAND * lanes(panel)
+    depth = features + lanes(panel)  # Transposing writes whole squares.
+    return int(target // width * width * depth + target % width)
 
 
 @inlined
@@ -68,10 +70,9 @@ def pack_dense(rows: Rows, targets: np.ndarray, first: int, count: int, panel: n
         for feature in range(0, d, n):
             corner = lane_of(start, d, panel) + feature * BAND * n
             for t in range(n):
-                row = item(targets, first + smaller(start + t, count - 1)) * d
-                store(
-                    panel, corner + t * BAND * n, load_before(rows.values, row + feature, row + d)
-                )
+                row = get(targets, first + smaller(start + t, count - 1)) * d
+                values = load_before(rows.values, row + feature, row + d)
+                store(panel, corner + t * BAND * n, values)
             simd.transpose(panel, corner, BAND * n)
 
 
@@ -85,17 +86,20 @@ def pack_sparse(
     """
     zero = full(load_four(scratch.panel, 0), 0)
     store(scratch.panel, 0, zero)
-    used, width = 1, lanes(zero)
+    width = lanes(zero)
+    used = 1
     for t in range(count):
-        row = item(targets, first + t)
-        for k in range(item(rows.indptr, row), item(rows.indptr, row + 1)):
-            feature = item(rows.indices, k)
-            line = item(scratch.lines, feature)
+        row = get(targets, first + t)
+        for k in range(get(rows.indptr, row), get(rows.indptr, row + 1)):
+            feature = get(rows.indices, k)
+            line = get(scratch.lines, feature)
             if line == 0:
                 store(scratch.panel, used * width, zero)
-                scratch.lines[np.uintp(feature)], scratch.features[np.uintp(used)] = used, feature
-                line, used = used, used + 1
-            scratch.panel[np.uintp(line * width + t)] = 1 if binary else item(rows.values, k)
+                scratch.lines[np.uintp(feature)] = used
+                scratch.features[np.uintp(used)] = feature
+                line = used
+                used += 1
+            scratch.panel[np.uintp(line * width + t)] = 1 if binary else get(rows.values, k)
     return used
 
 
@@ -103,7 +107,7 @@ def pack_sparse(
 def forget_lines(used: int, scratch: Scratch) -> None:
     """Point the features of a finished CSR panel back at the line of zeros."""
     for line in range(1, used):
-        scratch.lines[np.uintp(item(scratch.features, line))] = 0
+        scratch.lines[np.uintp(get(scratch.features, line))] = 0
 
 
 @inlined
@@ -114,53 +118,63 @@ def totals_dense(
     first: int,
     height: int,
     count: int,
-    zero: Pack,
+    zero: Vector,
     scratch: Scratch,
 ) -> None:
-    """Six sources against as many targets at a time as `zero` has lanes, all in registers."""
-    x, d, panel, strip = rows.values, rows.width, scratch.panel, scratch.strip
-    down, last = PACKS * lanes(strip), first + height - 1
+    """The micro-kernel: fill the tile with totals, in six accumulators that are shaped like `zero`.
+
+    Each accumulator is one source against as many targets as it has lanes.
+    """
+    x, d = rows.values, rows.width
+    panel, tile = scratch.panel, scratch.tile
+    down = VECTORS * lanes(tile)
+    last = first + height - 1
     for s in range(first, last + 1, 6):
-        r0, r1 = item(sources, s) * d, item(sources, smaller(s + 1, last)) * d
-        r2, r3 = item(sources, smaller(s + 2, last)) * d, item(sources, smaller(s + 3, last)) * d
-        r4, r5 = item(sources, smaller(s + 4, last)) * d, item(sources, smaller(s + 5, last)) * d
+        r0, r1 = get(sources, s) * d, get(sources, smaller(s + 1, last)) * d
+        r2, r3 = get(sources, smaller(s + 2, last)) * d, get(sources, smaller(s + 3, last)) * d
+        r4, r5 = get(sources, smaller(s + 4, last)) * d, get(sources, smaller(s + 5, last)) * d
         for start in range(0, count, lanes(zero)):
             a0 = a1 = a2 = a3 = a4 = a5 = zero
-            lane, at = lane_of(start, d, panel), (s - first) * down + start
+            lane = lane_of(start, d, panel)
             for k in range(d):
                 across = load_like(panel, lane + k * BAND * lanes(panel), zero)
-                a0 = add_term(a0, across, item(x, r0 + k))
-                a1 = add_term(a1, across, item(x, r1 + k))
-                a2 = add_term(a2, across, item(x, r2 + k))
-                a3 = add_term(a3, across, item(x, r3 + k))
-                a4 = add_term(a4, across, item(x, r4 + k))
-                a5 = add_term(a5, across, item(x, r5 + k))
-            store(strip, at, as_floats(a0, strip))
-            store(strip, at + down, as_floats(a1, strip))
-            store(strip, at + 2 * down, as_floats(a2, strip))
-            store(strip, at + 3 * down, as_floats(a3, strip))
-            store(strip, at + 4 * down, as_floats(a4, strip))
-            store(strip, at + 5 * down, as_floats(a5, strip))
+                a0 = add_term(a0, across, get(x, r0 + k))
+                a1 = add_term(a1, across, get(x, r1 + k))
+                a2 = add_term(a2, across, get(x, r2 + k))
+                a3 = add_term(a3, across, get(x, r3 + k))
+                a4 = add_term(a4, across, get(x, r4 + k))
+                a5 = add_term(a5, across, get(x, r5 + k))
+            at = (s - first) * down + start
+            store(tile, at, as_floats(a0, tile))
+            store(tile, at + down, as_floats(a1, tile))
+            store(tile, at + 2 * down, as_floats(a2, tile))
+            store(tile, at + 3 * down, as_floats(a3, tile))
+            store(tile, at + 4 * down, as_floats(a4, tile))
+            store(tile, at + 5 * down, as_floats(a5, tile))
 
 
 @inlined
 def sum_sizes(rows: Rows, targets: np.ndarray, first: int, count: int, sizes: np.ndarray) -> None:
     """Each CSR target's Σ|x|, which is its distance from a row of zeros."""
     for t in range(count):
-        row, size = targets[first + t], 0.0
+        row = targets[first + t]
+        size = 0.0
         for k in range(rows.indptr[row], rows.indptr[row + 1]):
-            size += abs(item(rows.values, k))
+            size += abs(get(rows.values, k))
         sizes[t] = size
 
 
 @inlined
-def totals_sparse(add_term: AddTerm, sized: bool, rows: Rows, row: int, scratch: Scratch) -> Pack:
-    """One source's non-zeros against the whole panel. A distance corrects that from zero."""
+def totals_sparse(
+    add_term: AddTerm, distance: bool, rows: Rows, row: int, scratch: Scratch
+) -> Vector:
+    """One source against the panel. A `distance` starts from `sum_sizes`, and is then corrected."""
     total = load_four(scratch.sizes, 0)
-    for k in range(item(rows.indptr, row), item(rows.indptr, row + 1)):
-        x = load_four(scratch.panel, item(scratch.lines, item(rows.indices, k)) * lanes(total))
-        total = total - simd.absolute(x) if sized else total
-        total = add_term(total, x, item(rows.values, k))
+    for k in range(get(rows.indptr, row), get(rows.indptr, row + 1)):
+        x = load_four(scratch.panel, get(scratch.lines, get(rows.indices, k)) * lanes(total))
+        if distance:
+            total = total - simd.absolute(x)
+        total = add_term(total, x, get(rows.values, k))
     return total
 
 
@@ -168,7 +182,7 @@ def totals_sparse(add_term: AddTerm, sized: bool, rows: Rows, row: int, scratch:
 def count_shared(rows: Rows, row: int, scratch: Scratch) -> None:
     """Count a binary source's features in each target. A whole line of bytes is one addition."""
     counts = full(load_four(scratch.panel, 0), 0)
-    for k in range(item(rows.indptr, row), item(rows.indptr, row + 1)):
-        line = item(scratch.lines, item(rows.indices, k))
+    for k in range(get(rows.indptr, row), get(rows.indptr, row + 1)):
+        line = get(scratch.lines, get(rows.indices, k))
         counts = simd.add_bytes(counts, load_four(scratch.panel, line * lanes(counts)))
     store(scratch.counts, 0, counts)

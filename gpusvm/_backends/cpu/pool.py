@@ -17,7 +17,9 @@ class Pool:
     def __init__(self, most: int) -> None:
         self._tasks: SimpleQueue[tuple[Future[object], Callable[[], object]]] = SimpleQueue()
         self._lock = threading.Lock()
-        self._most, self._threads, self._unfinished = most, 0, 0
+        self._most = most
+        self._threads = 0
+        self._unfinished = 0
 
     def offer(self, task: Callable[[], object]) -> Future[object]:
         """The task may never begin, so its caller must be able to cancel it and do without."""

@@ -36,16 +36,17 @@ from . import (
     stored,
     subproblem,
     threads,
+    tiles,
 )
-from .extrapolation import PERIOD, Trail
+from .extrapolation import PERIOD, Ray
 from .memory import aligned
-from .simd import PACK_BYTES
+from .simd import VECTOR_BYTES
 from .work import Work
 
 Call: TypeAlias = tuple[Callable[..., None], Callable[[], tuple[object, ...]]]
 """A loop, and a function that makes its arguments for one thread."""
 
-TILE_SPAN = 8 * computed.STRIP
+TILE_SPAN = 8 * tiles.HEIGHT
 """The fewest sources in an item of `kernel_blocks`. A product's takes all."""
 
 NO_WEIGHTS, NO_SUMS, NO_ROWS = np.empty((0, 0)), np.empty(0), np.empty(0, np.float32)
@@ -58,16 +59,15 @@ def _frozen(array: Array) -> np.ndarray:
     return view
 
 
-_EXTRAPOLATING: set[np.dtype] = set()  # see `solve_subproblems`
 NO_INDICES, NO_INDPTR = _frozen(np.empty(0, np.int32)), _frozen(np.empty(0, np.int64))
 
 
 def _rows(features: Features, whole: bool) -> panels.Rows:
     """With `whole`, dense rows are given as their codes."""
-    matrix, shift, _, codes = features
-    matrix = codes if whole and codes is not None else matrix
+    matrix = features.codes if whole and features.codes is not None else features.matrix
+    shift = features.shift
     if isinstance(matrix, Csr):
-        values, indices, indptr = map(_frozen, matrix[:3])
+        values, indices, indptr = map(_frozen, (matrix.values, matrix.indices, matrix.indptr))
         return panels.Rows(values, indices, indptr, shift, matrix.shape[1])
     return panels.Rows(_frozen(matrix), NO_INDICES, NO_INDPTR, shift, matrix.shape[1])
 
@@ -76,16 +76,19 @@ def prepare_rows(
     matrix: Matrix, centre: Array | None, dtype: DType, spacing: Spacing | None = None
 ) -> Prepared:
     rows, norms = _convert(matrix, centre, dtype)
-    has_integers = platform.machine() in ("x86_64", "AMD64")
-    return Prepared(rows, norms, _quantise(rows, spacing) if spacing and has_integers else None)
+    if spacing and platform.machine() in ("x86_64", "AMD64"):  # See `simd.add_pair_products`.
+        return Prepared(rows, norms, _quantise(rows, spacing))
+    return Prepared(rows, norms)
 
 
 def _convert(matrix: Matrix, centre: Array | None, dtype: DType) -> tuple[Matrix, Array]:
-    (height, width), sparse = matrix.shape, isinstance(matrix, Csr)
+    height, width = matrix.shape
+    sparse = isinstance(matrix, Csr)
     values = _frozen(matrix.values if sparse else matrix)
     indptr = _frozen(matrix.indptr) if sparse else NO_INDPTR
     changes = centre is not None or values.dtype != dtype
-    out, norms = np.empty(len(values), dtype) if changes else NO_ROWS, np.empty(height)
+    out = np.empty(len(values), dtype) if changes else NO_ROWS
+    norms = np.empty(height)
     arguments = values, indptr, width, NO_SUMS if centre is None else centre, out, norms
     items = -(-height // conversion.ROWS)
     threads.run(conversion.convert, lambda: arguments, items, 30 * len(values))
@@ -95,7 +98,8 @@ def _convert(matrix: Matrix, centre: Array | None, dtype: DType) -> tuple[Matrix
 
 def _quantise(rows: Array, spacing: Spacing) -> Array | None:
     """The int16 codes of two features in each element, unless a value is off its level or large."""
-    (height, width), failed = rows.shape, np.zeros(1, bool)
+    height, width = rows.shape
+    failed = np.zeros(1, bool)
     codes = np.zeros((height, width + width % 2), np.int16)
     largest = isqrt((2**31 - 1) // codes.shape[1])  # A dot product must fit an int32.
     arguments = _frozen(rows).reshape(rows.shape), *spacing, largest, codes, failed
@@ -108,15 +112,16 @@ def _panel_width(source: Source) -> int:
     """The targets in one item."""
     if isinstance(source, Stored):
         return stored.WIDTH
-    return panels.PACKS * PACK_BYTES // (1 if source.binary else source.left.shift.itemsize)
+    itemsize = 1 if source.binary else source.left.shift.itemsize
+    return panels.VECTORS * VECTOR_BYTES // itemsize
 
 
 def kernel_blocks(
     source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array
 ) -> None:
-    # Each item packs its targets anew, so items are as long as keeps the threads balanced.
-    panels = jobs["target_count"] // _panel_width(source) + 1
-    spans = max(int(panels @ jobs["source_count"]) // (4 * threads.cores() * TILE_SPAN), 1)
+    # Each item vectors its targets anew, so items are as long as keeps the threads balanced.
+    panel_counts = jobs["target_count"] // _panel_width(source) + 1
+    spans = max(int(panel_counts @ jobs["source_count"]) // (4 * threads.cores() * TILE_SPAN), 1)
     work = Work(targets, sources, NO_WEIGHTS, NO_SUMS, jobs, spans * TILE_SPAN)
     _evaluate(source, work, out)
 
@@ -130,14 +135,15 @@ def kernel_products(
     out: Array,
 ) -> None:
     if len(jobs) == 1 and isinstance(source, Computed) and source.left.shift.itemsize == 4:
-        order = jobs["source_start"] + _riffled(int(jobs["source_count"][0]))
-        sources, weights, jobs = sources[order], weights.take(order, axis=1), jobs.copy()
+        order = jobs["source_start"] + _interleaved(int(jobs["source_count"][0]))
+        sources, weights = sources[order], weights.take(order, axis=1)
+        jobs = jobs.copy()
         jobs["source_start"] = 0
     work = Work(targets, sources, np.ascontiguousarray(weights), out, jobs, 1 << 62)
     _evaluate(source, work, None)
 
 
-def _riffled(count: int) -> np.ndarray:
+def _interleaved(count: int) -> np.ndarray:
     """An order that takes from eight runs in turn, so that float32 sums round less.
 
     Weights come in runs of one sign, such as a class. Mixed, they keep the partial sums small.
@@ -163,43 +169,58 @@ def _reading(source: Stored, work: Work, values: np.ndarray | None) -> Call:
     frozen = source._replace(values=_frozen(source.values))
 
     def arguments() -> tuple[object, ...]:
-        sums = aligned(len(work.weights) * stored.ROOM, np.dtype(float), np.empty)
-        packs, places = np.empty((2, stored.WIDTH), np.int64)
-        return work, out, frozen, stored.Scratch(packs, places, sums)
+        sums = aligned(len(work.weights) * stored.COLUMNS, np.dtype(float), np.empty)
+        vectors, places = np.empty((2, stored.WIDTH), np.int64)
+        return work, out, frozen, stored.Scratch(vectors, places, sums)
 
     return stored.read, arguments
 
 
 def _computing(source: Computed, work: Work, values: np.ndarray | None) -> Call:
-    dtype, width, whole = source.left.shift.dtype, _panel_width(source), source.unit != 0
     sparse = isinstance(source.left.matrix, Csr)
-    left, right = _rows(source.left, whole), _rows(source.right, whole)
-    tabulated, nothing = source.binary and lookup.applies(source), np.empty(0, dtype)
+    whole = source.unit != 0
+    tabulated = source.binary and lookup.applies(source)
+    loop = computed.evaluator(int(source.term), int(source.epilogue), sparse, whole, tabulated)
+
+    dtype = source.left.shift.dtype
+    nothing = np.empty(0, dtype)
     table = lookup.tables(source.scale * source.unit, dtype) if tabulated else nothing
     formula = float(source.scale), int(source.degree), float(source.unit or 1), table
-    lines = min(left.width, len(left.values)) + PACK_BYTES // left.values.itemsize
-    if sparse and lines > 1 << 16:
-        lines = min(lines, width * int(np.diff(left.indptr).max()) + 1)
-    strip, panel = (computed.STRIP + 1) * width, (computed.STRIP + 4) * width
-    size = panel + lines * width // (dtype.itemsize if source.binary else 1)
+    left, right = _rows(source.left, whole), _rows(source.right, whole)
+    out = nothing if values is None else values
+    scratch = _scratch_maker(source, left)
+    return loop, lambda: (work, out, left, right, formula, scratch())
 
-    def arguments() -> tuple[object, ...]:
+
+def _scratch_maker(source: Computed, left: panels.Rows) -> Callable[[], panels.Scratch]:
+    """A thread's floats are one allocation: the tile, three rows as wide, and then the panel."""
+    sparse = isinstance(source.left.matrix, Csr)
+    dtype = source.left.shift.dtype
+    panel_type = np.dtype(np.uint8) if source.binary else left.values.dtype
+    width = _panel_width(source)
+    lines = min(left.width, len(left.values)) + VECTOR_BYTES // left.values.itemsize
+    if sparse and lines > 1 << 16:  # So many repay a pass over the rows, for a closer bound.
+        lines = min(lines, width * int(np.diff(left.indptr).max()) + 1)
+    tile_end = (tiles.HEIGHT + 1) * width
+    panel_start = tile_end + 3 * width
+    size = panel_start + lines * width // (dtype.itemsize if source.binary else 1)
+    zeros = panel_start if sparse else size
+
+    def scratch() -> panels.Scratch:
         floats = aligned(size, dtype, np.empty)
-        floats[: panel if sparse else None] = 0
-        shift, sizes, counts = floats[strip:panel].reshape(3, width)
-        scratch = panels.Scratch(
-            panel=floats[panel:].view(np.uint8 if source.binary else left.values.dtype),
+        floats[:zeros] = 0
+        shift, sizes, counts = floats[tile_end:panel_start].reshape(3, width)
+        return panels.Scratch(
+            panel=floats[panel_start:].view(panel_type),
             lines=np.zeros(left.width, np.int32),
             features=np.empty(lines, np.int32),
             shift=shift,
             sizes=sizes,
             counts=counts.view(np.uint8),
-            strip=floats[:strip],
+            tile=floats[:tile_end],
         )
-        return work, nothing if values is None else values, left, right, formula, scratch
 
-    loop = computed.evaluator(int(source.term), int(source.epilogue), sparse, whole, tabulated)
-    return loop, arguments
+    return scratch
 
 
 def select(variables: Variables, sets: WorkingSets, requests: np.ndarray, constraints: int) -> None:
@@ -211,36 +232,60 @@ def select(variables: Variables, sets: WorkingSets, requests: np.ndarray, constr
     threads.run(selection.select, arguments, len(requests), 60 * int(requests["count"].sum()))
 
 
-def solve_subproblems(
-    variables: Variables,
-    sets: WorkingSets,
-    requests: np.ndarray,
-    constraints: int,
-    reduction: float,
-    relaxation: float,
-    report: Array,
-    period: int = PERIOD,
-) -> None:
-    """The loop that extrapolates is slow to compile, so it waits until a subproblem needs it.
+class SubproblemSolver:
+    """`Backend.solve_subproblems`, which loads the loop that extrapolates at its first need.
 
-    Until that point the two loops take the same steps, and so no result depends on which ran.
+    That loop is slow to compile. Up to the first extrapolation the plain loop takes the same steps,
+    so no result depends on which ran.
     """
-    size, dtype = sets.members.shape[1], sets.blocks.dtype
-    extrapolates, pace = dtype in _EXTRAPOLATING, (reduction, relaxation)
 
-    def arguments() -> tuple[object, ...]:
-        vectors = aligned(4 * size, dtype, np.empty).reshape(4, size)
-        wide = aligned(7 * size, np.dtype(float), np.empty).reshape(7, size)
-        trail = Trail(*wide[3:], *wide[1:3]) if extrapolates else None
-        local = subproblem.Local(*wide[:3], *vectors)
-        return variables, sets, requests, constraints, *pace, period, report, local, trail
+    def __init__(self) -> None:
+        self.extrapolating: set[np.dtype] = set()  # the types of block for which it is loaded
 
-    threads.run(subproblem.solve, arguments, len(requests), 20 * size * size * len(requests))
-    if not extrapolates and (late := report[:, Report.MOVED] == subproblem.PUT_OFF).any():
-        _EXTRAPOLATING.add(dtype)
-        own = report[late]
-        solve_subproblems(variables, sets, requests[late], constraints, *pace, own, period)
-        report[late] = own
+    def __call__(
+        self,
+        variables: Variables,
+        sets: WorkingSets,
+        requests: np.ndarray,
+        constraints: int,
+        reduction: float,
+        relaxation: float,
+        report: Array,
+        period: int = PERIOD,
+    ) -> None:
+        size, dtype = sets.members.shape[1], sets.blocks.dtype
+        settings = constraints, reduction, relaxation, period
+
+        def run(requests: np.ndarray, report: Array, extrapolates: bool) -> None:
+            def arguments() -> tuple[object, ...]:
+                local, ray = _subproblem_scratch(size, dtype, extrapolates)
+                return variables, sets, requests, *settings, report, local, ray
+
+            cost = 20 * size * size * len(requests)
+            threads.run(subproblem.solve, arguments, len(requests), cost)
+
+        if dtype in self.extrapolating:
+            run(requests, report, extrapolates=True)
+            return
+        run(requests, report, extrapolates=False)
+        put_off = report[:, Report.MOVED] == subproblem.PUT_OFF
+        if put_off.any():
+            self.extrapolating.add(dtype)
+            their_report = report[put_off]
+            run(requests[put_off], their_report, extrapolates=True)
+            report[put_off] = their_report
+
+
+solve_subproblems = SubproblemSolver()
+
+
+def _subproblem_scratch(
+    size: int, dtype: np.dtype, extrapolates: bool
+) -> tuple[subproblem.Local, Ray | None]:
+    b, lower, upper, *of_ray = aligned(7 * size, np.dtype(float), np.empty).reshape(7, size)
+    in_block_type = aligned(4 * size, dtype, np.empty).reshape(4, size)
+    local = subproblem.Local(b, lower, upper, *in_block_type)
+    return local, Ray._make([*of_ray, lower, upper]) if extrapolates else None
 
 
 def screen(variables: Variables, requests: np.ndarray, extremes: Array, active: Array) -> Array:

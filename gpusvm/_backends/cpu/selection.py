@@ -6,11 +6,14 @@ import numpy as np
 
 from ..types import Variables, WorkingSets
 from .jit import compiled, inlined
-from .simd import claim, full, iota, item, lanes, larger, load, load_before, store, where
+from .simd import claim, full, get, iota, lanes, load, load_before, store, where
 
-Scratch: TypeAlias = tuple[
-    np.ndarray, np.ndarray
-]  # one constraint's slots, and its buckets' extremes
+Scratch: TypeAlias = tuple[np.ndarray, np.ndarray]
+"""One constraint's slots, and its buckets' extremes.
+
+The slots are four rows with a column for each bucket: two of kept members, then the lowest
+gradient in I_up, then the highest in I_low. They hold indices as floats, to share vector masks.
+"""
 
 
 @inlined
@@ -18,8 +21,8 @@ def priority(variables: Variables, member: int) -> int:
     """How much an earlier member deserves to stay: free, at a bound, or vacant."""
     if member < 0:
         return 0
-    b = item(variables.coefficients, member)
-    return 2 if item(variables.lower, member) < b < item(variables.upper, member) else 1
+    b = get(variables.coefficients, member)
+    return 2 if get(variables.lower, member) < b < get(variables.upper, member) else 1
 
 
 @inlined
@@ -30,7 +33,7 @@ def keep(
     for bucket in range(buckets):
         best = second = np.int64(-1)
         for slot in range(3, -1, -1):
-            member = item(members, first + slot * buckets + bucket)
+            member = get(members, first + slot * buckets + bucket)
             rank = priority(variables, member)
             if rank > priority(variables, best):
                 best, second = member, best
@@ -45,13 +48,16 @@ def scan(
 ) -> None:
     """Fill each bucket's last two slots with its extreme gradients, in one pass."""
     slots, extremes = scratch
-    n, buckets, end = lanes(slots), len(slots) // 4, request.start + request.count
+    n = lanes(slots)
+    buckets = len(slots) // 4
+    end = request.start + request.count
     for bucket in range(buckets):
         slots[2 * buckets + bucket] = slots[3 * buckets + bucket] = -1
         extremes[bucket], extremes[buckets + bucket] = np.inf, -np.inf
 
     for side in range(len(variables.linear)):
-        offset, bucket = side * len(variables.rows), 0
+        offset = side * len(variables.rows)
+        bucket = 0
         for position in range(request.start, end, n):
             v, stop = offset + position, offset + end
             b = load_before(variables.coefficients, v, stop)
@@ -59,19 +65,19 @@ def scan(
             upper = load_before(variables.upper, v, stop)
             gradient = load_before(variables.scores, position, end)
             gradient = gradient + load_before(variables.linear, v, stop)
-            names = iota(slots) + v
-            open_ = (names != load(slots, bucket)) & (names != load(slots, buckets + bucket))
+            indices = iota(slots) + v
+            eligible = (indices != load(slots, bucket)) & (indices != load(slots, buckets + bucket))
             if constraints == 2:
-                open_ = open_ & (where(lower < 0, full(slots, 1), 0) == constraint)
+                eligible = eligible & (where(lower < 0, full(slots, 1), 0) == constraint)
 
             low, high = load(extremes, bucket), load(extremes, buckets + bucket)
-            rises = open_ & (b < upper) & (gradient < low)
-            falls = open_ & (b > lower) & (gradient > high)
-            store(extremes, bucket, where(rises, gradient, low))
-            store(extremes, buckets + bucket, where(falls, gradient, high))
-            riser, faller = 2 * buckets + bucket, 3 * buckets + bucket
-            store(slots, riser, where(rises, names, load(slots, riser)))
-            store(slots, faller, where(falls, names, load(slots, faller)))
+            new_low = eligible & (b < upper) & (gradient < low)
+            new_high = eligible & (b > lower) & (gradient > high)
+            store(extremes, bucket, where(new_low, gradient, low))
+            store(extremes, buckets + bucket, where(new_high, gradient, high))
+            up_slot, low_slot = 2 * buckets + bucket, 3 * buckets + bucket
+            store(slots, up_slot, where(new_low, indices, load(slots, up_slot)))
+            store(slots, low_slot, where(new_high, indices, load(slots, low_slot)))
             bucket = bucket + n if bucket + n < buckets else 0
 
     for bucket in range(buckets):
@@ -88,8 +94,10 @@ def select(
     constraints: int,
     scratch: Scratch,
 ) -> None:
-    """Renew working sets. Scratch slots hold variables as floats, to share the gradients' lanes."""
-    slots, size, positions = scratch[0], sets.members.shape[1], len(variables.rows)
+    """See `Backend.select`."""
+    slots, _ = scratch
+    size = sets.members.shape[1]
+    positions = len(variables.rows)
     while True:
         number = claim(queue)
         if number >= queue[1]:
@@ -101,9 +109,9 @@ def select(
             scan(variables, request, constraint, constraints, scratch)
             for slot in range(len(slots)):
                 member = np.int64(slots[slot])
-                position = (
-                    member - positions if member >= positions else larger(member, request.start)
-                )
+                position = member - positions if member >= positions else member
+                if member < 0:  # A vacant slot needs some valid row.
+                    position = request.start
                 sets.members[request.problem, first + slot] = member
                 sets.rows[request.problem, first + slot] = variables.rows[position]
 
@@ -117,26 +125,29 @@ def screen(
     active: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """Flag and count the positions that matter."""
+    """See `Backend.screen`."""
     while True:
         number = claim(queue)
         if number >= queue[1]:
             return
-        start, length, count = requests[number].start, requests[number].count, 0
-        # The constraints' extremes are read once, so that the loop has no lookup and vectorises.
+        start, length = requests[number].start, requests[number].count
+        count = 0
+        # The constraints' extremes are read once, so that the loop vectorises. For the same
+        # reason it has & and | in place of branches.
         first_low, first_high = extremes[number, 0, 0], extremes[number, 0, 1]
         last_low, last_high = extremes[number, -1, 0], extremes[number, -1, 1]
         for side in range(len(variables.linear)):
-            offset, count = side * len(variables.rows), 0
+            offset = side * len(variables.rows)
+            count = 0  # The last side's count stands, since its flags include the first's.
             for position in range(start, start + length):
                 v = offset + position
-                b, lower = item(variables.coefficients, v), item(variables.lower, v)
-                gradient = item(variables.scores, position) + item(variables.linear, v)
+                b, lower = get(variables.coefficients, v), get(variables.lower, v)
+                gradient = get(variables.scores, position) + get(variables.linear, v)
+                low = last_low if lower < 0 else first_low
+                high = last_high if lower < 0 else first_high
                 matters = (side > 0) & active[np.uintp(position)]
-                matters |= (b < item(variables.upper, v)) & (
-                    gradient <= (last_high if lower < 0 else first_high)
-                )
-                matters |= (b > lower) & (gradient >= (last_low if lower < 0 else first_low))
+                matters |= (b < get(variables.upper, v)) & (gradient <= high)
+                matters |= (b > lower) & (gradient >= low)
                 active[np.uintp(position)] = matters
                 count += matters
         counts[number] = count

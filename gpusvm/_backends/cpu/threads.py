@@ -40,7 +40,8 @@ class _BlasLimit:
     """The threads that the user allows BLAS, which `serial` lowers for a while."""
 
     def __init__(self) -> None:
-        self._lock, self._saved = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._saved = 0  # the user's limit, while it is lowered
 
     def threads(self) -> int:
         """The user's limit, even while it is lowered."""
@@ -56,8 +57,10 @@ class _BlasLimit:
         """
         limit = self.threads()
         with self._lock:
-            if owner := limit > 1 and not self._saved:
-                self._saved, self._limiter = limit, _blas().limit(limits=1)
+            owner = limit > 1 and not self._saved
+            if owner:
+                self._limiter = _blas().limit(limits=1)
+                self._saved = limit
         try:
             yield
         finally:

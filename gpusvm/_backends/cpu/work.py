@@ -16,17 +16,45 @@ class Work(NamedTuple):
     weights: np.ndarray
     sums: np.ndarray
     jobs: np.ndarray
-    span: int
+    span: int  # the most sources in an item
+
+
+class Item(NamedTuple):
+    """The piece of a job that one thread takes: a panel of targets by a span of sources.
+
+    Element (t, s) of its result is out[corner + t * down + s * across]. If it is `mirrored`, that
+    is also written to out[mirror + t * across + s * down].
+    """
+
+    first_target: int  # in `Work.targets`
+    target_count: int
+    first_source: int  # in `Work.sources`
+    end_source: int
+    corner: int
+    mirror: int
+    down: int
+    across: int
+    mirrored: int
 
 
 @inlined
-def locate(work: Work, number: int, job: int, width: int) -> tuple[int, int, int, int, int]:
-    """An item's job, which is `job` or a later one, and its targets and sources within that."""
-    while work.jobs[job].item_end <= number:
-        job += 1
-    record = work.jobs[job]
-    panels = (record.target_count + width - 1) // width
-    span, panel = divmod(record.item_end - 1 - number, panels)
+def locate(work: Work, number: int, j: int, width: int) -> tuple[int, Item]:
+    """The index of an item's job, which is `j` or a later one, and the item. It is never empty."""
+    while work.jobs[j].item_end <= number:
+        j += 1
+    job = work.jobs[j]
+    panels = (job.target_count + width - 1) // width
+    span, panel = divmod(job.item_end - 1 - number, panels)
     target, source = panel * width, span * work.span
-    targets = smaller(width, record.target_count - target)
-    return job, target, targets, source, smaller(source + work.span, record.source_count)
+    down, across = job.row_stride, job.column_stride
+    return j, Item(
+        first_target=job.target_start + target,
+        target_count=smaller(width, job.target_count - target),
+        first_source=job.source_start + source,
+        end_source=job.source_start + smaller(source + work.span, job.source_count),
+        corner=job.out_start + target * down + source * across,
+        mirror=job.out_start + target * across + source * down,
+        down=down,
+        across=across,
+        mirrored=job.mirrored,
+    )

@@ -6,17 +6,14 @@ from numpy.testing import assert_allclose
 
 from gpusvm import SVC, kernel_matrix
 from gpusvm._backends import cpu_backend
-from gpusvm._backends.types import Computed, Epilogue, Features
-from gpusvm._kernels import row_format
-from gpusvm._kernels.formulas import Linear, Rbf, Tanimoto
-from gpusvm._kernels.gram import Gram
+from gpusvm._kernels.formulas import Rbf, Tanimoto
 from gpusvm._kernels.levels import levels_of
 from gpusvm._kernels.training import FeatureSet
 
-from ...support.formats import unit_for
+from ...support.formats import ON_X86, unit_for
 from ...support.oracle import assert_truthful, kernel_values, pixels
 
-pytestmark = pytest.mark.skipif(cpu_backend().tuning.quantised_from > 45, reason="only on x86")
+pytestmark = pytest.mark.skipif(not ON_X86, reason="only on x86")
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
@@ -64,56 +61,7 @@ def test_sums_never_overflow(width, unit):
 
 @pytest.mark.parametrize("values", [[3.0], [0, 1, 2.3], [0, 1, 5000], [0, 1e-12], [0, 1e200]])
 def test_values_without_usable_levels(values):
-    assert levels_of(np, np.tile(np.array(values, float), (4, 9)), False, 1024) is None
-
-
-@pytest.fixture
-def card(card, monkeypatch):
-    monkeypatch.setattr(row_format, "SURVEY_ROWS", 40)
-    return card
-
-
-@pytest.mark.parametrize("precision", ["float32", "float64"])
-@pytest.mark.parametrize(
-    ("kernel", "low"), [("rbf", 0), ("rbf", -1), ("poly", -0.2), ("tanimoto", 0)]
-)
-def test_a_gpu_fits_and_predicts_in_bytes(card, kernel, low, precision):
-    X, y = pixels(140, 67)
-    X = X / 255 + low
-    assert unit_for(X, kernel, np.dtype(precision).type, card) == pytest.approx(1 / 255)
-    model = SVC(kernel=kernel, gamma=0.05, precision=precision, device=card.name).fit(X, y)
-    assert assert_truthful(model, X, y) <= 2
-    for new in (X, 2 * X, X - 1 / 255, X + 1e-3):
-        expected = model.dual_coef_[0] @ kernel_values(X[model.support_], new, kernel, 0.05)
-        assert_allclose(model.decision_function(new), expected + model.intercept_, atol=2e-3)
-
-
-@pytest.mark.parametrize(("value", "unit"), [(-77, 1), (-78, 0), (178, 1), (179, 0)])
-def test_bytes_hold_the_levels_around_those_of_the_survey(card, value, unit):
-    X = pixels(80, 67)[0] % 101 * 1.0
-    X[1, 5] = value
-    assert unit_for(X, "linear", backend=card) == unit
-    assert np.array_equal(gram_of(card, X), X @ X.T)
-
-
-@pytest.mark.parametrize(("top", "unit"), [(5661, 1), (5662, 0)])
-def test_sums_of_bytes_never_overflow(card, top, unit):
-    X = top - pixels(80, 67)[0] * 1.0
-    X[1] = top
-    codes = card.quantise(card.asarray(X), 1.0, 0.0, card.asarray(np.full(67, top - 255.0)))
-    assert (codes is not None) == unit
-    features = Features(card.asarray(X), card.xp.zeros(80), unit, codes)
-    gram, index = (
-        Gram(card, Computed(features, features, Epilogue.IDENTITY, 1, 0)),
-        card.xp.arange(80),
-    )
-    assert np.array_equal(card.download(gram.matrix(index, index))[0], X @ X.T)
-
-
-def gram_of(backend, X):
-    data = FeatureSet(backend, Linear(1.0), backend.asarray(X), None)
-    index = backend.xp.arange(len(X))
-    return backend.download(data.gram(np.float64).matrix(index, index))[0]
+    assert levels_of(np, np.tile(np.array(values, float), (4, 9)), False) is None
 
 
 def test_float32_is_judged_as_rows_off_the_levels_would_round():

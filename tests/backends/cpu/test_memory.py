@@ -1,83 +1,13 @@
-"""Compile caches, containers and workers that are not as they should be."""
+"""The memory that containers, ulimit and Dask workers leave."""
 
-import resource
-import runpy
 import sys
-from contextlib import contextmanager
 from unittest.mock import Mock
 
-import numba
 import pytest
 
-from gpusvm._backends.cpu import CpuBackend, jit, memory, threads
+from gpusvm._backends.cpu import CpuBackend, memory, threads
 
 from ...support.processes import python
-
-
-@pytest.fixture
-def define(tmp_path, monkeypatch):
-    """Defines a compiled function afresh, as a new process would."""
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    source = tmp_path / "loop.py"
-
-    def define(step=None):
-        if step is not None:
-            source.write_text(
-                "from gpusvm._backends.cpu.jit import compiled\n"
-                f"@compiled\ndef add(x):\n    return x + {step}\n"
-            )
-        return runpy.run_path(str(source), run_name=__name__)["add"]
-
-    return define
-
-
-def zero_the_code(contents):
-    at = contents.index(b"ELF") + 16
-    return contents[:at] + bytes(400) + contents[at + 400 :]
-
-
-@pytest.mark.parametrize(
-    ("suffix", "damage"),
-    [
-        *[
-            pytest.param(suffix, damage, id=f"{name} {suffix}")
-            for suffix in ("nbi", "nbc")
-            for name, damage in {
-                "empty": lambda _: b"",
-                "garbage": lambda contents: contents[::-1],
-                "cut": lambda contents: contents[: len(contents) // 2],
-            }.items()
-        ],
-        ("nbc", zero_the_code),
-    ],
-)
-def test_a_damaged_compile_cache_is_mended(define, tmp_path, suffix, damage):
-    assert define(1)(1) == 2
-    (path,) = tmp_path.rglob(f"*.{suffix}")
-    path.write_bytes(damage(path.read_bytes()))
-    for hits in (0, 1):
-        add = define()
-        assert (add(1), len(add.stats.cache_hits)) == (2, hits)
-
-
-@contextmanager
-def files_of_at_most(size):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-
-
-@pytest.mark.parametrize("room", [0, 2048], ids=["no room", "room for the index"])
-def test_a_full_compile_cache_never_serves_older_code(define, room):
-    assert define(1)(1) == 2
-    add = define(100)
-    with files_of_at_most(room):
-        answer = add(1)
-    again = define()
-    assert (answer, again(1), len(again.stats.cache_hits)) == (101, 101, 0)
 
 
 @pytest.mark.parametrize(
@@ -167,12 +97,13 @@ def test_asking_for_memory_does_not_load_dask(monkeypatch):
     assert "distributed" not in sys.modules
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tasks", "allowed"), [(1, 1), (1, 16), (4, 1)])
 def test_a_dask_workers_limit_bounds_the_budget(monkeypatch, tasks, allowed):
     distributed = pytest.importorskip("distributed", reason="Dask comes with the dask extra")
     monkeypatch.setattr(threads, "cores", lambda: 16)
     monkeypatch.setattr(threads, "thread_limit", lambda: allowed)
-    monkeypatch.setattr(memory, "_container_room", lambda: 1e12)
+    monkeypatch.setattr(memory, "_left_by_cgroups", lambda: 1e12)
     monkeypatch.setattr(memory, "psutil", machine := Mock())
     machine.virtual_memory().available, machine.Process().memory_info().rss = 10**12, 10**8
     options = {"n_workers": 1, "processes": False, "dashboard_address": "127.0.0.1:0"}
@@ -182,10 +113,3 @@ def test_a_dask_workers_limit_bounds_the_budget(monkeypatch, tasks, allowed):
         free = client.submit(lambda: CpuBackend().free_bytes()).result()
         assert CpuBackend().free_bytes() == 10**12 * allowed // 16
     assert free == 7e8 / tasks
-
-
-def test_an_edit_to_any_helper_is_a_miss(define, monkeypatch):
-    assert define(1)(1) == 2
-    monkeypatch.setattr(jit, "SOURCES", [*jit.SOURCES, 0])
-    add = define()
-    assert (add(1), len(add.stats.cache_hits)) == (2, 0)
