@@ -1,5 +1,7 @@
 """Each backend primitive against a plain array expression."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -22,9 +24,15 @@ from ..support.primitive_checks import (
 )
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("layout", ["dense", "csr", "binary", "quantised", "stored"])
-@pytest.mark.parametrize("name", KERNELS)
+def loops():
+    """Each compiles anew. The quick ones cover every kernel, and every layout in both types."""
+    layouts = "dense", "csr", "binary", "quantised", "stored"
+    for name, layout, dtype in product(KERNELS, layouts, (np.float32, np.float64)):
+        quick = name == "rbf" or (layout, dtype) == ("dense", np.float64)
+        yield pytest.param(name, layout, dtype, marks=() if quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("name", "layout", "dtype"), list(loops()))
 def test_tiles_and_products(backend, name, layout, dtype):
     check_tiles_and_products(backend, name, layout, dtype)
 

@@ -13,7 +13,7 @@ from gpusvm._kernels.formulas import Rbf
 from gpusvm._kernels.layout import to_device
 from gpusvm._kernels.training import FeatureSet
 
-from ...support.formats import unit_for
+from ...support.formats import PRODUCT_KERNELS, unit_for
 from ...support.oracle import assert_truthful, kernel_values
 
 
@@ -23,7 +23,7 @@ def bits(share, rows=900, width=60):
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
-@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", "tanimoto"])
+@pytest.mark.parametrize("kernel", PRODUCT_KERNELS)
 @pytest.mark.parametrize("unit", [1, 0.25, -2])
 def test_a_binary_model_predicts_any_rows(container, kernel, unit):
     X, y = bits(0.3)

@@ -10,14 +10,14 @@ from gpusvm._kernels.formulas import Rbf, Tanimoto
 from gpusvm._kernels.levels import levels_of
 from gpusvm._kernels.training import FeatureSet
 
-from ...support.formats import ON_X86, unit_for
+from ...support.formats import ON_X86, PRODUCT_KERNELS, unit_for
 from ...support.oracle import assert_truthful, kernel_values, pixels
 
 pytestmark = pytest.mark.skipif(not ON_X86, reason="only on x86")
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
-@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", "tanimoto"])
+@pytest.mark.parametrize("kernel", PRODUCT_KERNELS)
 def test_a_quantised_model_predicts_any_rows(kernel, precision):
     X, y = pixels()
     X = X / 255
