@@ -1,4 +1,4 @@
-"""The backends, and the choice between them. Neither is imported until it is used."""
+"""The backends, and the choice between them. Neither loads its compiler until it is used."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from .cpu import CpuBackend
 from .cpu.threads import serial_blas as serial_blas
 from .cpu.threads import thread_limit
 from .errors import DeviceUnavailableError, SelfTestError, UnusableDeviceError
@@ -31,8 +32,6 @@ _REPORTED: dict[str, object] = {}
 @cache
 def cpu_backend() -> Backend:
     """The CPU backend."""
-    from .cpu import CpuBackend
-
     return CpuBackend()
 
 
@@ -63,7 +62,8 @@ def gpu_of(array: Array) -> int | None:
 
 def cpu_instead(error: UnusableDeviceError) -> Backend:
     """The CPU backend, with one warning in a process for each GPU that it stands in for."""
-    if _REPORTED.setdefault(str(error), claim := object()) is claim:  # Only one thread wins.
+    claim = object()
+    if _REPORTED.setdefault(str(error), claim) is claim:  # Only one thread wins.
         warnings.warn(f"Using the CPU. {error}", RuntimeWarning, stacklevel=2)
     return cpu_backend()
 
@@ -75,7 +75,7 @@ def _repays_a_gpu(work: float) -> bool:
     from .cuda.first_use import VERDICTS
     from .cuda.launch import stamp
 
-    if VERDICTS:
+    if VERDICTS:  # This process has started CUDA already.
         return True
     compiling = 0 if os.path.exists(stamp()) else COMPILING
     return work >= WORTH_A_GPU * (1 + STARTING + compiling)
@@ -109,7 +109,8 @@ def choose_backend(
             return cpu_backend()
         return tested(gpu)
     except SelfTestError as error:
-        if home is not None and (fault := verdict(gpu)) and fault.primitive == "transfers":
+        fault = verdict(gpu)
+        if home is not None and fault is not None and fault.primitive == "transfers":
             raise  # The CPU could not be given the data intact.
         return cpu_instead(error)
     except DeviceUnavailableError as error:

@@ -97,7 +97,8 @@ def _try_out(cupy: ModuleType, index: int) -> None:
 
 
 def _usable_runtime() -> tuple[ModuleType, Namespace]:
-    if isinstance(runtime := _runtime(), str):
+    runtime = _runtime()
+    if isinstance(runtime, str):
         kind = UnusableDeviceError if isinstance(runtime, Unusable) else DeviceUnavailableError
         raise kind(f"CUDA is unavailable: {runtime}")
     if _first_process() != os.getpid():
@@ -110,8 +111,10 @@ def _usable_runtime() -> tuple[ModuleType, Namespace]:
 
 def owner_of(pointer: int) -> int:
     """The GPU that holds an address. An empty array has none, and counts as the current GPU's."""
-    cuda = _usable_runtime()[0].cuda
-    index = cuda.UnownedMemory(pointer, 0, None).device_id if pointer else cuda.runtime.getDevice()
+    cupy, _ = _usable_runtime()
+    if not pointer:
+        return int(cupy.cuda.runtime.getDevice())
+    index = cupy.cuda.UnownedMemory(pointer, 0, None).device_id
     if index < 0:
         raise ValueError("The input's __cuda_array_interface__ does not point to a GPU's memory.")
     return int(index)
@@ -120,8 +123,10 @@ def owner_of(pointer: int) -> int:
 def open_device(index: int | None) -> CudaBackend:
     """The backend of a GPU, by default the current one."""
     cupy, xp = _usable_runtime()
-    if (count := cupy.cuda.runtime.getDeviceCount()) <= (index or 0):
+    count = cupy.cuda.runtime.getDeviceCount()
+    if count <= (index or 0):
         raise DeviceUnavailableError(f"There is no cuda:{index or 0}: CuPy finds {count} GPUs.")
-    index = cupy.cuda.runtime.getDevice() if index is None else index
+    if index is None:
+        index = cupy.cuda.runtime.getDevice()
     _try_out(cupy, index)
     return CudaBackend(cupy, xp, index)

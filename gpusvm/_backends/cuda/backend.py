@@ -19,7 +19,7 @@ from ..types import (
     WorkingSets,
 )
 from .errors import is_exhaustion
-from .launch import C_NAMES, Launcher
+from .launch import C_NAMES, Launcher, ceil_div
 from .namespace import quick
 from .tiles import Tiles, Work
 from .tuning import H100, describe, scaled
@@ -32,11 +32,15 @@ LONG_BUCKET = 128  # positions over which that block takes four times the thread
 MOST_STAGED = 16 << 20
 """The bytes over which an upload avoids `cupy.asarray`.
 
-That folds through page-locked host memory, rounded up to a power of two, and keeps it.
+That copies through page-locked host memory, rounded up to a power of two, and keeps it.
 """
 
 LONGEST_SCATTER = 2**31 - 1
 """CuPy 13 holds the length of an axis in 32 bits when it assigns through an index array."""
+
+
+def _without_rows(v: Variables) -> tuple[Array, ...]:
+    return v.scores, v.coefficients, v.linear, v.lower, v.upper
 
 
 class CudaBackend:
@@ -45,8 +49,9 @@ class CudaBackend:
     tuning = H100
 
     def __init__(self, cupy: ModuleType, xp: Namespace, index: int) -> None:
-        self.cupy, self.xp, self.index = cupy, quick(xp), index
-        self.name, self.launch = f"cuda:{index}", Launcher(cupy, index)
+        self.cupy, self.xp = cupy, quick(xp)
+        self.index, self.name = index, f"cuda:{index}"
+        self.launch = Launcher(cupy, index)
         card = describe(cupy, index)
         self.tuning = scaled(type(self).tuning, card)
         self._tiles = Tiles(self.launch, card.processors)
@@ -69,7 +74,7 @@ class CudaBackend:
                 ) from None
             finally:
                 self.launch.forget_tables()
-                self._tiles.verdicts.clear()
+                self._tiles.cublas_is_exact.clear()
                 if release:
                     self.cupy.get_default_memory_pool().free_all_blocks()
 
@@ -79,7 +84,9 @@ class CudaBackend:
     def free_bytes(self) -> int:
         pool = self.cupy.get_default_memory_pool()
         free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-        return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+        if pool.get_limit():
+            free = min(free, pool.get_limit() - pool.used_bytes())
+        return int(free)
 
     def zeros(self, size: int, dtype: np.dtype) -> Array:
         return self.xp.zeros(size, dtype=dtype)
@@ -96,10 +103,10 @@ class CudaBackend:
             return [self.cupy.asnumpy(a) if a.size else np.empty(a.shape, a.dtype) for a in arrays]
         raw = [self.asarray(array).reshape(-1).view(np.uint8) for array in arrays if array.size]
         joined = self.cupy.asnumpy(self.cupy.concatenate(raw))
-        parts = np.split(joined, np.cumsum([array.nbytes for array in arrays])[:-1])
+        pieces = np.split(joined, np.cumsum([array.nbytes for array in arrays])[:-1])
         return [
-            np.require(p.view(a.dtype), None, "A").reshape(a.shape)
-            for p, a in zip(parts, arrays, strict=True)
+            np.require(piece.view(array.dtype), requirements=["ALIGNED"]).reshape(array.shape)
+            for piece, array in zip(pieces, arrays, strict=True)
         ]
 
     def repeat(self, step: Callable[[], None], times: int) -> None:
@@ -120,14 +127,17 @@ class CudaBackend:
     def prepare_rows(
         self, matrix: Matrix, centre: Array | None, dtype: DType, spacing: Spacing | None = None
     ) -> Prepared:
-        (height, width), sparse = matrix.shape, isinstance(matrix, Csr)
+        height, width = matrix.shape
+        sparse = isinstance(matrix, Csr)
         values = self.asarray(matrix.values if sparse else matrix)
+        indptr = matrix.indptr if sparse else None
         changes = centre is not None or values.dtype != dtype
         out = self.xp.empty(values.shape, dtype=dtype) if changes else None
         norms = self.xp.empty(height, dtype=np.float64)
         kernel = f"convert_rows<{C_NAMES[values.dtype]}, {C_NAMES[np.dtype(dtype)]}>"
-        arguments = (values, matrix.indptr if sparse else None, height, width, centre, out, norms)
-        self.launch("conversion.cu", kernel, -(-height * WARP // THREADS), THREADS, *arguments)
+        blocks = ceil_div(height * WARP, THREADS)
+        arguments = values, indptr, height, width, centre, out, norms
+        self.launch("conversion.cu", kernel, blocks, THREADS, *arguments)
         result = values if out is None else out
         return Prepared(matrix._replace(values=result) if sparse else result, norms)
 
@@ -150,20 +160,13 @@ class CudaBackend:
     def select(
         self, variables: Variables, sets: WorkingSets, requests: np.ndarray, constraints: int
     ) -> None:
-        (sides, positions), size = variables.linear.shape, sets.members.shape[1]
+        sides, positions = variables.linear.shape
+        size = sets.members.shape[1]
+        buckets = size // (4 * constraints)
         blocks = len(requests) * size // SLOTS_PER_BLOCK
-        arguments = (
-            *variables,
-            positions,
-            sides,
-            requests,
-            constraints,
-            size,
-            sets.members,
-            sets.rows,
-        )
-        long = requests["count"].max() > LONG_BUCKET * size // (4 * constraints)
-        threads = MOST_THREADS if long else THREADS
+        threads = MOST_THREADS if requests["count"].max() > LONG_BUCKET * buckets else THREADS
+        inputs = *variables, positions, sides, requests, constraints, size
+        arguments = *inputs, sets.members, sets.rows
         self.launch("selection.cu", "select_sets", blocks, threads, *arguments)
 
     def solve_subproblems(
@@ -176,28 +179,23 @@ class CudaBackend:
         relaxation: float,
         report: Array,
     ) -> None:
+        size = sets.members.shape[1]
         folds = len(sets.members) // len(sets.blocks)
-        kernel, size = f"solve_subproblems<{C_NAMES[sets.blocks.dtype]}>", sets.members.shape[1]
-        inputs = (
-            *variables[1:],
-            variables.rows.size,
-            requests,
-            constraints,
-            reduction,
-            relaxation,
-            folds,
-            size,
-        )
-        threads = constraints * -(-size // (constraints * SLOTS_PER_WARP)) * WARP
-        self.launch("subproblem.cu", kernel, len(requests), threads, *inputs, *sets, report)
+        kernel = f"solve_subproblems<{C_NAMES[sets.blocks.dtype]}>"
+        threads = constraints * ceil_div(size // constraints, SLOTS_PER_WARP) * WARP
+        state = *_without_rows(variables), variables.rows.size
+        settings = requests, constraints, reduction, relaxation, folds, size
+        arguments = *state, *settings, *sets, report
+        self.launch("subproblem.cu", kernel, len(requests), threads, *arguments)
 
     def screen(
         self, variables: Variables, requests: np.ndarray, extremes: Array, active: Array
     ) -> Array:
-        (sides, positions), constraints = variables.linear.shape, extremes.shape[1]
-        blocks = -(-int(requests["count"].max()) // THREADS)
+        sides, positions = variables.linear.shape
+        constraints = extremes.shape[1]
+        blocks = ceil_div(int(requests["count"].max()), THREADS)
         counts = self.xp.zeros(len(requests), dtype=np.int64)
-        inputs = (*variables[1:], positions, sides, requests, constraints, blocks)
+        inputs = *_without_rows(variables), positions, sides, requests, constraints, blocks
         arguments = (*inputs, self.asarray(extremes), active, counts)
         self.launch("selection.cu", "screen_rows", len(requests) * blocks, THREADS, *arguments)
         return counts

@@ -6,7 +6,7 @@ template <typename T> using DensePatch = Patch<T, 512 / sizeof(T), 64>;
 // One side's share of a stage: each thread fetches one feature of a few rows.
 template <typename T, int ROWS> struct Fetcher {
     static constexpr int DEPTH = 64 / sizeof(T), STRIDE = THREADS / DEPTH, COUNT = ROWS / STRIDE;
-    using Stage = Four<T>[DEPTH][ROWS / 4 + 1];  // The extra four spread the writes over banks.
+    using Stage = Four<T>[DEPTH][ROWS / 4 + 1];  // The extra four avoid bank conflicts.
     const T* rows[COUNT];
     T values[COUNT];
 
@@ -36,19 +36,23 @@ __device__ inline void add_dense(const Rows<T>& left, const Rows<T>& right, i64 
     // Targets are staged in the order that puts four of a patch side by side.
 #pragma unroll
     for (int n = 0; n < targets.COUNT; ++n) {
-        const int place = targets.place(n), target = place / 64 * 64 + place % 4 * SIDE + place % 64 / 4;
+        const int place = targets.place(n);
+        const int target = place / 64 * 64 + place % 4 * SIDE + place % 64 / 4;
         targets.rows[n] = left.values + tile.targets[target] * width + targets.feature();
     }
 #pragma unroll
     for (int n = 0; n < sources.COUNT; ++n)
         sources.rows[n] = right.values + tile.sources[sources.place(n)] * width + sources.feature();
 
-    targets.fetch(0, width), sources.fetch(0, width);
+    targets.fetch(0, width);
+    sources.fetch(0, width);
 #pragma unroll 1
     for (i64 first = 0; first < width; first += DEPTH) {
-        targets.store(across), sources.store(down);
+        targets.store(across);
+        sources.store(down);
         __syncthreads();  // The features are staged.
-        targets.fetch(first + DEPTH, width), sources.fetch(first + DEPTH, width);
+        targets.fetch(first + DEPTH, width);
+        sources.fetch(first + DEPTH, width);
         const int depth = int(lesser<i64>(DEPTH, width - first));
         constexpr int AT_ONCE = TERM == CHI2 ? 1 : 4;  // A division is long enough as it is.
 #pragma unroll 1

@@ -6,7 +6,7 @@ EXHAUSTED = re.compile(
     "out of memory"  # the driver and the runtime
     "|_OUT_OF_MEMORY|cudaErrorMemoryAllocation"  # their codes, and NVRTC's
     "|_ALLOC_FAILED"  # cuBLAS, cuSOLVER and cuSPARSE
-    "|_STATUS_NOT_INITIALIZED"  # the same, when there is no room for a handle
+    "|_STATUS_NOT_INITIALIZED"  # the same, when there is no memory for a handle
     "|bad_alloc",  # Thrust
     re.IGNORECASE,
 )

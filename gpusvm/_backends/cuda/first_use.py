@@ -19,7 +19,7 @@ def verdict(gpu: Backend) -> Fault | None:
     with _TESTING:
         if key not in VERDICTS:
             with gpu.active(release=True):
-                pass  # Loading a kernel takes memory from the driver, not from the pool.
+                pass  # This empties CuPy's memory pool, from which loading a kernel cannot draw.
             VERDICTS[key] = first_fault(gpu, SMALL_TEST)
             if VERDICTS[key] is None:
                 leave_stamp()

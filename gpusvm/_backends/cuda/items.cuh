@@ -1,9 +1,10 @@
 // What a block does with a source of kernel values: one item of one job.
 //
-// An item of `tiles` is one tile, which is written out. An item of `products` is a tile's targets
-// by `span` sources, whose weighted values are added to the targets' sums. If a job's sources take
-// several items, each has sums of its own, which `add_partials` then adds in order. No two blocks
-// write one place, so there are no floating-point atomics and results repeat exactly.
+// An item of `kernel_blocks` is one tile, which is written out. An item of `kernel_products` is a
+// tile's targets by `span` sources, whose weighted values are added to the targets' sums. If a
+// job's sources take several items, each has sums of its own, which `add_partials` then adds in
+// order. No two blocks write one place, so there are no floating-point atomics and results repeat
+// exactly.
 
 struct Work {
     const i64 *targets, *sources;
@@ -31,6 +32,7 @@ __device__ inline void write_patch(Shape& patch, const Tile& tile, const Job job
     const i64 down = job.row_stride, across = job.column_stride;
     T* const straight = values + job.out_start + tile.first_target * down + tile.first_source * across;
     T* const mirror = values + job.out_start + tile.first_target * across + tile.first_source * down;
+    // How far the tile lies beyond the diagonal, clamped so that it fits an int.
     const int ahead = int(lesser<i64>(greater<i64>(tile.first_source - tile.first_target, -THREADS), THREADS));
     patch.each([&](T value, int t, int s) {
         if (t >= tile.count || s >= tile.height || (job.mirrored && s + ahead < t)) return;
@@ -45,7 +47,7 @@ template <typename Shape>
 __device__ inline void weigh_patch(const Shape& patch, const Tile& tile, const double* weights,
                                    double* out) {
     using T = typename Shape::Value;
-    __shared__ T staged[Shape::SOURCES], parts[SIDE][Shape::TARGETS + SIDE];
+    __shared__ T staged[Shape::SOURCES], patch_sums[SIDE][Shape::TARGETS + SIDE];
     const int own = threadIdx.x;
     if (own < Shape::SOURCES) staged[own] = own < tile.height ? T(weights[own]) : T(0);
     const double before = own < tile.count ? *out : 0;
@@ -55,13 +57,13 @@ __device__ inline void weigh_patch(const Shape& patch, const Tile& tile, const d
         T sum = 0;
 #pragma unroll
         for (int down = 0; down < Shape::DOWN; ++down) sum += staged[Shape::source(down)] * patch.at[down][across];
-        parts[own / SIDE][Shape::target(across)] = sum;
+        patch_sums[own / SIDE][Shape::target(across)] = sum;
     }
     __syncthreads();  // Each patch is summed.
     if (own >= tile.count) return;
     T sum = 0;
 #pragma unroll
-    for (int part = 0; part < SIDE; ++part) sum += parts[part][own];
+    for (int row = 0; row < SIDE; ++row) sum += patch_sums[row][own];
     *out = before + sum;
 }
 
@@ -92,6 +94,7 @@ __device__ inline void run_item(const Source& source, const Work& work, T* value
         tile.height = int(lesser<i64>(Shape::SOURCES, end - tile.first_source));
         const i64 first = job.source_start + tile.first_source;
         if (own < Shape::SOURCES) sources[own] = work.sources[first + lesser(own, tile.height - 1)];
+        // A tile whose lone column of weights is all zeros is skipped.
         const bool matters = work.columns != 1 || (own < tile.height && work.weights[first + own] != 0);
         if (!__syncthreads_or(matters)) continue;  // The rows are named.
 

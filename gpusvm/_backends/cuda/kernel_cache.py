@@ -38,7 +38,8 @@ def made_optional() -> Iterator[str | None]:
         f"CuPy cannot write to {folder()} ({obstacle}), so each process compiles its kernels "
         f"again. Set {FOLDER} to a folder that it can write."
     )
-    asked, before = os.environ.get(IN_MEMORY) == "1", os.environ.get(FOLDER)
+    asked = os.environ.get(IN_MEMORY) == "1"
+    before = os.environ.get(FOLDER)
     os.environ[IN_MEMORY] = "1"
     # The import still wants a folder that exists. Nothing is put there.
     os.environ[FOLDER] = folder() if os.path.isdir(folder()) else os.sep

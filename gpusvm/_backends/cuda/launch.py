@@ -47,6 +47,11 @@ class Parameter(NamedTuple):
     is_pointer: bool
 
 
+def ceil_div(count: int, size: int) -> int:
+    """The pieces of `size` that `count` things take."""
+    return -(-count // size)
+
+
 @cache
 def source(file: str) -> str:
     """A .cu file with its headers pasted in, so that CuPy's disk cache sees edits to them."""
@@ -70,9 +75,12 @@ def leave_stamp() -> None:
 
 @cache
 def signature(file: str, expression: str) -> tuple[Parameter, ...]:
-    """The parameters of an instantiation such as `stored_tiles<float>`."""
+    """The parameters of an instantiation such as `stored_tiles<float, double>`."""
     name, *arguments = re.findall(r"\w+", expression)
-    template, _, declared = next(k for k in KERNEL.findall(source(file)) if k[1] == name)
+    kernels = {
+        own: (template, declared) for template, own, declared in KERNEL.findall(source(file))
+    }
+    template, declared = kernels[name]
     bound = dict(zip(re.findall(r"\w+ (\w+)", template), arguments, strict=True))
     return tuple(
         Parameter(label, C_TYPES[bound.get(kind, kind)], bool(star))
@@ -110,8 +118,9 @@ class Launcher:
             step()
         finally:
             self.recorded = None
-        for launch in launches * (times - 1):
-            launch()
+        for _ in range(times - 1):
+            for launch in launches:
+                launch()
 
     def __call__(
         self, file: str, expression: str, blocks: int, threads: int, *values: object
@@ -123,7 +132,8 @@ class Launcher:
         if blocks:
             arguments = tuple(map(self._argument, parameters, values))
             kernel = _compiled(self.cupy, self.device, file, expression)
-            (launch := partial(kernel, (blocks,), (threads,), arguments))()
+            launch = partial(kernel, (blocks,), (threads,), arguments)
+            launch()
             if self.recorded is not None:
                 self.recorded.append(launch)
 

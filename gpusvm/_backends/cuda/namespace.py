@@ -32,11 +32,11 @@ class QuickNamespace(ModuleType):
         return xp.sum(xp.astype(_flags(x), xp.int64), **options)
 
     def repeat(self, x: Array, repeats: Array, /) -> Array:
-        """Of a flat array, by counts that are on the device."""
+        """Of a flat array, by counts that are on the device, which CuPy 13 refuses."""
         xp = self._xp
-        ends = xp.cumulative_sum(repeats, include_initial=True)
-        entries = xp.arange(int(ends[-1]), dtype=xp.int64)
-        return xp.take(x, xp.searchsorted(ends, entries, side="right") - 1)
+        offsets = xp.cumulative_sum(repeats, include_initial=True)
+        entries = xp.arange(int(offsets[-1]), dtype=xp.int64)
+        return xp.take(x, xp.searchsorted(offsets, entries, side="right") - 1)
 
     def all(self, x: Array, /, **options: object) -> Array:
         if not x.size:

@@ -1,7 +1,7 @@
 // How a block shares out a tile of kernel values. Include common.cuh first.
 //
-// Its threads form a square. Each holds a patch of the tile in registers: adjacent sources, and
-// every sixteenth target, so that neighbouring threads have neighbouring targets.
+// Its threads form a square. Each holds the accumulators for a *patch* of the tile in registers:
+// adjacent sources, and every sixteenth target, so that adjacent threads have adjacent targets.
 
 constexpr int SIDE = 16, THREADS = SIDE * SIDE;
 

@@ -21,7 +21,7 @@ __device__ inline Candidate best_in_warp(Candidate own) {
     return own;
 }
 
-// A block serves eight buckets of one constraint of one problem. Its threads take turns through each.
+// A block serves eight buckets of one constraint of one problem. Its threads stride through each.
 __global__ void __launch_bounds__(MOST_THREADS) select_sets(
     const i64* rows, const double* scores, const double* coefficients, const double* linear,
     const double* lower, const double* upper, i64 positions, int sides,
@@ -30,19 +30,29 @@ __global__ void __launch_bounds__(MOST_THREADS) select_sets(
 
     const int buckets = size / (4 * constraints), blocks = buckets / BUCKETS;
     const int own = threadIdx.x % BUCKETS, scanner = threadIdx.x / BUCKETS;
-    const int bucket = blockIdx.x % blocks * BUCKETS + own, constraint = blockIdx.x / blocks % constraints;
+    const int bucket = blockIdx.x % blocks * BUCKETS + own;
+    const int constraint = blockIdx.x / blocks % constraints;
     const Request request = requests[blockIdx.x / (blocks * constraints)];
     const i64 first_slot = request.problem * size + constraint * 4 * buckets + bucket;
 
+    // Keep two old members: free ones first, and then the newer.
     i64 best = -1, second = -1;
-    int best_rank = 0, second_rank = 0;
+    int best_rank = 0, second_rank = 0;  // 0 if vacant, 1 at a bound, 2 if free
     for (int slot = 3; slot >= 0; --slot) {
         const i64 v = members[first_slot + slot * buckets];
         const int rank = v < 0 ? 0 : 1 + (lower[v] < coefficients[v] && coefficients[v] < upper[v]);
-        if (rank > best_rank) second = best, second_rank = best_rank, best = v, best_rank = rank;
-        else if (rank > second_rank) second = v, second_rank = rank;
+        if (rank > best_rank) {
+            second = best;
+            second_rank = best_rank;
+            best = v;
+            best_rank = rank;
+        } else if (rank > second_rank) {
+            second = v;
+            second_rank = rank;
+        }
     }
 
+    // Of the other variables, find the extremes of I_up and of I_low.
     Candidate riser{infinity<double>(), -1}, faller = riser;
     const int stride = blockDim.x / BUCKETS * buckets;
     for (int side = 0; side < sides; ++side)
@@ -51,13 +61,16 @@ __global__ void __launch_bounds__(MOST_THREADS) select_sets(
             const i64 position = request.start + at, v = side * positions + position;
             const double b = coefficients[v], least = lower[v], most = upper[v];
             const double gradient = scores[position] + linear[v];
-            const bool open = (v != best) & (v != second) & ((constraints == 1) | (int(least < 0) == constraint));
-            riser.offer(open & (b < most) ? gradient : infinity<double>(), v);
-            faller.offer(open & (b > least) ? -gradient : infinity<double>(), v);
+            const bool eligible = (v != best) & (v != second) & ((constraints == 1) | (int(least < 0) == constraint));
+            riser.offer(eligible & (b < most) ? gradient : infinity<double>(), v);
+            faller.offer(eligible & (b > least) ? -gradient : infinity<double>(), v);
         }
-    riser = best_in_warp(riser), faller = best_in_warp(faller);
-    if (threadIdx.x % WARP < BUCKETS)
-        risers[threadIdx.x / WARP][own] = riser, fallers[threadIdx.x / WARP][own] = faller;
+    riser = best_in_warp(riser);
+    faller = best_in_warp(faller);
+    if (threadIdx.x % WARP < BUCKETS) {
+        risers[threadIdx.x / WARP][own] = riser;
+        fallers[threadIdx.x / WARP][own] = faller;
+    }
     __syncthreads();  // All candidates are in, and the old members have been read.
 
     if (scanner > 0) return;
@@ -81,7 +94,8 @@ __global__ void __launch_bounds__(SCREEN_THREADS) screen_rows(
     const double* lower, const double* upper, i64 positions, int sides,
     const Request* requests, int constraints, i64 blocks, const double* extremes,
     bool* active, i64* counts) {
-    const i64 number = blockIdx.x / blocks, at = blockIdx.x % blocks * SCREEN_THREADS + threadIdx.x;
+    const i64 number = blockIdx.x / blocks;
+    const i64 at = blockIdx.x % blocks * SCREEN_THREADS + threadIdx.x;
     const Request request = requests[number];
     bool matters = false;
     if (at < request.count) {

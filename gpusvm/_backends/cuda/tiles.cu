@@ -107,13 +107,15 @@ __global__ void __launch_bounds__(THREADS, 2) stored_tiles(
 __global__ void add_partials(const Job* jobs, i64 job_count, i64 span, i64 columns,
                              const double* partials, double* sums) {
     const Job job = find_job(jobs, job_count, blockIdx.x);
-    const i64 width = blockDim.x, panels = (job.target_count + width - 1) / width;
-    const i64 item = job.item_end - 1 - blockIdx.x, target = item * width + threadIdx.x;
+    const i64 width = blockDim.x;
+    const i64 panels = (job.target_count + width - 1) / width;
+    const i64 item = job.item_end - 1 - blockIdx.x;
+    const i64 target = item * width + threadIdx.x;
     if (target >= job.target_count) return;
     for (i64 column = 0; column < columns; ++column) {
         double sum = 0;
-        for (i64 part = 0; part * span < job.source_count; ++part)
-            sum += partials[((blockIdx.x - part * panels) * columns + column) * width + threadIdx.x];
+        for (i64 piece = 0; piece * span < job.source_count; ++piece)
+            sum += partials[((blockIdx.x - piece * panels) * columns + column) * width + threadIdx.x];
         sums[job.out_start + target * job.row_stride + column * job.column_stride] += sum;
     }
 }

@@ -18,7 +18,7 @@ from ..types import (
     whole_job,
 )
 from .errors import is_exhaustion
-from .launch import C_NAMES, Launcher
+from .launch import C_NAMES, Launcher, ceil_div
 
 THREADS = 256
 ITEMS_PER_PROCESSOR = 8
@@ -50,7 +50,9 @@ class Kernel(NamedTuple):
 
 
 def _arrays(matrix: Matrix) -> tuple[Array, ...]:
-    return matrix[:3] if isinstance(matrix, Csr) else (matrix, None, None)
+    if isinstance(matrix, Csr):
+        return matrix.values, matrix.indices, matrix.indptr
+    return matrix, None, None
 
 
 def _formula(source: Computed) -> tuple[object, ...]:
@@ -61,11 +63,14 @@ def _kernel(source: Source, out: np.dtype) -> Kernel:
     if isinstance(source, Stored):
         name = f"stored_tiles<{C_NAMES[source.values.dtype]}, {C_NAMES[out]}>"
         return Kernel(name, (*source, source.starts.shape[1]))
-    left, right, dtype = source.left.matrix, source.right.matrix, source.left.shift.dtype
-    sparse = isinstance(left, Csr)
-    shape = (64, 256 // dtype.itemsize) if sparse else (512 // dtype.itemsize, 64)
-    name = f"computed_tiles<{C_NAMES[dtype]}, {str(sparse).lower()}, {source.term:d}>"
-    return Kernel(name, (*_arrays(left), *_arrays(right), left.shape[1], *_formula(source)), *shape)
+    left, right = source.left.matrix, source.right.matrix
+    dtype = source.left.shift.dtype
+    operands = *_arrays(left), *_arrays(right), left.shape[1], *_formula(source)
+    if isinstance(left, Csr):
+        name = f"computed_tiles<{C_NAMES[dtype]}, true, {source.term:d}>"
+        return Kernel(name, operands, sources=256 // dtype.itemsize)
+    name = f"computed_tiles<{C_NAMES[dtype]}, false, {source.term:d}>"
+    return Kernel(name, operands, targets=512 // dtype.itemsize)
 
 
 class Tiles:
@@ -73,75 +78,88 @@ class Tiles:
 
     def __init__(self, launch: Launcher, processors: int) -> None:
         self.launch, self.cupy, self.processors = launch, launch.cupy, processors
-        self.verdicts: dict[np.dtype, bool] = {}  # see `_trusts_cublas`
+        self.cublas_is_exact: dict[np.dtype, bool] = {}
 
     def evaluate(self, source: Source, work: Work, jobs: np.ndarray) -> None:
         """Carry out these jobs."""
-        if isinstance(source, Computed) and (large := self._for_cublas(source, jobs)).any():
-            done = [self.multiply(source, work, job) for job in jobs[large, None]]
-            jobs = np.delete(jobs, np.flatnonzero(large)[done])
+        if isinstance(source, Computed):
+            large = self._for_cublas(source, jobs)
+            done = [at for at in large if self.multiply(source, work, jobs[at : at + 1])]
+            if done:
+                jobs = np.delete(jobs, done)
         self._run(_kernel(source, work.out.dtype), work, jobs)
 
-    def _for_cublas(self, source: Computed, jobs: np.ndarray) -> np.ndarray:
-        rows, replayed = source.left.matrix, self.launch.recorded is not None
-        floats = source.term == Term.PRODUCT
-        if isinstance(rows, Csr) or not floats or rows.shape[1] < WIDE or replayed:
-            return np.zeros(len(jobs), bool)
+    def _for_cublas(self, source: Computed, jobs: np.ndarray) -> list[int]:
+        """The numbers of the jobs that cuBLAS is to get. Its calls cannot be replayed."""
+        rows, width = source.left.matrix, source.left.matrix.shape[1]
+        if isinstance(rows, Csr) or source.term != Term.PRODUCT or width < WIDE:
+            return []
+        if self.launch.recorded is not None:
+            return []
         targets, sources = jobs["target_count"], jobs["source_count"]
-        size = (targets * sources + (targets + sources) * rows.shape[1]) * rows.dtype.itemsize
+        size = (targets * sources + (targets + sources) * width) * rows.dtype.itemsize
         large = (np.minimum(targets, sources) >= LARGE) & (size <= MOST_TOTALS)
-        return np.asarray(large & (large.any() and self._trusts_cublas(rows.dtype)))
+        if not large.any() or not self._trusts_cublas(rows.dtype):
+            return []
+        return list(np.flatnonzero(large))
 
     def _trusts_cublas(self, dtype: np.dtype) -> bool:
         """Whether that route gives a known answer. With CUPY_TF32=1 it loses the last digits."""
-        if dtype not in self.verdicts:
-            send, size, fine = self.cupy.asarray, 136, 1 + 2.0**-12
+        if dtype not in self.cublas_is_exact:
+            send = self.cupy.asarray
+            size = 136
+            fine = 1 + 2.0**-12  # TF32 rounds this to 1.
             rows = Features(send(fine * np.eye(size, dtype=dtype)), send(np.zeros(size, dtype)))
-            index, out = send(np.arange(size)), send(np.zeros(size * size, dtype))
-            source, work = (
-                Computed(rows, rows, Epilogue.EXP2, -1.0, 0),
-                Work(index, index, None, out),
-            )
-            self.multiply(source, work, whole_job(size, size))
+            source = Computed(rows, rows, Epilogue.EXP2, -1.0, 0)
+            index = send(np.arange(size))
+            out = send(np.zeros(size * size, dtype))
+            self.multiply(source, Work(index, index, None, out), whole_job(size, size))
             expected = np.exp2(-(fine**2) * np.eye(size)).ravel()
-            self.verdicts[dtype] = np.allclose(self.cupy.asnumpy(out), expected, rtol=1e-5)
-        return self.verdicts[dtype]
+            self.cublas_is_exact[dtype] = np.allclose(self.cupy.asnumpy(out), expected, rtol=1e-5)
+        return self.cublas_is_exact[dtype]
 
-    def multiply(self, source: Computed, work: Work, job: np.ndarray) -> bool:
-        """Carry out a table of one job with cuBLAS's totals. Return whether there was room."""
-        target, targets, first, sources = job[0].tolist()[:4]
+    def multiply(self, source: Computed, work: Work, jobs: np.ndarray) -> bool:
+        """Carry out a table of one job with cuBLAS's totals, unless memory is too short."""
+        (job,) = jobs
+        targets = work.targets[int(job["target_start"]) :][: int(job["target_count"])]
+        sources = work.sources[int(job["source_start"]) :][: int(job["source_count"])]
         try:
-            left: Array = source.left.matrix[work.targets[target : target + targets]]
-            totals = source.right.matrix[work.sources[first : first + sources]] @ left.T
+            left: Array = source.left.matrix[targets]
+            totals = source.right.matrix[sources] @ left.T
         except Exception as error:
             if not is_exhaustion(error):
                 raise
             return False
         name = f"multiplied_tiles<{C_NAMES[totals.dtype]}>"
-        self._run(Kernel(name, (totals, *_formula(source))), work, job)
+        self._run(Kernel(name, (totals, *_formula(source))), work, jobs)
         return True
 
     def _run(self, kernel: Kernel, work: Work, jobs: np.ndarray) -> None:
+        inputs = *kernel.operands, work.targets, work.sources
         if work.weights is None:
-            span, outputs = kernel.sources, (None, 0, 0, None, None, work.out)
-            arguments = (*kernel.operands, work.targets, work.sources, jobs, len(jobs), span)
-            items = number_items(jobs, kernel.targets, span)
-            self.launch("tiles.cu", kernel.name, items, THREADS, *arguments, *outputs)
+            items = number_items(jobs, kernel.targets, kernel.sources)
+            table = jobs, len(jobs), kernel.sources
+            no_sums = None, 0, 0, None, None
+            arguments = *inputs, *table, *no_sums, work.out
+            self.launch("tiles.cu", kernel.name, items, THREADS, *arguments)
             return
-        longest, columns = int(jobs["source_count"].max(initial=1)), len(work.weights)
+        columns = len(work.weights)
+        longest = int(jobs["source_count"].max(initial=1))
         span = self._span(kernel, jobs, longest, columns)
-        items, partials = number_items(jobs, kernel.targets, span), None
+        items = number_items(jobs, kernel.targets, span)
+        table = jobs, len(jobs), span
+        partials = None
         if span < longest:
             partials = self.cupy.empty(items * columns * kernel.targets, np.float64)
-        listed, sums = (jobs, len(jobs), span), (work.weights, *work.weights.shape, work.out)
-        arguments = (*kernel.operands, work.targets, work.sources, *listed, *sums, partials, None)
-        self.launch("tiles.cu", kernel.name, items, THREADS, *arguments)
+        sums = work.weights, *work.weights.shape, work.out, partials
+        self.launch("tiles.cu", kernel.name, items, THREADS, *inputs, *table, *sums, None)
         if partials is not None:
-            arguments = (*listed, columns, partials, work.out)
+            arguments = *table, columns, partials, work.out
             self.launch("tiles.cu", "add_partials", items, kernel.targets, *arguments)
 
     def _span(self, kernel: Kernel, jobs: np.ndarray, longest: int, columns: int) -> int:
         """The sources in an item of a product: whole tiles, and few enough to fill the card."""
         panels = max(number_items(jobs, kernel.targets, longest), 1)
-        parts = max(ITEMS_PER_PROCESSOR * self.processors // (panels * -(-columns // 32)), 1)
-        return -(-longest // (parts * kernel.sources)) * kernel.sources
+        wanted = ITEMS_PER_PROCESSOR * self.processors // ceil_div(columns, 32)
+        pieces = max(wanted // panels, 1)
+        return ceil_div(longest, pieces * kernel.sources) * kernel.sources

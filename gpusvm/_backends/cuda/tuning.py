@@ -36,8 +36,9 @@ class Card(NamedTuple):
 def describe(cupy: ModuleType, index: int) -> Card:
     """The properties of one GPU."""
     found = cupy.cuda.runtime.getDeviceProperties(index)
-    processors, wide = found["multiProcessorCount"], (found["major"], found["minor"]) > (8, 0)
-    lanes = processors * (128 if wide else 64)
+    processors = found["multiProcessorCount"]
+    capability = found["major"], found["minor"]
+    lanes = processors * (128 if capability > (8, 0) else 64)
     double_cost = found["singleToDoublePrecisionPerfRatio"]
     return Card(processors, lanes, found["totalGlobalMem"], double_cost)
 

@@ -56,6 +56,7 @@ _VARIANTS = [
     Routine("solve_subproblems", (DOUBLE,)),
 ]
 FULL_TEST = list(dict.fromkeys(SMALL_TEST + _VARIANTS))
+"""Every form that is compiled apart. `gpusvm info` runs it."""
 
 
 class Fault(NamedTuple):
@@ -71,7 +72,8 @@ class Fault(NamedTuple):
 def first_fault(backend: Backend, routines: Iterable[Routine]) -> Fault | None:
     """Ask each routine's questions. Running out of memory is no answer, and raises."""
     for routine in routines:
-        primitive, random = routine.primitive, np.random.default_rng(0)
+        primitive = routine.primitive
+        random = np.random.default_rng(0)
         try:
             with backend.active(), np.errstate(all="ignore"):
                 for asked, got, expected in QUESTIONS[primitive](backend, random, routine):

@@ -29,11 +29,6 @@ def quarters(random: Generator, *shape: int) -> np.ndarray:
     return random.integers(-3, 4, shape) / 4
 
 
-def member_rows(members: np.ndarray, got: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The right rows for these members. In a vacant slot, any valid one that came back will do."""
-    return np.where(members < 0, got.clip(0, len(rows) - 1), rows[members % len(rows)])
-
-
 def agree(got: np.ndarray, expected: np.ndarray) -> bool:
     if got.shape != expected.shape or expected.dtype.kind != "f":
         return np.array_equal(got, expected)

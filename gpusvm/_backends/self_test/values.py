@@ -60,8 +60,10 @@ def transfers(backend: Backend, random: Generator, _: Routine) -> Answers:
 
 def scatter(backend: Backend, random: Generator, _: Routine) -> Answers:
     for lines in ((), (2,)):
-        index, values = random.permutation(ROWS)[:70], quarters(random, *lines, 70)
-        into, expected = backend.asarray(np.ones((*lines, ROWS))), np.ones((*lines, ROWS))
+        index = random.permutation(ROWS)[:70]
+        values = quarters(random, *lines, 70)
+        expected = np.ones((*lines, ROWS))
+        into = backend.asarray(expected.copy())
         backend.scatter(into, backend.asarray(index), backend.asarray(values))
         expected[..., index] = values
         yield f"a {expected.ndim}-D array", backend.download(into)[0], expected
@@ -94,25 +96,29 @@ def _features(backend: Backend, rows: np.ndarray, shift: np.ndarray, sparse: boo
 
 def _sources(backend: Backend, random: Generator, routine: Routine) -> Iterator[Known]:
     """Sources for a routine, and their matrices. The right rows are the left ones in reverse."""
-    _, (dtype, *read_as), term, sparse = routine
-    X, send, numbers = quarters(random, ROWS, WIDTH), backend.asarray, np.arange(ROWS)
+    dtype, *read_as = routine.types
+    term, sparse = routine.term, routine.sparse
+    X = quarters(random, ROWS, WIDTH)
     X[0] = 0
-    X = abs(X) if term is Term.CHI2 else X
-    shift, total = -SCALE * (X * X).sum(axis=1), TERMS[term](X[:, None], X[::-1]).sum(axis=2)
+    if term is Term.CHI2:
+        X = abs(X)
+    shift = -SCALE * (X * X).sum(axis=1)
+    total = TERMS[term](X[:, None], X[::-1]).sum(axis=2)
     argument = SCALE * total + shift[:, None] + shift[::-1]
     if read_as:
-        starts, places = ROWS * numbers[:, None] + [0, 50], np.divmod(numbers, 50)
-        stored = Stored(*map(send, (argument.T.astype(dtype).ravel(), starts, *places)))
+        numbers = np.arange(ROWS)
+        starts = ROWS * numbers[:, None] + [0, 50]
+        arrays = argument.T.astype(dtype).ravel(), starts, *np.divmod(numbers, 50)
+        stored = Stored(*map(backend.asarray, arrays))
         yield f"stored {dtype} values as {read_as[0]}", stored, argument.astype(read_as[0])
         return
-    left, right = (
-        _features(backend, X[at].astype(dtype), shift[at], sparse)
-        for at in (numbers, numbers[::-1])
-    )
+    left = _features(backend, X.astype(dtype), shift, sparse)
+    right = _features(backend, X[::-1].astype(dtype), shift[::-1], sparse)
     for epilogue in EPILOGUES if term is Term.PRODUCT else [Epilogue.IDENTITY]:
+        name = epilogue.name if term is Term.PRODUCT else term.name
         source = Computed(left, right, epilogue, SCALE, DEGREE, term)
-        asked = f"{epilogue.name if term is Term.PRODUCT else term.name} of {NAMES[sparse]} {dtype} rows"
-        yield asked, source, EPILOGUES[epilogue](argument, total).astype(dtype)
+        expected = EPILOGUES[epilogue](argument, total).astype(dtype)
+        yield f"{name} of {NAMES[sparse]} {dtype} rows", source, expected
 
 
 def evaluate(backend: Backend, random: Generator, routine: Routine) -> Answers:
@@ -133,17 +139,22 @@ def evaluate(backend: Backend, random: Generator, routine: Routine) -> Answers:
     )
     for asked, source, K in _sources(backend, random, routine):
         jobs["mirrored"][1] = weights is None
-        expected, listed = np.ones(10_000, K.dtype), K[np.ix_(targets, ROWS - 1 - targets)]
         out = backend.asarray(np.ones(10_000, K.dtype if weights is None else float))
         if weights is None:
             backend.kernel_blocks(source, *lists, jobs, out)
         else:
             backend.kernel_products(source, *lists, backend.asarray(weights), jobs, out)
-        for top, height, left, width, start, down, across, mirrored, _ in jobs.tolist():
-            block = listed[top : top + height, left : left + width]
-            block = block if weights is None else 1 + block @ weights[:, left : left + width].T
+        expected = np.ones(10_000, K.dtype)
+        listed = K[np.ix_(targets, ROWS - 1 - targets)]
+        for job in jobs:
+            down = slice(job["target_start"], job["target_start"] + job["target_count"])
+            across = slice(job["source_start"], job["source_start"] + job["source_count"])
+            block = listed[down, across]
+            if weights is not None:
+                block = 1 + block @ weights[:, across].T
             i, j = np.indices(block.shape)
-            expected[start + i * down + j * across] = block
-            if mirrored:
-                expected[start + j * down + i * across] = block
+            out_of_job = expected[job["out_start"] :]
+            out_of_job[i * job["row_stride"] + j * job["column_stride"]] = block
+            if job["mirrored"]:
+                out_of_job[j * job["row_stride"] + i * job["column_stride"]] = block
         yield asked, backend.download(out)[0], expected

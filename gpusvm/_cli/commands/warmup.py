@@ -33,10 +33,15 @@ def _evaluate(gram: Gram) -> None:
 
 
 def _compile_kernel(backend: Backend, kind: type[Formula]) -> None:
-    """Its tiles and products, for dense, quantised, sparse and binary rows of either type."""
+    """Its blocks and products, for dense, quantised, sparse and binary rows of either type."""
     levels = np.random.default_rng(0).integers(9, size=(SURVEY_ROWS + 1, 64))
-    diagonals = 1.0 + levels[0], np.ones(64), np.full(64, 9.0)  # The last is too long to look up.
-    layouts = np.ones((2, 2)), levels, *(sparse.diags(values).tocsr() for values in diagonals)
+    layouts = [
+        np.ones((2, 2)),
+        levels,
+        sparse.diags(1.0 + levels[0]).tocsr(),
+        sparse.diags(np.ones(64)).tocsr(),
+        sparse.diags(np.full(64, 9.0)).tocsr(),  # binary, but too long for a table of values
+    ]
     for rows, given, dtype in product(layouts, TYPES, TYPES):
         data = FeatureSet(backend, kind(1.0), to_device(backend, rows.astype(given)), None)
         _evaluate(data.gram(dtype))
@@ -58,14 +63,15 @@ def _compile_solver(backend: Backend, kind: type[Formula]) -> None:
 
 def run(options: Namespace) -> None:
     """Fill the compile caches."""
-    if unknown := set(options.kernels) - FORMULAS.keys():
+    unknown = set(options.kernels) - FORMULAS.keys()
+    if unknown:
         raise ValueError(f"{min(unknown)!r} is not one of the kernels {', '.join(FORMULAS)}.")
     if not DEVICE_PATTERN.fullmatch(options.device):
         raise ValueError(f"--device must be auto, cpu, cuda or cuda:N, not {options.device!r}.")
     # For no work and for endless work, `auto` gives the CPU and any GPU that is usable.
     chosen = (choose_backend(options.device, None, work) for work in (0, math.inf))
     backends = {backend.name: backend for backend in chosen}
-    # Repeated rows are found by their linear kernel.
+    # Duplicates are found by their linear kernel.
     kinds = [FORMULAS[name] for name in dict.fromkeys(["linear", *(options.kernels or FORMULAS)])]
     for backend in backends.values():
         began = time.perf_counter()
