@@ -12,36 +12,31 @@ from ..libraries import LIBRARIES
 from ..run import machine
 
 ROOT = Path(__file__).parents[2]
-STEPS = ("info", "tests", "memcheck", "racecheck", "workloads", "table", "sweep", "estimate")
+STEPS = ("info", "tests", "memcheck", "racecheck", "workloads", "table", "sweep")
 TAIL = 120
 """The lines of a step's output that the report keeps."""
 
 
+def gpu_test_files() -> list[Path]:
+    """Those with a test that takes a device. The others may need packages that are not there."""
+    fixture = re.compile(r"\b(device|hardware|gpu|backend|card)[,)]")
+    paths = sorted((ROOT / "tests").rglob("test_*.py"))
+    return [path for path in paths if fixture.search(path.read_text())]
+
+
 def commands(options: argparse.Namespace) -> dict[str, list[object]]:
     """Each step's command."""
-    python, results = [sys.executable, "-m"], options.out / "gpu.json"
-    probe = [*python, f"{__package__}.probes", "--data", options.data, "--results", results]
-    tests = sorted((ROOT / "tests").glob("test_*.py"))
-    tests = [
-        path
-        for path in tests
-        if re.search(r"\b(device|hardware|gpu|backend|card)[,)]", path.read_text())
-    ]
-    libraries = ["gpusvm-cpu", "gpusvm-cuda", *["cuml"] * LIBRARIES["cuml"].installed]
+    python = [sys.executable, "-m"]
+    results = options.out / "gpu.json"
+    probe = [*python, f"{__package__}.probes", "--data", options.data]
+    pytest = [*python, "pytest", "-q", "-m", "cuda", "--require-gpu", "--tb=short", "-rf"]
+    libraries = ["gpusvm-cpu", "gpusvm-cuda"]
+    if LIBRARIES["cuml"].installed:
+        libraries.append("cuml")
     run = ["--data", options.data, "--out", results, "--libraries", *libraries]
     return {
         "info": [*python, "gpusvm", "info"],
-        "tests": [
-            *python,
-            "pytest",
-            "-q",
-            "-m",
-            "cuda",
-            "--require-gpu",
-            "--tb=short",
-            "-rf",
-            *tests,
-        ],
+        "tests": [*pytest, *gpu_test_files()],
         **{
             tool: ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *probe, "exercise"]
             for tool in ("memcheck", "racecheck")
@@ -49,7 +44,6 @@ def commands(options: argparse.Namespace) -> dict[str, list[object]]:
         "workloads": [*python, "benchmarks.run", *run, "--workloads", *options.workloads],
         "table": [*python, "benchmarks.report", results],
         "sweep": [*probe, "sweep", *options.probed],
-        "estimate": [*probe, "estimate", *options.probed],
     }
 
 
@@ -59,8 +53,10 @@ def run_step(command: list[object], seconds: float) -> tuple[bool, str]:
     done = subprocess.run(
         words, cwd=ROOT, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
-    late = f"\nStopped after {seconds:g} s." * (done.returncode == 124)
-    return done.returncode == 0, done.stdout.rstrip() + late
+    output = done.stdout.rstrip()
+    if done.returncode == 124:
+        output += f"\nStopped after {seconds:g} s."
+    return done.returncode == 0, output
 
 
 def main() -> int:
@@ -72,17 +68,20 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=600, help="the limit of each step")
     parser.add_argument("--workloads", nargs="+", default=["synthetic-50k", "main", "synthetic-1m"])
     probed = ["ijcnn1", "fashion-20k", "synthetic-50k"]
-    parser.add_argument("--probed", nargs="+", default=probed, help="to sweep and to estimate")
+    parser.add_argument("--probed", nargs="+", default=probed, help="the workloads to sweep")
     options = parser.parse_args()
 
     options.out.mkdir(parents=True, exist_ok=True)
-    report, sound = options.out / "gpu-report.md", True
+    report = options.out / "gpu-report.md"
+    sound = True
     text = f"# GPU check\n\n```json\n{json.dumps(machine(), indent=1)}\n```\n"
     for step in options.steps:
         began = time.perf_counter()
         passed, output = run_step(commands(options)[step], options.seconds)
-        passed &= step != "info" or bool(re.search(r"^cuda:0: .*works", output, re.M))
-        print(title := f"{step}: {'passed' if passed else 'FAILED'}", flush=True)
+        if step == "info" and not re.search(r"^cuda:0: .*works", output, re.M):
+            passed = False
+        title = f"{step}: {'passed' if passed else 'FAILED'}"
+        print(title, flush=True)
         kept = "\n".join(output.splitlines()[-TAIL:])
         text += f"\n## {title}, in {time.perf_counter() - began:.0f} s\n\n```text\n{kept}\n```\n"
         report.write_text(text)

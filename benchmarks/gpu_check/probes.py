@@ -1,8 +1,9 @@
 """The steps of the check that are no other command's job."""
 
 import argparse
-import json
 import warnings
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -10,22 +11,30 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 import gpusvm
-from gpusvm._backends import cuda, fault_of
+from gpusvm._backends import cuda
 from gpusvm._backends.cuda import CudaBackend, tiles
-from gpusvm._backends.self_test import VARIANTS
+from gpusvm._backends.self_test import FULL_TEST, first_fault
 from gpusvm._solvers.plan import costs
+from gpusvm._solvers.smo import working_set
 
-from ..gpu_estimate import __main__ as estimates
 from ..measure import timed
 from ..report import markdown
 from ..workloads import WORKLOADS
 
-SWEPT = [
-    *((CudaBackend, name) for name in ("steps_per_wait", "shrink_above", "step_cost")),
-    *((CudaBackend, name) for name in ("cache_above", "halve_above")),
-    *((costs, name) for name in ("REDUCTION", "CACHE_PLANNING", "CHAIN", "LONG", "POOL_SIZE")),
-    *((tiles, name) for name in ("ITEMS_PER_PROCESSOR", "LARGE")),
-]
+SWEPT = {
+    "steps_per_wait": CudaBackend,
+    "shrink_above": CudaBackend,
+    "step_cost": CudaBackend,
+    "cache_above": CudaBackend,
+    "REDUCTION": costs,
+    "CACHE_PLANNING": costs,
+    "NEIGHBOURHOODS": costs,
+    "STIFF": costs,
+    "ITEMS_PER_PROCESSOR": tiles,
+    "LARGE": tiles,
+}
+"""Each figure, and the module that has it or the backend whose `Tuning` has it."""
+
 FACTORS = (1 / 4, 1 / 2, 2, 4)
 
 
@@ -33,8 +42,8 @@ def exercise(_: argparse.Namespace) -> None:
     """Launch every kernel on small data, for a sanitizer to watch."""
     backend = cuda.open_device(None)
     backend.cupy.cuda.set_allocator(None)  # The pool would hide overruns inside its large blocks.
-    for variant in VARIANTS:
-        assert (fault := fault_of(backend, *variant)) is None, fault
+    fault = first_fault(backend, FULL_TEST)
+    assert fault is None, fault
     random = np.random.default_rng(0)
     X, y = random.standard_normal((1100, 20)), np.arange(1100) % 2
     X[:, 0] += 8 * y
@@ -43,13 +52,27 @@ def exercise(_: argparse.Namespace) -> None:
         for model in (gpusvm.SVC(precision="float32"), gpusvm.NuSVC(nu=0.05)):
             score = model.set_params(device="cuda", tol=0.1).fit(X, y).score(X, y)
             assert score > 0.99, score
-    with (  # One short subproblem, and then one round in cells of full size.
-        mock.patch.multiple(costs, CHAIN=2, LONG=0, PAIR_UPDATES_IN_A_STEP=1e-9),
-        mock.patch.object(CudaBackend, "join", autospec=True, side_effect=CudaBackend.join) as join,
+    with (  # A few short subproblems, of which all but the first are neighbourhoods.
+        mock.patch.multiple(costs, STIFF=0, MANY_FREE=-1, REDUCTION=0.9),
+        mock.patch.object(working_set, "neighbourhoods", wraps=working_set.neighbourhoods) as local,
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
-        gpusvm.OneClassSVM(device="cuda", max_iter=40).fit(X)
-    assert join.called
+        gpusvm.OneClassSVM(device="cuda", max_iter=100).fit(X)
+    assert local.called
+
+
+def _value(figure: str) -> float:
+    owner = SWEPT[figure]
+    return getattr(CudaBackend.tuning if owner is CudaBackend else owner, figure)
+
+
+def _scaled(figure: str, factor: float) -> AbstractContextManager[object]:
+    """A block in which one figure is so many times its usual value."""
+    value = _value(figure)
+    change = {figure: type(value)(value * factor)}
+    if SWEPT[figure] is CudaBackend:
+        return mock.patch.object(CudaBackend, "tuning", CudaBackend.tuning._replace(**change))
+    return mock.patch.multiple(SWEPT[figure], **change)
 
 
 def sweep(options: argparse.Namespace) -> None:
@@ -57,52 +80,29 @@ def sweep(options: argparse.Namespace) -> None:
     rows = []
     for name in options.workloads:
         workload = WORKLOADS[name]
-        X, y = workload.load(options.data)
-        model = getattr(gpusvm, workload.model)(**workload.params, device="cuda").fit(X, y)
-
-        def seconds(model: gpusvm.SVC = model, X: np.ndarray = X, y: np.ndarray = y) -> float:
-            return timed(lambda: model.fit(X, y), 0.2)
-
-        for owner, field in SWEPT:
-            value = getattr(owner.tuning if owner is CudaBackend else owner, field)
-            rows.append([name, field, f"{value:g}", f"{(plain := seconds()):.3g}"])
+        if workload.missing_file(options.data):
+            continue
+        model = getattr(gpusvm, workload.model)(**workload.params, device="cuda")
+        fit = partial(model.fit, *workload.load(options.data))
+        fit()
+        for figure in SWEPT:
+            plain = timed(fit, 0.2)
+            row = [name, figure, f"{_value(figure):g}", f"{plain:.3g}"]
             for factor in FACTORS:
-                change = {field: type(value)(value * factor)}
-                change = (
-                    {"tuning": owner.tuning._replace(**change)} if owner is CudaBackend else change
-                )
-                with mock.patch.multiple(owner, **change):
-                    rows[-1].append(f"{seconds() / plain:.2f}")
+                with _scaled(figure, factor):
+                    row.append(f"{timed(fit, 0.2) / plain:.2f}")
+            rows.append(row)
     print(markdown(["Workload", "Figure", "Value", "Fit, s", *(f"×{f:g}" for f in FACTORS)], rows))
 
 
-def estimate(options: argparse.Namespace) -> None:
-    """The paper model of an H100 beside what was measured."""
-    measured, rows = json.loads(options.results.read_text())["workloads"], []
-    code = estimates.measure(estimates.ROOT, "machine code", options.data)
-    for name in options.workloads:
-        found = estimates.summary(estimates.measure(estimates.ROOT, name, options.data), code)
-        fit = measured.get(name, {}).get("gpusvm-cuda", {}).get("fit", np.nan)
-        parts = {key: seconds for key, seconds in found.items() if ", s " in key}
-        rows += [
-            [name, "fit, s (measured)", f"{fit:.3g}"],
-            *([name, k, f"{s:.3g}"] for k, s in parts.items()),
-        ]
-    print(markdown(["Workload", "", ""], rows))
-
-
 def main() -> None:
-    """Run one probe, on those of its workloads whose data is there."""
-    probes = {probe.__name__: probe for probe in (exercise, sweep, estimate)}
+    """Run one probe."""
+    probes = {"exercise": exercise, "sweep": sweep}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("probe", choices=probes)
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--data", type=Path, default=Path("data"))
-    parser.add_argument("--results", type=Path, default=Path("results/gpu.json"))
     options = parser.parse_args()
-    options.workloads = [
-        n for n in options.workloads if not WORKLOADS[n].missing_file(options.data)
-    ]
     probes[options.probe](options)
 
 

@@ -26,7 +26,6 @@ using std::exp2;
 using std::fabs;
 using std::fma;
 using std::fmax;
-using std::rint;
 using std::tanh;
 
 static struct { unsigned x; } threadIdx, blockIdx, blockDim;
@@ -195,11 +194,6 @@ inline unsigned __ballot_sync(unsigned, bool condition) {
     unsigned votes = 0;
     for (int lane = 0; lane < 32; ++lane) votes |= unsigned(lanes[lane]) << lane;
     return votes;
-}
-
-inline unsigned __dp4a(unsigned a, unsigned b, unsigned total) {
-    for (int at = 0; at < 32; at += 8) total += (a >> at & 255) * (b >> at & 255);
-    return total;
 }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

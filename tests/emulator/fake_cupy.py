@@ -26,7 +26,7 @@ PROPERTIES |= {"singleToDoublePrecisionPerfRatio": 2}
 VIEWS = {"reshape", "astype", "matrix_transpose", "permute_dims", "broadcast_to"}
 LAUNCHES = {"empty": 0, "empty_like": 0, "nonzero": 4, "cumulative_sum": 4}  # A scan takes three.
 # Sorting is Thrust's, which waits. array_api_compat clips through boolean masks.
-SYNCHRONISING = {"nonzero", "unique_values", "repeat", "svd", "eigh", "sort", "argsort", "clip"}
+SYNCHRONISING = {"nonzero", "unique_values", "svd", "eigh", "sort", "argsort", "clip"}
 
 
 class OutOfMemoryError(MemoryError):
@@ -42,7 +42,6 @@ class State:
 
     def __init__(self):
         self.used, self.owners = 0, {}  # the device of each address that was exported
-        self.tracer = None
         self.reset()
 
     def reset(self):
@@ -100,20 +99,6 @@ def wrap(result, inputs=()):
     return ndarray(result, machine.current)
 
 
-def traced(name):
-    """Mark a function as CuPy's own, so that a `tracer` can tell its time from the host's."""
-
-    def mark(function):
-        def call(*args, **kwargs):
-            if state.tracer is None:
-                return function(*args, **kwargs)
-            return state.tracer(name, function, args, kwargs)
-
-        return call
-
-    return mark
-
-
 def launches(name, inputs, result):
     """The kernels that CuPy 14 launches for a call."""
     if name == "concat":  # More than eight small arrays of one type get a kernel of their own.
@@ -124,7 +109,6 @@ def launches(name, inputs, result):
 
 
 def operation(name, function):
-    @traced(name)
     def call(*args, **kwargs):
         state.calls[name, len(args), tuple(kwargs)] = True
         state.counts["syncs"] += name in SYNCHRONISING
@@ -186,7 +170,6 @@ class ndarray:
         state.counts["syncs"] += any(getattr(part, "dtype", None) == np.bool_ for part in parts)
         return operation("getitem", operator.getitem)(self, key)
 
-    @traced("setitem")
     def __setitem__(self, key, value):
         state.counts["launches"] += 1
         last = key[-1] if isinstance(key, tuple) else key
@@ -194,7 +177,6 @@ class ndarray:
             raise OverflowError("CuPy 13 cannot assign through indices into so long an axis")
         unwrap(self)[unwrap(key)] = unwrap(value)
 
-    @traced("set")
     def set(self, arr):
         assert isinstance(arr, np.ndarray) and (arr.dtype, arr.shape) == (self.dtype, self.shape)
         state.transfer("uploads", arr.nbytes)
@@ -207,7 +189,7 @@ def _define_operators():
     for name in [*names, "lt", "le", "gt", "ge", "eq", "ne", "neg", "invert"]:
         method = f"__{name}__"
         setattr(ndarray, method, operation(method, getattr(np.ndarray, method)))
-    for name in ("shape", "dtype", "ndim", "size", "nbytes", "flags"):
+    for name in ("shape", "dtype", "ndim", "size", "nbytes", "flags", "strides"):
         setattr(ndarray, name, property(operator.attrgetter(f"hidden.{name}")))
     for kind in (bool, int, float):
         setattr(ndarray, f"__{kind.__name__}__", lambda self, kind=kind: kind(asnumpy(self)))
@@ -240,7 +222,6 @@ def from_interface(a):
     return wrap(view.copy())
 
 
-@traced("asarray")
 def asarray(a, dtype=None, order=None, device=None):
     if not isinstance(a, ndarray) and hasattr(a, "__cuda_array_interface__"):
         a = from_interface(a)
@@ -255,7 +236,6 @@ def asarray(a, dtype=None, order=None, device=None):
     return wrap(host)
 
 
-@traced("asnumpy")
 def asnumpy(a):
     state.transfer("downloads", a.nbytes)
     return a.hidden.copy()
@@ -276,6 +256,7 @@ class Namespace:
 
 
 xp = Namespace(array_api_strict, np)
+xp.repeat = None  # CuPy 13 takes no counts on the device. See `QuickNamespace`.
 xp.linalg = Namespace(array_api_strict.linalg, np.linalg)
 xp.asarray, xp.from_dlpack = asarray, lambda x: getattr(x, "exported", x)
 concatenate, empty = xp.concat, xp.empty

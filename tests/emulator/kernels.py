@@ -16,7 +16,8 @@ HEADER = Path(__file__).with_name("cuda_on_cpu.hpp")
 BUILDS = Path(__file__).parents[2] / "build" / "emulator"
 FLAGS = ["-std=c++17", "-O2", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-gnu-unique"]
 FLAGS += ["-fno-strict-aliasing"]
-FAULTS = [None, "a barrier was not reached by all", "wrong argument count", "wrong argument type"]
+DEADLOCK = "a barrier was not reached by all"
+FAULTS = [None, DEADLOCK, "wrong argument count", "wrong argument type"]
 SCALAR_CODES = {np.int32: "i", np.int64: "q", np.float32: "f", np.float64: "d", np.uint64: "P"}
 ONE_LAUNCH_AT_A_TIME = threading.Lock()
 
@@ -46,7 +47,8 @@ def run(function, blocks, threads, schedule, arguments):
         if isinstance(argument, np.ndarray):
             argument = np.uint64(argument.ctypes.data if argument.size else 0)
         code = SCALAR_CODES[np.asarray(argument).dtype.type]
-        codes, slots = codes + code, slots + struct.pack(code, argument).ljust(8, b"\0")
+        codes += code
+        slots += struct.pack(code, argument).ljust(8, b"\0")
     with ONE_LAUNCH_AT_A_TIME:
         status = function(int(blocks), int(threads), schedule, codes.encode(), slots)
     if status:

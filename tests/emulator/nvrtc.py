@@ -1,4 +1,4 @@
-"""NVIDIA's own compiler, which needs no GPU. See the extra `machine-code`."""
+"""NVIDIA's own compiler, which needs no GPU. See the extra `test-cuda`."""
 
 import ctypes
 from functools import cache
@@ -10,7 +10,6 @@ from typing import NamedTuple
 class Compiled(NamedTuple):
     succeeded: bool
     log: str  # with ptxas's report
-    cubin: bytes
 
 
 @cache
@@ -22,23 +21,18 @@ def _library():
 
 def compile_for(architecture, code, names, options):
     """Compile these instantiations as CuPy would."""
-    nvrtc, program = _library(), ctypes.c_void_p()
-    assert (
-        nvrtc.nvrtcCreateProgram(ctypes.byref(program), code.encode(), b"code", 0, None, None) == 0
-    )
+    nvrtc = _library()
+    program = ctypes.c_void_p()
+    status = nvrtc.nvrtcCreateProgram(ctypes.byref(program), code.encode(), b"code", 0, None, None)
+    assert status == 0
     for name in names:
         assert nvrtc.nvrtcAddNameExpression(program, name.encode()) == 0
     options = [*options, "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v"]
     encoded = (ctypes.c_char_p * len(options))(*map(str.encode, options))
     status = nvrtc.nvrtcCompileProgram(program, len(options), encoded)
-
-    def read(what):
-        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size := ctypes.c_size_t()))
-        getattr(nvrtc, f"nvrtcGet{what}")(
-            program, buffer := ctypes.create_string_buffer(size.value)
-        )
-        return buffer
-
-    result = Compiled(status == 0, read("ProgramLog").value.decode(), read("CUBIN").raw)
+    size = ctypes.c_size_t()
+    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+    log = ctypes.create_string_buffer(size.value)
+    nvrtc.nvrtcGetProgramLog(program, log)
     nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-    return result
+    return Compiled(status == 0, log.value.decode())

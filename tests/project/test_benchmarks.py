@@ -8,8 +8,6 @@ import subprocess
 import sys
 
 import pytest
-from benchmarks.gpu_estimate import __main__ as gpu_estimate
-from benchmarks.gpu_estimate import machine_code
 from sklearn import svm
 from sklearn.datasets import dump_svmlight_file
 
@@ -31,6 +29,7 @@ def test_audit_recovers_the_tolerance(name):
             assert objective == pytest.approx(audit(model, X, y)[0].sum())
 
 
+@pytest.mark.slow
 def test_the_images_command_and_the_report(tmp_path):
     with lzma.open(tmp_path / "heart_scale.svm.xz", "wb") as file:
         dump_svmlight_file(*noisy_sign(), file, zero_based=False)
@@ -50,8 +49,8 @@ def test_the_images_command_and_the_report(tmp_path):
     assert (tmp_path / "chart.png").stat().st_size > 5000
 
 
+@pytest.mark.slow
 def test_the_gpu_check_runs_on_the_emulator(tmp_path):
-    pytest.importorskip("nvidia.cuda_nvrtc", reason="NVRTC comes with the machine-code extra")
     with lzma.open(tmp_path / "heart_scale.svm.xz", "wb") as file:
         dump_svmlight_file(*noisy_sign(30), file, zero_based=False)
     stage = ROOT / "tests" / "emulator" / "rehearsal"
@@ -63,21 +62,18 @@ def test_the_gpu_check_runs_on_the_emulator(tmp_path):
     report = (tmp_path / "out" / "gpu-report.md").read_text()
     assert done.returncode == 0, report
     assert re.findall(r"^## (\w+): passed", report, re.M) == list(gpu_check.STEPS)
-    for expected in ("3 passed", "gpusvm-cuda", "steps_per_wait", "whole, s (estimated)"):
+    for expected in ("3 passed", "gpusvm-cuda", "steps_per_wait", "NEIGHBOURHOODS"):
         assert expected in report
     assert "| nan |" not in report
 
 
+def test_the_gpu_check_finds_the_tests_in_every_folder():
+    folders = {path.parent.name for path in gpu_check.gpu_test_files()}
+    assert {"backends", "cuda", "kernels", "solvers", "estimators"} <= folders
+
+
+@pytest.mark.slow
 def test_a_failed_step_fails_the_gpu_check(tmp_path):
     command = [sys.executable, "-m", "benchmarks.gpu_check", tmp_path, tmp_path, "--steps", "table"]
     assert subprocess.run(command, cwd=ROOT).returncode == 1
     assert "## table: FAILED" in (tmp_path / "gpu-report.md").read_text()
-
-
-def test_the_estimate_reads_machine_code():
-    pytest.importorskip("nvidia.cuda_nvrtc", reason="NVRTC comes with the machine-code extra")
-    code = gpu_estimate.measure(ROOT, "machine code", ROOT)
-    missed = [asked for asked, got, most in gpu_estimate.bars([code, code], {}) if got > most]
-    assert missed == [f"{name}: warp instructions of a pair update, as a share" for name in code]
-    waiting = ["LDG.E R1, [R2.64]", "STS [R5], R1", "LDG.E R1, [R2.64]", "FFMA R7, R8, R9, R7"]
-    assert machine_code.serial_loads([*waiting, "STS [R5], R1"], range(5), "FFMA") == 1

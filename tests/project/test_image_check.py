@@ -8,6 +8,8 @@ import pytest
 
 from ..conftest import ROOT
 
+pytestmark = pytest.mark.slow  # The script starts pip several times.
+
 # It notes its calls, keeps the secrets that it is lent, and runs the benchmark to no effect.
 ENGINE = """#!/usr/bin/env bash
 echo "${0##*/} $*" >>calls

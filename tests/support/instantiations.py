@@ -14,13 +14,10 @@ INSTANTIATIONS = {
             for term in Term
         ),
         *(f"stored_tiles<{T}>" for T in ("float, float", "float, double", "double, double")),
-        *(f"{kind}_tiles<{T}>" for kind in ("multiplied", "quantised") for T in FLOATS),
+        *(f"multiplied_tiles<{T}>" for T in FLOATS),
         "add_partials",
     ],
     "selection.cu": ["select_sets", "screen_rows"],
     "subproblem.cu": [f"solve_subproblems<{T}>" for T in FLOATS],
-    "conversion.cu": [
-        *(f"convert_rows<{a}, {b}>" for a in FLOATS for b in FLOATS),
-        *(f"quantise_rows<{T}>" for T in FLOATS),
-    ],
+    "conversion.cu": [f"convert_rows<{a}, {b}>" for a in FLOATS for b in FLOATS],
 }

@@ -11,13 +11,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpusvm import SVC, SVCCV, SVR, OneClassSVM, _backends, kernel_matrix
 from gpusvm._backends import choose_backend, cuda
 from gpusvm._backends.cpu import CpuBackend
-from gpusvm._backends.cuda import CudaBackend, launch
+from gpusvm._backends.cuda import CudaBackend, first_use, launch
 from gpusvm._kernels.cache import CachedGram
 from gpusvm._solvers.plan import costs
+from gpusvm._solvers.smo import working_set
 from gpusvm._solvers.smo.convergence import Convergence
 from gpusvm._solvers.smo.state import DeviceState
 
 from ...conftest import emulation
+from ...support.faults import WRONG_TILES
 from ...support.oracle import assert_optimal, blobs, noisy_sign, noisy_wave, thinned
 from ...support.transfers import fetch, send
 
@@ -96,7 +98,7 @@ def test_auto_sends_only_large_host_input(emulated, monkeypatch):
 
 def test_auto_counts_starting_and_compiling(untested, monkeypatch, tmp_path):
     def chosen(work):
-        _backends.VERDICTS.clear()  # as in a new process
+        first_use.VERDICTS.clear()  # as in a new process
         return choose_backend("auto", None, work * _backends.WORTH_A_GPU).name
 
     monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
@@ -106,14 +108,13 @@ def test_auto_counts_starting_and_compiling(untested, monkeypatch, tmp_path):
     assert choose_backend("auto", None, 2 * _backends.WORTH_A_GPU).name == "cuda:0"
 
 
-def test_a_prediction_leaves_a_fit_to_be_compiled(untested, monkeypatch, tmp_path):
+def test_a_gpu_that_fails_does_not_count_as_compiled(untested, monkeypatch, tmp_path):
     monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
     launch.leave_stamp.cache_clear()
-    (X, y), work = blobs(30), 50 * _backends.WORTH_A_GPU
-    (model := SVC().fit(X, y).set_params(device="cuda")).predict(X)
-    assert choose_backend("auto", None, work).name == "cpu"
-    model.fit(X, y)
-    assert choose_backend("auto", None, work).name == "cuda:0"
+    untested.state.edit = lambda code: code.replace(*WRONG_TILES)
+    with pytest.raises(RuntimeError, match="self-test"):
+        choose_backend("cuda", None, 0)
+    assert not launch.stamp().exists()
 
 
 def test_explicit_cuda_never_falls_back(no_gpu, monkeypatch):
@@ -171,10 +172,10 @@ def trace_steps(emulated, monkeypatch):
 
 
 @pytest.mark.parametrize("features", [4, 120], ids=["computed", "cached"])
-def test_a_burst_waits_once(emulated, monkeypatch, small_sets, features):
+def test_a_fit_that_is_not_stiff_waits_once_a_burst(emulated, monkeypatch, small_sets, features):
     X, y = blobs(600, features, classes=3, spread=features**0.4)
     steps = trace_steps(emulated, monkeypatch)
-    model = SVC(device="cuda", tol=0.05).fit(X, y)
+    model = SVC(device="cuda", C=0.1, tol=0.05).fit(X, y)
     assert_optimal(model, X, y)
     assert len(steps) > 5
     assert any(counts["screen_rows"] for counts, _ in steps)
@@ -188,7 +189,28 @@ def test_a_burst_waits_once(emulated, monkeypatch, small_sets, features):
         assert counts["uploads bytes"] + counts["downloads bytes"] <= 3 * (32 * 56 + 500)
 
 
+@pytest.mark.parametrize("features", [10, 120], ids=["computed", "cached"])
+def test_neighbourhoods_take_one_step_at_a_time(emulated, monkeypatch, small_sets, features):
+    X, y = blobs(300, features, classes=2, spread=features**0.4)
+    steps = trace_steps(emulated, monkeypatch)
+    neighbourhoods = working_set.neighbourhoods
+
+    def counted(*arguments):
+        emulated.state.counts["neighbourhoods"] += 1
+        return neighbourhoods(*arguments)
+
+    monkeypatch.setattr(working_set, "neighbourhoods", counted)
+    model = SVC(device="cuda", C=30, tol=0.01).fit(X, y)
+    assert_optimal(model, X, y)
+    local = [counts for counts, _ in steps if counts["neighbourhoods"]]
+    assert len(local) >= costs.NEIGHBOURHOODS
+    for counts in local:
+        assert counts["neighbourhoods"] == counts["solve_subproblems"] == 1
+        assert counts["syncs"] <= 9  # The host chooses the members.
+
+
 def test_325_class_pairs_advance_together(emulated, monkeypatch, small_sets):
+    monkeypatch.setattr(costs, "NEIGHBOURHOODS", 0)  # A few of the pairs are stiff.
     X, y = blobs(26 * 17, 3, classes=26, spread=0.2)
     steps = trace_steps(emulated, monkeypatch)
     SVC(device="cuda", tol=0.5).fit(X, y)
@@ -237,7 +259,7 @@ def test_a_device_too_small_for_the_cache(emulated, small_sets, monkeypatch):
     assert_allclose(cramped.decision_function(X), roomy.decision_function(X), atol=1e-9)
 
 
-def test_a_device_too_small_even_for_turns(emulated):
+def test_a_device_too_small_even_for_a_fit_out_of_core(emulated):
     X, y = noisy_sign(2000)
     emulated.state.limit = emulated.state.used + 50_000
     with pytest.raises(MemoryError, match=r"[\d,]+ bytes free.*[\d,]+ bytes"):

@@ -16,13 +16,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, SVR, _backends
 from gpusvm._backends import choose_backend, cuda, cuda_backend
-from gpusvm._backends.cpu import threads
 from gpusvm._backends.cuda import kernel_cache, tiles
 from gpusvm._backends.cuda.tuning import describe
 from gpusvm._backends.types import Computed, Epilogue, Features
 from gpusvm._cli import main
 from gpusvm._cli.commands import warmup
-from gpusvm._kernels.gram import Gram
+from gpusvm._kernels.gram import Gram, stored
 from gpusvm._solvers.plan import costs
 
 from ...conftest import ROOT
@@ -133,6 +132,7 @@ print(model.predict([[2]]), model.device_, "cupy" in sys.modules, "CUPY_CACHE_DI
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_spec("cupy"), reason="CuPy comes with the test-cuda extra")
 def test_real_cupy_is_imported_where_no_home_can_be_made(tmp_path):
     (blocked := tmp_path / "file").touch()
@@ -141,7 +141,7 @@ def test_real_cupy_is_imported_where_no_home_can_be_made(tmp_path):
 
 
 @pytest.mark.filterwarnings("always::RuntimeWarning")
-@pytest.mark.parametrize("cause", ["self-test in tiles", "NVRTC", None])
+@pytest.mark.parametrize("cause", ["self-test in kernel_blocks", "NVRTC", None])
 def test_warmup_says_why_it_leaves_a_gpu_out(unopened, monkeypatch, capsys, cause):
     for slow in ("_compile_kernel", "_compile_solver"):
         monkeypatch.setattr(warmup, slow, lambda *_: None)
@@ -182,7 +182,7 @@ def test_another_error_of_cublas_is_a_verdict(untested, monkeypatch):
         choose_backend("cuda", None, 0)
 
 
-def test_our_tiles_stand_in_when_cublas_has_no_room(emulated, monkeypatch):
+def test_our_tiles_stand_in_when_cublas_has_no_memory(emulated, monkeypatch):
     backend, (X, _) = cuda_backend(), blobs(40)
     monkeypatch.setattr(tiles, "WIDE", 1)
     monkeypatch.setattr(tiles, "LARGE", 1)
@@ -206,7 +206,7 @@ def become(cupy, monkeypatch, double_cost):
 )
 def test_auto_weighs_the_cards_float64(emulated, monkeypatch, double_cost, cores, expected):
     become(emulated, monkeypatch, double_cost)
-    monkeypatch.setattr(threads, "thread_limit", lambda: cores)
+    monkeypatch.setattr(_backends, "thread_limit", lambda: cores)
     assert choose_backend("auto", None, np.inf, dtype=np.float64).name == expected
     assert choose_backend("auto", None, np.inf, dtype=np.float32).name == "cuda:0"
     assert choose_backend("auto", 0, np.inf, dtype=np.float64).name == "cuda:0"
@@ -215,7 +215,7 @@ def test_auto_weighs_the_cards_float64(emulated, monkeypatch, double_cost, cores
 
 def test_float64_work_stays_off_a_card_that_is_slow_at_it(unopened, monkeypatch):
     become(unopened, monkeypatch, 64)
-    monkeypatch.setattr(threads, "thread_limit", lambda: 8)
+    monkeypatch.setattr(_backends, "thread_limit", lambda: 8)
     X, y = blobs(30)
     assert SVC(precision="float32").fit(X, y).device_ == "cuda:0"
     unopened.state.reset()
@@ -245,6 +245,23 @@ def test_quick_reductions_give_numpys_answers(card, name, options):
             assert_array_equal(got, getattr(np, name)(view(x), **options), strict=True)
 
 
+@pytest.mark.parametrize("counts", [[0, 2, 0, 0, 3, 0], [1], [0, 0], []], ids=str)
+def test_repeat_gives_numpys_answer(card, counts):
+    values, counts = np.arange(len(counts)) / 2, np.array(counts, np.int64)
+    (got,) = card.download(card.xp.repeat(card.asarray(values), card.asarray(counts)))
+    assert_array_equal(got, values.repeat(counts), strict=True)
+
+
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[::2, 1::3], np.s_[::-1], np.s_[:1], np.s_[:, 2:]])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_stored_matrix_may_be_any_view(card, view, order):
+    host = np.arange(63.0).reshape(7, 9)
+    on_device = card.asarray(host) if order == "C" else card.asarray(host.T).T
+    for matrix in (on_device[view], np.asarray(host, order=order)[view]):
+        values = Gram(card, stored(card, matrix)).matrix(*map(card.xp.arange, matrix.shape))
+        assert_array_equal(card.download(values)[0].T, host[view])
+
+
 def test_fits_and_predictions_need_no_reduction_that_is_slow_to_compile(emulated, monkeypatch):
     summed, add_up = set(), emulated.xp.sum
 
@@ -265,7 +282,7 @@ def test_fits_and_predictions_need_no_reduction_that_is_slow_to_compile(emulated
 
 def test_each_cupy_has_an_environment_of_its_own():
     extras = {}
-    for goal in (["test"], ["gpu-check", "CUDA=cuda12"], ["gpu-check", "CUDA=cuda13"]):
+    for goal in (["test-all"], ["gpu-check", "CUDA=cuda12"], ["gpu-check", "CUDA=cuda13"]):
         plan = subprocess.check_output(["make", "-nB", *goal], cwd=ROOT, text=True)
         for pip, names in re.findall(r"(\S+/pip) install .*\[(.*)\]", plan):
             extras.setdefault(Path(pip), []).extend(re.findall(r"[\w-]*cuda\d*", names))

@@ -6,10 +6,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from gpusvm import SVC, SVR, kernel_matrix
-from gpusvm._backends import cuda_backend, fault_of
-from gpusvm._backends.cuda import CudaBackend, tiles
+from gpusvm._backends import cuda_backend
+from gpusvm._backends.cuda import CudaBackend, first_use, tiles
 from gpusvm._backends.cuda.tuning import describe
 from gpusvm._estimators.probabilities import coupling
+from gpusvm._kernels.jobs import block_jobs
 from gpusvm._solvers.plan import costs
 
 from ...support import primitive_checks as primitives
@@ -29,13 +30,24 @@ def test_products_that_are_not_split(card, monkeypatch, layout):
     primitives.check_tiles_and_products(card, "rbf", layout)
 
 
+def check_mirrored_blocks(backend):
+    source, K = primitives.make_source(backend, "rbf", "dense", np.float64)
+    rows = np.random.default_rng(0).integers(150, size=(3, 160))
+    sent = backend.asarray(rows.ravel())
+    out = backend.asarray(np.zeros(3 * 160 * 160))
+    backend.kernel_blocks(source, sent, sent, block_jobs(np.array([0, 2]), 160, band=64), out)
+    expected = np.array([K[np.ix_(own, own)] for own in rows])
+    expected[1] = 0
+    assert_allclose(backend.download(out)[0].reshape(3, 160, 160), expected, atol=1e-14)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", ["rbf", "poly", "tanimoto"])
 def test_large_jobs_go_through_cublas(card, eager_cublas, monkeypatch, name, dtype):
     done, multiply = [], tiles.Tiles.multiply
     monkeypatch.setattr(tiles.Tiles, "multiply", lambda *a: done.append(multiply(*a)) or done[-1])
     primitives.check_tiles_and_products(card, name, "dense", dtype)
-    primitives.test_mirrored_blocks(card, "dense")
+    check_mirrored_blocks(card)
     assert len(done) > 9 and all(done)
 
 
@@ -44,7 +56,9 @@ def cut_to_tf32(left, right):
     return left @ right
 
 
-@pytest.mark.parametrize("fault", ["tf32", "memory", "kernel"])
+@pytest.mark.parametrize(
+    "fault", ["tf32", "memory", pytest.param("kernel", marks=pytest.mark.slow)]
+)
 def test_cublas_is_left_out_where_it_fails(emulated, eager_cublas, monkeypatch, fault):
     def exhausted(*_):
         raise emulated.OutOfMemoryError
@@ -62,10 +76,12 @@ def test_a_missing_cublas_is_named(untested, monkeypatch):
         raise ImportError("libcublas")
 
     monkeypatch.setattr(untested.ndarray, "__matmul__", missing)
-    assert fault_of(cuda_backend()) == ("matmul", "ImportError: libcublas")
+    assert first_use.verdict(cuda_backend()) == ("matmul", "ImportError: libcublas")
 
 
-@pytest.mark.parametrize("name", ["rbf", "laplacian", "chi2"])
+@pytest.mark.parametrize(
+    "name", ["rbf", *(pytest.param(n, marks=pytest.mark.slow) for n in ("laplacian", "chi2"))]
+)
 def test_sparse_rows_of_very_unequal_length(gpu, name):
     random = np.random.default_rng(0)
     X = sparse.vstack(
@@ -95,7 +111,7 @@ def test_float32_steps_keep_the_bounds_and_the_sum(gpu, C):
 
 def test_a_burst_takes_the_steps_that_single_waits_would(gpu, monkeypatch):
     (X, y), models = noisy_wave(200), []
-    monkeypatch.setattr(costs, "NEIGHBOURHOODS", 0)  # Only single waits would allow them.
+    monkeypatch.setattr(costs, "NEIGHBOURHOODS", 0)  # They begin at a wait, so they would differ.
     monkeypatch.setattr(costs, "LARGEST_SET", 64)
     for steps in (1, 7):
         tuning = CudaBackend.tuning._replace(largest_set=64, steps_per_wait=steps)

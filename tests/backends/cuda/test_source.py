@@ -1,11 +1,9 @@
 """The CUDA backend's source and launcher, checked without a GPU."""
 
-import faulthandler
 import inspect
 import os
 import re
-import signal
-from functools import partial, reduce
+from functools import reduce
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,10 +12,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, NuSVR
-from gpusvm._backends import DeviceUnavailableError, choose_backend, cuda, cuda_backend, types
+from gpusvm._backends import DeviceUnavailableError, choose_backend, cuda, cuda_backend
 from gpusvm._backends.cuda import launch
-from gpusvm._backends.self_test import ROUTINES, fault_in
-from gpusvm._backends.types import JOB, REQUEST, Epilogue, Layout, Report, Term
+from gpusvm._backends.types import JOB, REQUEST, Epilogue, Report, Term
 
 from ...emulator.nvrtc import compile_for
 from ...support import primitive_checks as primitives
@@ -27,22 +24,24 @@ from ...support.oracle import blobs, thinned
 FOLDER = Path(launch.__file__).parent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 @pytest.mark.parametrize("file", INSTANTIATIONS)
 def test_compiles_without_warnings_or_spills(file, architecture):
-    pytest.importorskip("nvidia.cuda_nvrtc", reason="NVRTC comes with the machine-code extra")
+    pytest.importorskip("nvidia.cuda_nvrtc", reason="NVRTC comes with the test-cuda extra")
     names = INSTANTIATIONS[file]
-    succeeded, log, _ = compile_for(architecture, launch.source(file), names, launch.OPTIONS)
+    succeeded, log = compile_for(architecture, launch.source(file), names, launch.OPTIONS)
     assert succeeded and "warning" not in log, log
     spills = re.findall(r"(\d+) bytes spill stores", log)
     assert len(spills) >= len(names), log
     assert architecture != "sm_90" or set(spills) == {"0"}, log
 
 
-def test_tiles_compile_for_a_card_without_dp4a():
-    pytest.importorskip("nvidia.cuda_nvrtc", reason="NVRTC comes with the machine-code extra")
-    names = ["computed_tiles<float, false, 0>", "quantised_tiles<float>"]
-    succeeded, log, _ = compile_for("sm_60", launch.source("tiles.cu"), names, launch.OPTIONS)
+@pytest.mark.slow
+def test_tiles_compile_for_an_old_card():
+    pytest.importorskip("nvidia.cuda_nvrtc", reason="NVRTC comes with the test-cuda extra")
+    names = ["computed_tiles<float, false, 0>"]
+    succeeded, log = compile_for("sm_60", launch.source("tiles.cu"), names, launch.OPTIONS)
     assert succeeded, log
 
 
@@ -68,75 +67,13 @@ def test_structs_and_enums_mirror_python():
         assert {k: int(v) for k, v in re.findall(r"(\w+) = (\d+)", body)} == dict(enum.__members__)
 
 
-def test_the_constants_of_cells_mirror_python():
-    for name in ("CELLS", "LENGTH_SWEEPS", "GOLDEN"):
-        written = re.search(rf"\b{name} = (\w+)", launch.source("cells.cu"))[1]
-        assert int(written, 0) == getattr(types, name)
-
-
-CHECKS = {
-    "dense.cuh": primitives.check_tiles_and_products,
-    "items.cuh": primitives.check_tiles_and_products,
-    "sparse.cuh": partial(primitives.check_tiles_and_products, layout="csr"),
-    "selection.cu": primitives.check_selection,
-    "pair_updates.cuh": partial(primitives.check_subproblems, form="nu"),
-    "subproblem.cu": partial(primitives.check_subproblems, form="nu"),
-}
-BARRIERS = [
-    (path.name, line.strip())
-    for path in sorted(FOLDER.glob("*.cu*"))
-    for line in path.read_text().splitlines()
-    if "__syncthreads" in line
-]
-
-
-def run_in_every_order(emulated, check):
-    results = []
-    for schedule in (1, 2, 0):
-        emulated.state.schedule = schedule
-        results.append(check(cuda_backend()))
-        assert_array_equal(results[-1], results[0])
-
-
-@pytest.mark.parametrize("file", CHECKS)
-def test_warp_order_changes_nothing(emulated, file):
-    run_in_every_order(emulated, CHECKS[file])
-
-
-@pytest.mark.parametrize(
-    ("file", "line"), BARRIERS, ids=[line.split("// ")[1] for _, line in BARRIERS]
-)
-def test_a_missing_barrier_is_caught(emulated, file, line):
-    """A race may read a wild index or never end, so each runs in a process of its own."""
-    # A barrier that also votes keeps its vote, within each warp.
-    weaker = re.sub(
-        r"__syncthreads_or\(", "__ballot_sync(ALL_LANES, ", line.replace("__syncthreads();", "")
-    )
-    emulated.state.edit = lambda code: code.replace(line, weaker)
-    if (child := os.fork()) == 0:
-        try:
-            faulthandler.disable()
-            signal.alarm(60)
-            run_in_every_order(emulated, CHECKS[file])
-        except (AssertionError, RuntimeError):
-            os._exit(1)
-        finally:
-            os._exit(0)
-    assert os.waitpid(child, 0)[1] != 0
-
-
+@pytest.mark.slow
 def test_cards_without_hardware_reductions_take_the_same_steps(emulated):
     for dtype in (np.float32, np.float64):
         emulated.state.reset()
         expected = primitives.check_subproblems(cuda_backend(), "nu", dtype)
         emulated.state.edit = lambda code: code.replace("__CUDA_ARCH__ >= 800", "0")
         assert_array_equal(primitives.check_subproblems(cuda_backend(), "nu", dtype), expected)
-
-
-def test_cards_without_dp4a_multiply_bytes_too(emulated):
-    emulated.state.edit = lambda code: code.replace("__CUDA_ARCH__ >= 610", "0")
-    own = [routine for routine in ROUTINES if routine.layout is Layout.QUANTISED]
-    assert {fault_in(cuda_backend(), routine) for routine in own} == {None}
 
 
 def test_a_wrong_scalar_type_is_caught(emulated, monkeypatch):
@@ -245,6 +182,7 @@ def test_stand_in_is_strict(emulated):
         array + 1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_spec("cupy"), reason="CuPy comes with the test-cuda extra")
 def test_stand_in_matches_real_cupy(emulated):
     """Each name that the stand-in offers exists, and each call made of it fits the real one."""
@@ -270,7 +208,7 @@ def test_stand_in_matches_real_cupy(emulated):
         assert callable(reduce(getattr, path, cupy)) or path[-1] in ("memory", "nvrtc", "runtime")
     assert all(hasattr(cupy.cuda.MemoryPool, name) for name in vars(emulated.pool))
     assert cupy.RawModule(code="", options=launch.OPTIONS, name_expressions=["f"]).compile
-    assert cupy.ndarray.set
+    assert cupy.ndarray.set and cupy.ndarray.strides and cupy.ndarray.flags
     assert cupy.cuda.UnownedMemory(8, 0, None, 1).device_id == 1
     with pytest.raises(RuntimeError, match="null pointer"):
         cupy.cuda.UnownedMemory(0, 0, None)
@@ -278,6 +216,7 @@ def test_stand_in_matches_real_cupy(emulated):
     X, y = blobs(45)
     SVC(device="cuda", probability=True).fit(thinned(X), y).predict_proba(thinned(X).toarray())
     SVC(device="cuda", precision="float32").fit(X, y).decision_function(X)
+    cuda_backend().xp.repeat(emulated.asarray(X[:, 0]), emulated.asarray(y))
     NuSVR(device="cuda", solver="pg", tol=0.1).fit(X, y).predict(X)
     assert len(emulated.state.calls) > 40
     for name, positional, keywords in emulated.state.calls:
