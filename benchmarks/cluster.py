@@ -1,9 +1,8 @@
 """Fits on a `LocalCluster` of one-thread workers on loopback. docs/clusters.md has the results.
 
 python -m benchmarks.cluster workloads --data FOLDER
-python -m benchmarks.cluster flights --data FOLDER --rows 250000 --alone --out small.json
-python -m benchmarks.cluster flights --data FOLDER --rows 1000000 --out large.json
-python -m benchmarks.cluster estimate small.json large.json
+python -m benchmarks.cluster flights --data FOLDER --rows 250000 --alone
+python -m benchmarks.cluster flights --data FOLDER --rows 1000000 --out record.json
 """
 
 import argparse
@@ -55,8 +54,8 @@ def local_client(workers: int) -> Iterator[Client]:
 def metered() -> Iterator[dict[str, list[tuple[float, ...]]]]:
     """Record the round trips as (bytes, seconds), and the outer steps that run on the shards.
 
-    A step is (round trips, bytes, seconds, seconds in round trips, active rows, kernel values).
-    The first of a run is left out, since it deals the variables out.
+    A step is (round trips, bytes, seconds, seconds in round trips).
+    The first of a run is left out, since it sends the variables out.
     """
     log: dict[str, list[tuple[float, ...]]] = {"trips": [], "steps": []}
     exchange, run = Cluster.exchange, ShardedState.run
@@ -69,13 +68,13 @@ def metered() -> Iterator[dict[str, list[tuple[float, ...]]]]:
         return replies
 
     def timed_run(self: ShardedState, outer_step: Any, goals: Any) -> Any:
-        moves = next(iter(self._unsent.values()), [None])[0]
+        follows_a_step = bool(self._unsent)
         first, began = len(log["trips"]), time.perf_counter()
         outcome = run(self, outer_step, goals)
-        if moves is not None and goals.steps.any():
-            seconds, (size, waited) = time.perf_counter() - began, np.sum(log["trips"][first:], 0)
-            work = int(self.counts.sum()), int(moves.counts @ self.counts[moves.problems])
-            log["steps"].append((len(log["trips"]) - first, size, seconds, waited, *work))
+        if follows_a_step and goals.steps.any():
+            seconds = time.perf_counter() - began
+            size, waited = np.sum(log["trips"][first:], 0)
+            log["steps"].append((len(log["trips"]) - first, size, seconds, waited))
         return outcome
 
     with (
@@ -99,10 +98,10 @@ def timed_fit(model: Any, X: Any, y: Any) -> float:
 def in_chunks(client: Client, X: Any, count: int) -> Any:
     """Dense or CSR rows as a Dask array that is already on the workers."""
     step = -(-X.shape[0] // count)
-    parts = [X[at : at + step] for at in range(0, X.shape[0], step)]
-    sent = zip(client.scatter(parts, hash=False), parts, strict=True)
+    chunks = [X[at : at + step] for at in range(0, X.shape[0], step)]
+    sent = zip(client.scatter(chunks, hash=False), chunks, strict=True)
     empty = np.empty((0, 0))
-    return da.concatenate([da.from_delayed(own, part.shape, float, empty) for own, part in sent])
+    return da.concatenate([da.from_delayed(own, chunk.shape, float, empty) for own, chunk in sent])
 
 
 def workloads(options: argparse.Namespace) -> bool:
@@ -114,18 +113,18 @@ def workloads(options: argparse.Namespace) -> bool:
             workload = SUITES["main"][name]
             X, y = workload.load(options.data)
             make = getattr(gpusvm, workload.model)
-            single, spread = (make(**workload.params, device="cpu") for _ in range(2))
+            single, sharded = (make(**workload.params, device="cpu") for _ in range(2))
             with granted(2), threadpool_limits(2):  # Dask has set OMP_NUM_THREADS=1 here too.
                 single.fit(X[:: len(y) // 2500], y[:: len(y) // 2500])  # It loads the loops.
                 seconds = timed_fit(single, X, y)
-            shared = timed_fit(spread, in_chunks(client, X, 4), y)
+            on_cluster = timed_fit(sharded, in_chunks(client, X, 4), y)
             with threadpool_limits(2):
-                objective, violation = audit.optimality(spread, X, y, workload.params)
+                objective, violation = audit.optimality(sharded, X, y, workload.params)
             difference = abs(objective / single.objective_.sum() - 1)
-            passed &= difference < 1e-6 and violation <= 2 * spread.tol
+            passed &= difference < 1e-6 and violation <= 2 * sharded.tol
             print(
                 f"| {name} | {objective:,.3f} | {difference:.0e} "
-                f"| {violation / spread.tol:.2f} tol | {seconds:.1f} s | {shared:.1f} s |",
+                f"| {violation / sharded.tol:.2f} tol | {seconds:.1f} s | {on_cluster:.1f} s |",
                 flush=True,
             )
     return bool(passed)
@@ -151,8 +150,8 @@ def read(path: Path, start: int, stop: int | None) -> np.ndarray:
 def on_workers(path: Path, start: int, stop: int) -> Any:
     """Rows that the workers have read for themselves."""
     runs = [(at, min(at + CHUNK_ROWS, stop)) for at in range(start, stop, CHUNK_ROWS)]
-    parts = [da.from_delayed(dask.delayed(read)(path, a, b), (b - a, 8), float) for a, b in runs]
-    wait(rows := da.concatenate(parts).persist())
+    chunks = [da.from_delayed(dask.delayed(read)(path, a, b), (b - a, 8), float) for a, b in runs]
+    wait(rows := da.concatenate(chunks).persist())
     return rows
 
 
@@ -174,7 +173,7 @@ def flights_on_cluster(folder: Path, rows: int, workers: int) -> dict[str, Any]:
             seconds = timed_fit(model, X, y[:rows])
         peaks = [peak_megabytes(), *client.run(peak_megabytes).values()]
         accuracy = model.score(on_workers(path, len(y) - TEST_ROWS, len(y)), y[-TEST_ROWS:])
-    trips, size, spent, waited, _, values = np.array(log["steps"]).T
+    trips, size, spent, waited = np.array(log["steps"]).T
     return {
         "rows": rows,
         "workers": workers,
@@ -192,7 +191,6 @@ def flights_on_cluster(folder: Path, rows: int, workers: int) -> dict[str, Any]:
         "other bytes": np.sum(log["trips"], 0)[0] - size.sum(),
         "seconds in round trips": np.sum(log["trips"], 0)[1],
         "subproblem seconds": (spent - waited).sum(),
-        "round trip seconds of a step without work": np.polyfit(values, waited, 1, w=1 / waited)[1],
     }
 
 
@@ -210,42 +208,12 @@ def flights(options: argparse.Namespace) -> bool:
     return True
 
 
-def estimate(options: argparse.Namespace) -> bool:
-    """Extend each part of two measured fits as a power of the rows.
-
-    Kernel work divides among the workers. The client's work does not. A round trip's fixed
-    cost stays as it was measured at best, and grows in proportion to the workers at worst.
-    """
-    small, large = (json.loads(path.read_text()) for path in options.records)
-
-    def parts(record: dict[str, Any]) -> np.ndarray:
-        trips = record["outer steps"] + record["other round trips"]
-        latency = trips * record["round trip seconds of a step without work"]
-        waited, workers = record["seconds in round trips"], record["workers"]
-        return np.array(
-            [(waited - latency) * workers, record["seconds"] - waited, latency / workers]
-        )
-
-    powers = np.log(parts(large) / parts(small)) / np.log(large["rows"] / small["rows"])
-    print(f"Powers of the rows for kernel work, the client and messages: {powers.round(2)}")
-    print("| Rows | Workers | Kernel work | Client | Round trips | Estimate, all in hours |")
-    for rows in (3_000_000, 30_000_000):
-        work, client, trips = parts(large) * (rows / large["rows"]) ** powers / 3600
-        for workers in (8, 64):
-            rest, low, high = work / workers + client, trips * large["workers"], trips * workers
-            print(
-                f"| {rows:,} | {workers} | {work / workers:.2f} | {client:.2f} "
-                f"| {low:.2f} to {high:.2f} | {rest + low:.1f} to {rest + high:.1f} |"
-            )
-    return True
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     commands = parser.add_subparsers(required=True)
-    each = {run: commands.add_parser(run.__name__) for run in (workloads, flights, estimate)}
+    each = {run: commands.add_parser(run.__name__) for run in (workloads, flights)}
     for run, command in each.items():
         command.set_defaults(run=run)
     each[workloads].add_argument("--data", type=Path, required=True)
@@ -257,7 +225,6 @@ def main() -> int:
     each[flights].add_argument("--workers", type=int, default=2)
     each[flights].add_argument("--alone", action="store_true", help="also time one thread")
     each[flights].add_argument("--out", type=Path)
-    each[estimate].add_argument("records", type=Path, nargs=2)
     options = parser.parse_args()
     return 0 if options.run(options) else 1
 

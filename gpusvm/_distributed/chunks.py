@@ -38,7 +38,8 @@ def answers(
 
     The function goes to each worker once, with its model.
     """
-    graph = Graph(X := _in_whole_rows(X), *columns)
+    X = _in_whole_rows(X)
+    graph = Graph(X, *columns)
     with releasing(client.scatter([evaluate], broadcast=True, hash=False)) as (sent,):
         keys = graph.map(_answer, graph.blocks(X), sent)
         with graph.run(columns, keys, []) as (values, found, _):
@@ -85,11 +86,12 @@ def _moments(chunk: Checked) -> tuple[float, float]:
     rows = Input.of(chunk.rows).as_floats()
     X, home = rows.data, rows.home
     with home.active():
-        spread = variance(home.xp, to_device(home, X), home.tuning.tile_bytes)
-        values, size = X.data if is_sparse(X) else X, X.shape[0] * X.shape[1]
-        if spread == 0 and values.size == size:
+        own_variance = variance(home.xp, to_device(home, X), home.tuning.tile_bytes)
+        values = X.data if is_sparse(X) else X
+        size = X.shape[0] * X.shape[1]
+        if own_variance == 0 and values.size == size:
             return float(home.xp.max(values)), 0.0
-        return float(home.xp.sum(values, dtype=home.xp.float64)) / size, spread
+        return float(home.xp.sum(values, dtype=home.xp.float64)) / size, own_variance
 
 
 class Chunks:
@@ -98,19 +100,24 @@ class Chunks:
     def __init__(self, client: Client, futures: list[Future], found: list[Summary | None]) -> None:
         self.client = client
         self.filled = [future for future, own in zip(futures, found, strict=True) if own]
-        counts, sizes, on_gpu, self.digests, columns = zip(*filter(None, found), strict=True)
-        if len(widths := {own["n_features_in_"] for own in columns}) > 1:
+        summaries = [own for own in found if own]
+        widths = {own.columns["n_features_in_"] for own in summaries}
+        if len(widths) > 1:
             raise ValueError(f"The chunks of X differ in their numbers of features: {widths}.")
-        self.counts, self.shape = np.array(counts), (sum(counts), *widths)
-        self.size, self.on_gpu, self.columns = sum(sizes), any(on_gpu), columns[0]
+        self.counts = np.array([own.height for own in summaries])
+        self.digests = [own.digest for own in summaries]
+        self.shape = int(self.counts.sum()), widths.pop()
+        self.size = sum(own.size for own in summaries)
+        self.on_gpu = any(own.on_gpu for own in summaries)
+        self.columns = summaries[0].columns
 
     def variance(self) -> float:
         """The variance of all entries. Constant data gives exactly zero."""
         with releasing(self.client.map(_moments, self.filled, pure=False)) as futures:
-            means, spreads = np.array(self.client.gather(futures)).T
+            means, variances = np.array(self.client.gather(futures)).T
         means -= means[0]
         between = (means - np.average(means, weights=self.counts)) ** 2
-        return float(np.average(spreads + between, weights=self.counts))
+        return float(np.average(variances + between, weights=self.counts))
 
 
 @contextmanager
@@ -127,7 +134,8 @@ def read_chunks(
 
     X itself is gathered, or held on the workers, or else None. The cluster forgets all afterwards.
     """
-    graph = Graph(X := _in_whole_rows(X), *columns)
+    X = _in_whole_rows(X)
+    graph = Graph(X, *columns)
     blocks = graph.blocks(X)
     checked = graph.map(partial(_checked, check=check), blocks)
     summaries = graph.map(_summarise, checked)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import math
 import pickle
 import time
 from collections import Counter
@@ -22,7 +23,7 @@ from .._kernels.formulas import Formula
 from .._kernels.jobs import offsets_of, ranges
 from .chunks import Checked, Chunks
 from .lazy import MOST_LOSSES, releasing
-from .out_of_core import plan_turns
+from .out_of_core import plan_shards
 from .shard import HostRows, Reply, Shard, row_bytes, stack
 
 if TYPE_CHECKING:
@@ -43,25 +44,36 @@ class Piece(NamedTuple):
     stop: int
 
 
+class _Assignment(NamedTuple):
+    """What a `Shard` is made from, and where it starts."""
+
+    worker: str
+    pieces: list[Piece]
+    most_resident: int | None = None
+
+
 def share_out(
     counts: np.ndarray, holders: Sequence[str | None], workers: Sequence[str]
 ) -> dict[str, list[Piece]]:
     """Even shares of the chunks' rows. Only those that a worker has too many of must move."""
-    even = -(-int(counts.sum()) // len(workers))
+    even = math.ceil(counts.sum() / len(workers))
     shares: dict[str, list[Piece]] = {worker: [] for worker in workers}
-    loads, left = Counter[str](), []
+    loads = Counter[str]()
 
     def give(worker: str, piece: Piece, most: int) -> Piece:
         """Add what fits of a piece to a share, and return the rest."""
         stop = min(piece.stop, piece.start + max(most - loads[worker], 0))
-        shares[worker] += [piece._replace(stop=stop)] * (stop > piece.start)
+        if stop > piece.start:
+            shares[worker].append(piece._replace(stop=stop))
         loads[worker] += stop - piece.start
         return piece._replace(start=stop)
 
+    left = []
     for chunk, (count, holder) in enumerate(zip(counts.tolist(), holders, strict=True)):
         piece = Piece(chunk, 0, count)
         if holder in shares:
-            piece = give(holder, piece, even if loads[holder] + count > SLACK * even else 2 * even)
+            if_kept = loads[holder] + count
+            piece = give(holder, piece, if_kept if if_kept <= SLACK * even else even)
         left.append(piece)
     for piece in left:
         while piece.start < piece.stop:
@@ -71,10 +83,13 @@ def share_out(
 
 def _within(pieces: list[Piece], run: slice) -> list[Piece]:
     """A run of the rows of some pieces that lie end to end."""
-    found, first = [], 0
+    found = []
+    first = 0
     for chunk, start, stop in pieces:
-        low, high = max(start + run.start - first, start), min(start + run.stop - first, stop)
-        found += [Piece(chunk, low, high)] * (low < high)
+        low = max(start + run.start - first, start)
+        high = min(start + run.stop - first, stop)
+        if low < high:
+            found.append(Piece(chunk, low, high))
         first += stop - start
     return found
 
@@ -98,17 +113,22 @@ class ShardActor:
     """A `Shard` on a worker. Messages are bytes, which Dask passes on without looking inside."""
 
     def __init__(
-        self, device: str, work: float, kernel: Formula, room: int | None, *pieces: HostRows
+        self,
+        device: str,
+        work: float,
+        kernel: Formula,
+        most_resident: int | None,
+        *pieces: HostRows,
     ) -> None:
         from distributed import get_worker
 
-        rows, self.threads = stack(pieces), int(get_worker().state.nthreads)
-        backend = choose_backend(device, None, work)
-        self.shard = Shard(backend, kernel, rows, room)
+        self.threads = int(get_worker().state.nthreads)
+        rows = stack(pieces)
+        self.shard = Shard(choose_backend(device, None, work), kernel, rows, most_resident)
 
     def run(self, message: bytes) -> bytes:
         with granted(self.threads):
-            return _pack(self.shard.run(*pickle.loads(message)))
+            return _pickled(self.shard.run(*pickle.loads(message)))
 
 
 @contextmanager
@@ -122,30 +142,34 @@ def _unless_gone() -> Iterator[None]:
         ) from error
 
 
-def _pack(value: object) -> bytes:
+def _pickled(value: object) -> bytes:
     return pickle.dumps(value, 4)  # Version 5 keeps arrays read-only, and Numba compiles again.
 
 
 class Cluster:
     """`Shards` on the workers that a client has when the fit begins.
 
-    A worker has one or, `in_turns`, as many as it takes for each to fit on its device.
+    A worker has one or, `out_of_core`, as many as it takes for each to fit on its device.
     """
 
     def __init__(
-        self, chunks: Chunks, device: str, kernel: Formula, work: float, in_turns: bool
+        self, chunks: Chunks, device: str, kernel: Formula, work: float, out_of_core: bool
     ) -> None:
         self.client, self.chunks, self.kernel = chunks.client, chunks, kernel
-        held, workers = self.client.who_has(chunks.filled), self._workers()
+        self.keep_state = not out_of_core
+        held = self.client.who_has(chunks.filled)
         holders = [min(held.get(future.key, ()), default=None) for future in chunks.filled]
-        shares, firsts = share_out(chunks.counts, holders, workers), offsets_of(chunks.counts)
-        self._device = "cuda" if device == "auto" and chunks.on_gpu else device, work / len(shares)
-        self.keep_state, self._size = not in_turns, len(workers)
-        shards = self._turns(shares) if in_turns else [(*share, None) for share in shares.items()]
-        self.workers = [worker for worker, *_ in shards]
-        self._contents = [(pieces, room) for _, pieces, room in shards]
-        runs = (np.array(pieces).T for pieces, _ in self._contents)
-        self.members = [ranges(firsts[chunk] + start, stop - start) for chunk, start, stop in runs]
+        workers = self._workers()
+        shares = share_out(chunks.counts, holders, workers)
+        self._worker_count = len(workers)
+        self._device = "cuda" if device == "auto" and chunks.on_gpu else device
+        self._work = work / len(shares)
+        if out_of_core:
+            self._assignments = self._cut_to_fit(shares)
+        else:
+            self._assignments = [_Assignment(*share) for share in shares.items()]
+        self.workers = [own.worker for own in self._assignments]
+        self.members = [self._rows_of(own.pieces) for own in self._assignments]
         self._futures: dict[int, Future] = {}
         self._actors: dict[int, Actor] = {}
 
@@ -157,16 +181,22 @@ class Cluster:
         threads = self.client.nthreads().items()
         return granted(max(sum(count for address, count in threads if "//127." in address), 1))
 
-    def _turns(self, shares: dict[str, list[Piece]]) -> list[tuple[str, list[Piece], int | None]]:
-        """Each turn's worker, pieces and room."""
-        ask = partial(self.client.submit, _free_bytes, *self._device, pure=False)
-        with releasing([ask(workers=[w], allow_other_workers=True) for w in shares]) as futures:
-            free, each = min(self.client.gather(futures)), row_bytes(self.chunks)
-        turns: list[tuple[str, list[Piece], int | None]] = []
+    def _rows_of(self, pieces: list[Piece]) -> np.ndarray:
+        chunk, start, stop = np.array(pieces).T
+        return ranges(offsets_of(self.chunks.counts)[chunk] + start, stop - start)
+
+    def _cut_to_fit(self, shares: dict[str, list[Piece]]) -> list[_Assignment]:
+        """Each worker's share, in shards that fit on the fullest device."""
+        submit = partial(self.client.submit, _free_bytes, self._device, self._work, pure=False)
+        futures = [submit(workers=[worker], allow_other_workers=True) for worker in shares]
+        with releasing(futures):
+            free = min(self.client.gather(futures))
+        shards = []
         for worker, pieces in shares.items():
-            runs, room = plan_turns(sum(stop - start for _, start, stop in pieces), each, free)
-            turns += [(worker, _within(pieces, run), room) for run in runs]
-        return turns
+            count = sum(piece.stop - piece.start for piece in pieces)
+            runs, most_resident = plan_shards(count, row_bytes(self.chunks), free)
+            shards += [_Assignment(worker, _within(pieces, run), most_resident) for run in runs]
+        return shards
 
     def _workers(self, wanted: int = 1) -> list[str]:
         """The live workers, after a wait for there to be so many, or else for any."""
@@ -181,13 +211,18 @@ class Cluster:
         return workers
 
     def _start(self, shard: int) -> None:
-        chunks, (pieces, room) = self.chunks, self._contents[shard]
+        chunks, own = self.chunks, self._assignments[shard]
         submit = partial(self.client.submit, pure=False)
+        recipe = self._device, self._work, self.kernel, own.most_resident
         with _unless_gone():
-            cuts = [submit(_cut, chunks.filled[k], chunks.digests[k], *run) for k, *run in pieces]
+            cuts = [
+                submit(_cut, chunks.filled[chunk], chunks.digests[chunk], start, stop)
+                for chunk, start, stop in own.pieces
+            ]
             with releasing(cuts):
-                recipe, place = (*self._device, self.kernel, room, *cuts), [self.workers[shard]]
-                self._futures[shard] = submit(ShardActor, *recipe, workers=place, actor=True)
+                self._futures[shard] = submit(
+                    ShardActor, *recipe, *cuts, workers=[self.workers[shard]], actor=True
+                )
 
     def _await_start(self, shard: int) -> None:
         """Wait for an actor, unless its worker goes first."""
@@ -208,8 +243,9 @@ class Cluster:
         for shard in lost:
             self._actors.pop(shard, None)
             self._futures.pop(shard).cancel()  # Releasing it would leave the actor's own handle.
-        workers = self._workers(self._size)
-        self._size, loads = len(workers), Counter(self.workers) - Counter(gone)
+        workers = self._workers(self._worker_count)
+        self._worker_count = len(workers)
+        loads = Counter(self.workers) - Counter(gone)
         for shard in lost:
             self.workers[shard] = min(workers, key=lambda w: (loads[w], w in gone))
             loads[self.workers[shard]] += 1
@@ -240,17 +276,20 @@ class Cluster:
     def ask(
         self, function: Callable[..., Reply], arguments: Mapping[int, tuple[object, ...]]
     ) -> dict[int, Reply]:
-        messages, replies = {k: _pack((function, *own)) for k, own in arguments.items()}, {}
+        messages = {shard: _pickled((function, *own)) for shard, own in arguments.items()}
+        replies = {}
         for losses in range(MOST_LOSSES + 1):
             if losses:
                 self._move(messages)
             missing = [shard for shard in messages if shard not in self._futures]
-            for action in (self._start, self._await_start):
-                for shard in missing:
-                    action(shard)
+            for shard in missing:
+                self._start(shard)
+            for shard in missing:
+                self._await_start(shard)
             for shard, reply in zip(list(messages), self.exchange(messages), strict=True):
                 if reply is not None:
-                    replies[shard], _ = pickle.loads(reply), messages.pop(shard)
+                    replies[shard] = pickle.loads(reply)
+                    del messages[shard]
             if not messages:
                 return {shard: replies[shard] for shard in arguments}
         raise RuntimeError(
@@ -262,7 +301,7 @@ class Cluster:
         """Leave nothing on the workers. One that is busy is not waited for."""
 
         async def tell() -> None:
-            calls = [self._reply(shard, _pack((Shard.close,))) for shard in self._actors]
+            calls = [self._reply(shard, _pickled((Shard.close,))) for shard in self._actors]
             await asyncio.wait_for(asyncio.gather(*calls, return_exceptions=True), POLL)
 
         with suppress(Exception):

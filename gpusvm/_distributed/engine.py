@@ -1,19 +1,26 @@
-"""The engine for rows in shards: the same plan and loop, with the variables dealt out."""
+"""The engine for rows in shards: the same plan and loop, with the variables on the shards."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
 from .._solvers.engine import Engine
-from .._solvers.plan.planner import Plan, Settings
+from .._solvers.plan import costs
+from .._solvers.plan.planner import Method, Plan, Settings
 from .._solvers.problem.problems import Problems
 from .._solvers.smo.loop import Smo
 from .._solvers.smo.protocol import DualState
 from .._solvers.smo.state import DeviceState
-from . import plan
 from .kernel import ShardedGram, ShardedSet
 from .state import ShardedState
+
+WORTH_SHARDING = 4e5
+"""The cost of a row of a batch's kernel values, over which a step repays its round trip.
+
+The coordinator solves a smaller batch itself. That many multiply-adds are 3 MB of rows at most.
+"""
 
 
 @contextmanager
@@ -23,7 +30,7 @@ def _placed(state: DeviceState) -> Iterator[DualState]:
     assert isinstance(gram, ShardedGram)
     if gram.held or not len(rows):
         yield state
-    elif len(rows) * gram.cost <= plan.WORTH_SHARDING or state.subproblems.whole:
+    elif len(rows) * gram.cost <= WORTH_SHARDING or state.subproblems.whole:
         with gram.holding(np.unique(rows)):
             yield state
     elif gram.data.shards.keep_state:
@@ -50,4 +57,17 @@ class ShardedEngine(Engine):
     smo_class = ShardedSmo
 
     def _plan(self, problems: Problems, settings: Settings, last: Plan | None) -> Plan:
-        return plan.for_shards(super()._plan(problems, settings, last), self.data, problems)
+        plan = super()._plan(problems, settings, last)
+        if plan.method is Method.GRADIENT:
+            return plan
+        count = len(self.data.facts)
+        where = f"the rows are in {count} shards on {self.data.device}"
+        reasons = {**plan.reasons, "method": where, "kernel values": where}
+        sub_batch = plan.sub_batch
+        # Each shard proposes at least a grain of a working set, so many shards make larger blocks.
+        size = count * costs.GRAIN * problems.constraints
+        if self.data.shards.keep_state and size > plan.set_size:
+            sub_batch = max(sub_batch * plan.set_size**2 // size**2, 1)
+            if len(problems) > 1:
+                reasons["problems"] = f"each has {size} slots on so many shards"
+        return replace(plan, sub_batch=sub_batch, reasons=reasons)

@@ -5,6 +5,7 @@ only the rows that it is using. A product is split by its targets: each shard co
 and the sources are passed to all of them, a piece at a time.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -36,7 +37,7 @@ class Shards(Protocol):
     """The shards of one training set, wherever they are."""
 
     members: list[np.ndarray]  # each one's rows, by their numbers in the whole
-    keep_state: bool  # whether each has a device to itself, with room for a solver's variables
+    keep_state: bool  # whether each has a device to itself, and so can keep a solver's variables
 
     def ask(
         self, function: Callable[..., Reply], arguments: Mapping[int, tuple[object, ...]]
@@ -54,17 +55,22 @@ class ShardedSet(TrainingSet):
 
     def __init__(self, shards: Shards, kernel: Formula) -> None:
         super().__init__(cpu_backend(), kernel, sum(map(len, shards.members)), None)
-        self.shards, count = shards, len(shards.members)
+        self.shards = shards
+        count = len(shards.members)
         self.owner = np.empty(self.size, np.min_scalar_type(count))
         self.local = np.empty(self.size, np.int64)  # each row's number in its shard
         for shard, rows in enumerate(shards.members):
-            self.owner[rows], self.local[rows] = shard, np.arange(len(rows))
+            self.owner[rows] = shard
+            self.local[rows] = np.arange(len(rows))
 
         self.facts = list(shards.ask(Shard.describe, dict.fromkeys(range(count), ())).values())
         self.device = self.facts[0].device
         self.piece_bytes = min(facts.piece_bytes for facts in self.facts)
-        pairs = zip(shards.members, self.facts, strict=True)
-        longest = [rows[facts.longest[LONGEST_ROWS // -count :]] for rows, facts in pairs]
+        from_each = math.ceil(LONGEST_ROWS / count)
+        longest = [
+            rows[facts.longest[-from_each:]]
+            for rows, facts in zip(shards.members, self.facts, strict=True)
+        ]
         spaced = np.linspace(0, self.size - 1, SURVEY_ROWS).astype(np.int64)
         self.surveyed = np.unique(np.concatenate([spaced, *longest]))
         sample = self._fetch(self.surveyed)
@@ -79,17 +85,16 @@ class ShardedSet(TrainingSet):
 
     def _fetch(self, rows: np.ndarray) -> HostRows:
         places = self.split(rows)
-        found = self.shards.ask(
-            Shard.take, {k: (self.local[rows[at]],) for k, at in places.items()}
-        )
+        requests = {shard: (self.local[rows[own]],) for shard, own in places.items()}
+        found = self.shards.ask(Shard.take, requests)
         return stack(list(found.values()))[np.concatenate(list(places.values())).argsort()]
 
     def fetch(self, rows: np.ndarray) -> HostRows:
         """Bring some rows to the coordinator."""
+        if not len(rows):  # The result must still have the rows' width and layout.
+            return self._fetch(self.longest)[:0]
         pieces = spans(len(rows), self.row_bytes, self.piece_bytes)
-        return stack(
-            [self._fetch(rows[span]) for span in pieces] or [self._fetch(self.longest)[:0]]
-        )
+        return stack([self._fetch(rows[span]) for span in pieces])
 
     def gram(self, dtype: DType) -> "ShardedGram":
         return ShardedGram(self, dtype)
@@ -99,7 +104,8 @@ class ShardedSet(TrainingSet):
 
     def textbook_sums(self, sample: np.ndarray, terms: Terms, wanted: Wanted) -> np.ndarray:
         """Each shard sums the terms of its own support vectors."""
-        rows, local = self.fetch(sample), self.local[terms.vectors]
+        rows = self.fetch(sample)
+        local = self.local[terms.vectors]
         requests = {
             shard: (rows, terms.among(places, local[places]), wanted)
             for shard, places in self.split(terms.vectors).items()
@@ -146,24 +152,29 @@ class ShardedGram(Gram):
 
     def __init__(self, data: ShardedSet, dtype: DType) -> None:
         super().__init__(data.backend, data.survey.gram(dtype).source)
-        self.data, self.held = data, False
+        self.data = data
+        self.held = False
         self._places = np.zeros(data.size, np.int64)  # of the held rows, in `source`
 
     @contextmanager
     def holding(self, rows: np.ndarray, values: HostRows | None = None) -> Iterator[None]:
         """Compute everything on the coordinator, for a caller who needs only these rows."""
         values = self.data.fetch(rows) if values is None else values
-        form, before = self.data.survey.format, self.source
+        form = self.data.survey.format
         matrix = to_device(self.backend, values)
         features, norms = form.prepare(matrix, self.dtype)
         if form.is_bound or form.leaves_far(norms):
-            form, _, features, _ = formatted(self.backend, self.data.kernel, matrix, self.dtype)
+            anew = formatted(self.backend, self.data.kernel, matrix, self.dtype)
+            form, features = anew.format, anew.features
         self._places[rows] = np.arange(len(rows))
-        self.source, self.held = form.source(features, features), True
+        before = self.source
+        self.source = form.source(features, features)
+        self.held = True
         try:
             yield
         finally:
-            self.source, self.held = before, False
+            self.source = before
+            self.held = False
 
     def places(self, rows: np.ndarray) -> np.ndarray:
         """Where these rows are among those that were last held."""
@@ -191,49 +202,55 @@ class ShardedGram(Gram):
         if self.held:
             super().add_products(self.places(targets), self.places(sources), weights, jobs, out)
             return
-        data, jobs = self.data, jobs[(jobs["target_count"] > 0) & (jobs["source_count"] > 0)]
-        used, shares = _used(sources, jobs, "source"), data.split(targets)
+        data = self.data
+        jobs = jobs[(jobs["target_count"] > 0) & (jobs["source_count"] > 0)]
+        used = _used(sources, jobs, "source")
+        shares = data.split(targets)
         work = self.cost * (jobs["target_count"] @ jobs["source_count"])
         budget = LONGEST_CALL * sum(data.facts[shard].step_cost for shard in shares)
         most = max(len(used) * budget / max(work, 1), FEWEST_SOURCES * len(shares))
         for span in spans(len(used), 1, min(most, data.piece_bytes / data.row_bytes)):
-            terms = data.fetch(sources[used[span]]), weights[:, used[span]]
-            piece = jobs.copy()
-            piece["source_start"], piece["source_count"] = _within(used[span], jobs, "source")
-            self._add_piece(targets, shares, terms, piece[piece["source_count"] > 0], out)
+            piece = used[span]
+            own = jobs.copy()
+            own["source_start"], own["source_count"] = _within(piece, jobs, "source")
+            own = own[own["source_count"] > 0]
+            rows = data.fetch(sources[piece])
+            self._add_piece(targets, shares, rows, weights[:, piece], own, out)
 
     def _add_piece(
         self,
         targets: np.ndarray,
         shares: dict[int, np.ndarray],
-        terms: tuple[HostRows, np.ndarray],
+        sources: HostRows,
+        weights: np.ndarray,
         jobs: np.ndarray,
         out: np.ndarray,
     ) -> None:
         """Have each shard do its `shares` of the targets of every job."""
         requests, wanted = {}, {}
-        for shard, places in shares.items():
-            starts, counts = _within(places, jobs, "target")
-            if counts.any():
-                at = places[ranges(starts, counts)]
-                sources = jobs["source_start"], jobs["source_count"]
-                own = product_jobs(offsets_of(counts)[:-1], counts, *sources)[counts > 0]
-                requests[shard] = self.dtype, self.data.local[targets[at]], *terms, own
-                wanted[shard] = at, counts
+        for shard, share in shares.items():
+            starts, counts = _within(share, jobs, "target")
+            if not counts.any():
+                continue
+            places = share[ranges(starts, counts)]
+            local = self.data.local[targets[places]]
+            firsts = offsets_of(counts)[:-1]
+            own = product_jobs(firsts, counts, jobs["source_start"], jobs["source_count"])
+            requests[shard] = self.dtype, local, sources, weights, own[counts > 0]
+            wanted[shard] = places, counts
         origins = jobs["out_start"] - jobs["target_start"] * jobs["row_stride"]
         for shard, sums in self.data.shards.ask(Shard.products, requests).items():
-            at, counts = wanted[shard]
-            first = origins.repeat(counts) + at * jobs["row_stride"].repeat(counts)
+            places, counts = wanted[shard]
+            first = origins.repeat(counts) + places * jobs["row_stride"].repeat(counts)
             for column, values in enumerate(sums):
                 out[first + column * jobs["column_stride"].repeat(counts)] += values
 
     def sample_product(self, rows: int) -> float:
-        """This one is spread over all shards, and long enough to hide the way there and back."""
+        """This one runs on all shards, and is long enough to hide its round trips."""
         budget = LONGEST_CALL / 20 * sum(facts.step_cost for facts in self.data.facts) / self.cost
         targets = np.arange(0, rows, int(rows * FEWEST_SOURCES // budget) + 1)
         sources = targets[: int(budget // len(targets)) + 1]
         jobs = product_jobs(0, len(targets), 0, np.array([len(sources)]))
-        self.add_products(
-            targets, sources, np.ones((1, len(sources))), jobs, np.zeros(len(targets))
-        )
+        weights = np.ones((1, len(sources)))
+        self.add_products(targets, sources, weights, jobs, np.zeros(len(targets)))
         return len(targets) * len(sources) * self.cost

@@ -1,6 +1,6 @@
 """A shard's side of SMO: it proposes variables to move, and applies the moves to its scores."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Proposal(NamedTuple):
     active: np.ndarray  # (problems,) its share of each active set, if that was asked for
 
 
-class Part:
+class ShardState:
     """The variables of a batch whose rows are on one shard. A problem may have none there."""
 
     def __init__(
@@ -40,34 +40,40 @@ class Part:
         slots: int,
         dtype: np.dtype,
     ) -> None:
-        backend, xp, numbers = shard.backend, shard.backend.xp, np.arange(len(offsets) - 1)
+        backend, xp = shard.backend, shard.backend.xp
+        numbers = np.arange(len(offsets) - 1)
         sent = Variables(*map(backend.asarray, variables))
         self.batch = Batch(backend, sent, offsets, numbers, numbers[:, None], constraints)
-        members, rows = (xp.full((len(numbers), slots), -1, dtype=xp.int64) for _ in range(2))
+        members = xp.full((len(numbers), slots), -1, dtype=xp.int64)
+        rows = xp.full((len(numbers), slots), -1, dtype=xp.int64)
+        # A shard only selects, so its sets need no blocks and no moves.
         self.sets = WorkingSets(members, rows, xp.empty((0, 0, 0)), rows, xp.empty((0, 0)))
-        self.dtype, self.proposed = dtype, np.empty(0, np.int64)
+        self.dtype = dtype
+        self.proposed = np.empty(0, np.int64)
 
     def apply(self, shard: Shard, moves: Moves, coefficients: np.ndarray) -> None:
         """Take the new coefficients of the last proposal, and update all scores."""
-        batch, backend, (rows, scores, b, *_) = self.batch, shard.backend, self.batch.variables
+        backend, batch, own = shard.backend, self.batch, self.batch.variables
         if len(coefficients):
-            sent = map(backend.asarray, (self.proposed, coefficients))
-            backend.scatter(backend.xp.reshape(b, (-1,)), *sent)
-        targets = batch.offsets[moves.problems], batch.counts[moves.problems]
-        jobs = product_jobs(*targets, offsets_of(moves.counts)[:-1], moves.counts)
-        if len(jobs := jobs[jobs["target_count"] * moves.counts > 0]):
-            shard.add_products(self.dtype, rows, moves.rows, moves.weights, jobs, scores)
+            flat = backend.xp.reshape(own.coefficients, (-1,))
+            backend.scatter(flat, backend.asarray(self.proposed), backend.asarray(coefficients))
+        starts, counts = batch.offsets[moves.problems], batch.counts[moves.problems]
+        jobs = product_jobs(starts, counts, offsets_of(moves.counts)[:-1], moves.counts)
+        jobs = jobs[(counts > 0) & (moves.counts > 0)]
+        if len(jobs):
+            shard.add_products(self.dtype, own.rows, moves.rows, moves.weights, jobs, own.scores)
 
     def propose(self, shard: Shard, problems: np.ndarray, extremes: np.ndarray | None) -> Proposal:
         """Renew these problems' sets. Given their `extremes`, also count their active sets."""
-        batch, backend, xp = self.batch, shard.backend, shard.backend.xp
-        here, active = batch.counts[problems] > 0, np.zeros(len(problems), np.int64)
+        backend, xp, batch = shard.backend, shard.backend.xp, self.batch
+        here = batch.counts[problems] > 0
+        active = np.zeros(len(problems), np.int64)
         if here.any():
-            backend.select(
-                batch.variables, self.sets, batch.requests(problems[here]), batch.constraints
-            )
+            requests = batch.requests(problems[here])
+            backend.select(batch.variables, self.sets, requests, batch.constraints)
             if extremes is not None:
-                (active[here],) = backend.download(batch.screen(problems[here], extremes[here])[1])
+                _, counts = batch.screen(problems[here], extremes[here])
+                (active[here],) = backend.download(counts)
         positions = xp.reshape(self.sets.members, (-1,)) % int(batch.offsets[-1])
         scores = xp.reshape(xp.take(batch.variables.scores, positions), self.sets.members.shape)
         found = backend.download(self.sets.members, scores, self.sets.rows)
@@ -77,12 +83,12 @@ class Part:
         return Proposal(members, scores[filled], shard.take(rows[filled]), active)
 
 
-# What the coordinator asks. A shard that was lost and made anew has no part, and answers None.
+# What the coordinator asks. A shard that was lost and made anew has no state, and answers None.
 
 
-def receive(shard: Shard, *part: object) -> None:
-    """Keep a `Part`."""
-    shard.part = Part(shard, *part)  # type: ignore[arg-type]
+def receive(shard: Shard, *arguments: Any) -> None:
+    """Keep a `ShardState`."""
+    shard.state = ShardState(shard, *arguments)
 
 
 def step(
@@ -92,14 +98,18 @@ def step(
     extremes: np.ndarray | None,
 ) -> Proposal | None:
     """End the `last` outer step and begin the next, so that each is one round trip."""
-    if shard.part and last:
-        shard.part.apply(shard, *last)
-    return shard.part and shard.part.propose(shard, problems, extremes)
+    if shard.state is None:
+        return None
+    if last is not None:
+        shard.state.apply(shard, *last)
+    return shard.state.propose(shard, problems, extremes)
 
 
 def hand_back(shard: Shard, last: tuple[Moves, np.ndarray] | None) -> np.ndarray | None:
-    """End the `last` outer step, and give up the part. Return its scores."""
-    part, shard.part = shard.part, None
-    if part and last:
-        part.apply(shard, *last)
-    return part and shard.backend.download(part.batch.variables.scores)[0]
+    """End the `last` outer step, and give up the state. Return its scores."""
+    state, shard.state = shard.state, None
+    if state is None:
+        return None
+    if last is not None:
+        state.apply(shard, *last)
+    return shard.backend.download(state.batch.variables.scores)[0]

@@ -7,14 +7,14 @@ import numpy as np
 from .._backends import Backend
 from .._backends.types import JOB, Array, Source, Stored, table
 from .gram import Gram, Hint
-from .jobs import grouped, ranges
+from .jobs import grouped, offsets_of, ranges
 
 
 class Partition(NamedTuple):
-    """The data rows cut into parts, such that each problem draws on only a few of them."""
+    """The classes of one-vs-one, of which each problem uses two. Other fits have only one."""
 
     of_row: np.ndarray  # (rows,)
-    of_problem: np.ndarray  # (problems, parts used by each)
+    of_problem: np.ndarray  # (problems, classes used by each)
 
     def of(self, problems: slice | np.ndarray) -> "Partition":
         return Partition(self.of_row, self.of_problem[problems])
@@ -23,9 +23,9 @@ class Partition(NamedTuple):
 class CachedGram(Gram):
     """A kernel matrix that keeps the rows of the sources of its products.
 
-    An entry is one data row against one part. In one-vs-one the parts are the classes, so a
-    row's values against its own class serve all of that class's pairs. Shrinking only reads
-    fewer columns, and never reorders anything.
+    An entry is one data row against one class of the `Partition`, so a row's values against its
+    own class serve all of that class's pairs. Shrinking only reads fewer columns, and never
+    reorders anything.
 
     Nothing is evicted: SMO sweeps its free variables in a cycle, the worst case for any
     recency rule. A full cache keeps what it has, and the other rows are computed each time.
@@ -37,19 +37,21 @@ class CachedGram(Gram):
         self, backend: Backend, source: Source, partition: Partition, capacity: int
     ) -> None:
         super().__init__(backend, source)
-        xp, rows = backend.xp, len(partition.of_row)
-        self.widths = np.bincount(partition.of_row)
-        self.firsts = np.cumsum(self.widths) - self.widths
+        xp = backend.xp
+        rows = len(partition.of_row)
+        self.class_sizes = np.bincount(partition.of_row)
+        self.class_starts = offsets_of(self.class_sizes)[:-1]
         members = grouped(partition.of_row)
-        column = np.empty(rows, np.int64)
-        column[members] = np.arange(rows) - np.repeat(self.firsts, self.widths)
+        column = np.empty(rows, np.int64)  # each row's place in its class
+        column[members] = np.arange(rows) - np.repeat(self.class_starts, self.class_sizes)
 
         self.members = backend.asarray(members)
-        self.held = np.zeros((len(self.widths), rows), bool)
-        self.used, self.capacity, self.hit_rate = 0, capacity, 1.0
+        self.held = np.zeros((len(self.class_sizes), rows), bool)
+        self.used, self.capacity = 0, capacity  # in values
+        self.hit_rate = 1.0
         self.store = Stored(
             xp.empty(capacity, dtype=self.dtype),
-            xp.empty((rows, len(self.widths)), dtype=xp.int64),
+            xp.empty((rows, len(self.class_sizes)), dtype=xp.int64),
             backend.asarray(partition.of_row),
             backend.asarray(column),
         )
@@ -58,7 +60,8 @@ class CachedGram(Gram):
     def capacity_within(budget: int, partition: Partition, itemsize: int) -> int:
         """The values that fit in `budget` bytes beside the index of the entries."""
         rows = len(partition.of_row)
-        return min((budget - 9 * rows * (int(partition.of_row.max()) + 1)) // itemsize, rows * rows)
+        index_bytes = 9 * rows * (int(partition.of_row.max()) + 1)  # a start and a flag for each
+        return min((budget - index_bytes) // itemsize, rows * rows)
 
     @property
     def product_cost(self) -> float:
@@ -74,55 +77,60 @@ class CachedGram(Gram):
         out: Array,
         hint: Hint | None = None,
     ) -> None:
-        counts = jobs["source_count"] * (jobs["target_count"] > 0)
-        terms, job = ranges(jobs["source_start"], counts), np.arange(len(jobs)).repeat(counts)
-        rows, parts = hint or (self.backend.download(sources)[0], None)
-        parts = np.arange(len(self.widths)) if parts is None else parts[job]
-        hits = self._hold(parts * self.held.shape[1] + rows[terms, None])
-        self.hit_rate = float(hits.mean()) if hits.size else self.hit_rate
-
-        def add(source: Source, chosen: np.ndarray) -> None:
-            own, take = jobs.copy(), self.backend.xp.take
-            own["source_count"] = np.bincount(job[chosen], minlength=len(jobs))
-            own["source_start"] = own["source_count"].cumsum() - own["source_count"]
-            index = self.backend.asarray(terms[chosen])
-            operands = take(sources, index), take(weights, index, axis=1)
-            self.backend.kernel_products(source, targets, *operands, own, out)
+        backend, xp = self.backend, self.backend.xp
+        counts = np.where(jobs["target_count"] > 0, jobs["source_count"], 0)
+        places = ranges(jobs["source_start"], counts)  # in the list of sources
+        job = np.arange(len(jobs)).repeat(counts)
+        if hint is None:
+            (rows,) = backend.download(sources)
+            classes = np.arange(len(self.class_sizes))
+        else:
+            rows, classes = hint.sources, hint.classes[job]
+        hits = self._hold(classes * self.held.shape[1] + rows[places, None])
+        if hits.size:
+            self.hit_rate = float(hits.mean())
 
         if hits.all() or not hits.any():
             source = self.store if hits.all() else self.source
-            self.backend.kernel_products(source, targets, sources, weights, jobs, out)
-        else:
-            add(self.store, hits)
-            add(self.source, ~hits)
+            backend.kernel_products(source, targets, sources, weights, jobs, out)
+            return
+        for source, chosen in ((self.store, hits), (self.source, ~hits)):
+            own = jobs.copy()
+            own["source_count"] = np.bincount(job[chosen], minlength=len(jobs))
+            own["source_start"] = offsets_of(own["source_count"])[:-1]
+            index = backend.asarray(places[chosen])
+            own_sources, own_weights = xp.take(sources, index), xp.take(weights, index, axis=1)
+            backend.kernel_products(source, targets, own_sources, own_weights, own, out)
 
     def _hold(self, keys: np.ndarray) -> np.ndarray:
         """Compute the missing entries that fit. Return which rows of `keys` are then all held."""
-        held, rows = self.held.ravel(), self.held.shape[1]
+        held = self.held.ravel()
         missing = np.unique(keys[~held[keys]])
-        part, row = np.divmod(missing, rows)
-        ends = self.used + np.cumsum(self.widths[part])
-        if count := int(np.searchsorted(ends, self.capacity, side="right")):
-            part, row, ends = part[:count], row[:count], ends[:count]
-            self._fill(row, part, ends - self.widths[part])
-            held[missing[:count]], self.used = True, int(ends[-1])
+        classes, rows = np.divmod(missing, self.held.shape[1])
+        offsets = self.used + offsets_of(self.class_sizes[classes])
+        count = int(offsets[1:].searchsorted(self.capacity, side="right"))
+        if count:
+            self._fill(rows[:count], classes[:count], offsets[:count])
+            held[missing[:count]] = True
+            self.used = int(offsets[count])
         return np.asarray(held[keys].all(axis=1))
 
-    def _fill(self, row: np.ndarray, part: np.ndarray, starts: np.ndarray) -> None:
-        """Compute entries, which come sorted by part."""
-        touched, first, count = np.unique(part, return_index=True, return_counts=True)
+    def _fill(self, rows: np.ndarray, classes: np.ndarray, starts: np.ndarray) -> None:
+        """Compute entries, which come sorted by class."""
+        touched, first, count = np.unique(classes, return_index=True, return_counts=True)
         jobs = table(
             JOB,
             len(touched),
             target_start=first,
             target_count=count,
-            source_start=self.firsts[touched],
-            source_count=self.widths[touched],
+            source_start=self.class_starts[touched],
+            source_count=self.class_sizes[touched],
             out_start=starts[first],
-            row_stride=self.widths[touched],
+            row_stride=self.class_sizes[touched],
             column_stride=1,
         )
         backend, store = self.backend, self.store
-        sent = backend.asarray(np.stack([row, row * len(self.widths) + part, starts]))
+        entries = rows * len(self.class_sizes) + classes
+        sent = backend.asarray(np.stack([rows, entries, starts]))  # in one transfer
         self.write_rectangles(sent[0, :], self.members, jobs, store.values)
         backend.scatter(backend.xp.reshape(store.starts, (-1,)), sent[1, :], sent[2, :])

@@ -16,10 +16,11 @@ from .row_format import formatted
 from .used_columns import UsedColumns
 
 FEW_PROBLEMS = 2
+"""So few linear problems cannot fill a vector register, and SciPy's plain loop is quicker."""
 
 
 class Expansion:
-    """Support vectors in consecutive groups, each vector with a column of weights.
+    """Support vectors class by class, each vector with a column of weights.
 
     Every kernel value is computed once, weighted by the whole column, and discarded.
     """
@@ -42,15 +43,16 @@ class Expansion:
         self.backend.kernel_products(source, targets, self.sources, self.weights, jobs, out)
 
     def sums(self, X: Array) -> Array:
-        """(groups × weight columns, rows of X): each group's weighted sums."""
-        xp, height, columns = self.backend.xp, X.shape[0], self.weights.shape[0]
+        """(classes × weight columns, rows of X): each class's weighted sums."""
+        xp = self.backend.xp
+        height, columns = X.shape[0], self.weights.shape[0]
         out = xp.zeros(self.outputs * height, dtype=xp.float64)
         if self.sources.shape[0]:
             jobs = table(
                 JOB,
                 len(self.counts),
                 target_count=height,
-                source_start=self.counts.cumsum() - self.counts,
+                source_start=offsets_of(self.counts)[:-1],
                 source_count=self.counts,
                 out_start=np.arange(len(self.counts)) * (columns * height),
                 row_stride=1,
@@ -107,15 +109,16 @@ class PlainExpansion(Expansion):
         return float(8 * (self.outputs + min(width, self.width) + 2 * self.sources.shape[0]))
 
     def sums(self, X: Array) -> Array:
-        backend, xp, height = self.backend, self.backend.xp, X.shape[0]
+        backend, xp = self.backend, self.backend.xp
+        height = X.shape[0]
         values_of = self.textbook.against(to_device(backend, X))
         vectors = np.arange(self.sources.shape[0])
-        each = self.textbook.row_bytes(height) + 8 * height
+        vector_bytes = self.textbook.row_bytes(height) + 8 * height
         values = xp.empty((len(vectors), height))
-        for span in spans(len(vectors), each, backend.tuning.tile_bytes):
+        for span in spans(len(vectors), vector_bytes, backend.tuning.tile_bytes):
             values[span, :] = values_of(vectors[span])
-        groups = pairwise(offsets_of(self.counts).tolist())
-        return xp.concat([self.weights[:, a:b] @ values[a:b, :] for a, b in groups])
+        classes = pairwise(offsets_of(self.counts).tolist())
+        return xp.concat([self.weights[:, a:b] @ values[a:b, :] for a, b in classes])
 
 
 class LinearExpansion(Expansion):
@@ -132,18 +135,25 @@ class LinearExpansion(Expansion):
             coef = weights[:, used].toarray()
         else:
             used, coef = np.arange(weights.shape[1]), weights
-        width = weights.shape[1]
-        self.backend, self.width, self.outputs = backend, width, len(coef)
-        lines = np.zeros((len(used) + 1, len(coef)))  # Line 0 stands for the other features.
-        lines[1:], starts = coef.T, np.zeros((width, 1), np.int64)
-        starts[used, 0] = np.arange(1, len(used) + 1) * len(coef)
-        self.used, self.lines, problems = backend.asarray(used), backend.asarray(lines), len(coef)
-        flat, xp = backend.xp.reshape(self.lines, (-1,)), backend.xp
-        self.problems = xp.arange(problems, dtype=xp.int64)
-        self.table = Stored(flat, backend.asarray(starts), 0 * self.problems, self.problems)
-        # So few problems cannot fill a vector register, and SciPy's plain loop is quicker.
-        few = problems <= FEW_PROBLEMS and not self.narrowed
-        self.by_feature = lines[starts[:, 0] // problems] if few else None
+        xp = backend.xp
+        self.backend = backend
+        self.outputs, self.width = weights.shape
+        self.used = backend.asarray(used)
+        # A line has all problems' weights for one used feature. Line 0 stands for the others.
+        lines = np.zeros((len(used) + 1, self.outputs))
+        lines[1:] = coef.T
+        line_of = np.zeros(self.width, np.int64)
+        line_of[used] = np.arange(1, len(used) + 1)
+        self.lines = backend.asarray(lines)
+        self.problems = xp.arange(self.outputs, dtype=xp.int64)
+        self.table = Stored(
+            values=xp.reshape(self.lines, (-1,)),
+            starts=backend.asarray(line_of[:, None] * self.outputs),
+            block=xp.zeros(self.outputs, dtype=xp.int64),
+            column=self.problems,
+        )
+        few = self.outputs <= FEW_PROBLEMS and not self.narrowed
+        self.by_feature = lines[line_of] if few else None
 
     def row_bytes(self, X: Array) -> float:
         return float(8 * (self.outputs + 2 * X.size / X.shape[0]))
@@ -151,15 +161,18 @@ class LinearExpansion(Expansion):
     def sums(self, X: Array) -> Array:
         if self.by_feature is not None and sparse.issparse(X):
             return self.backend.asarray(X @ self.by_feature).T
-        backend, xp, rows = self.backend, self.backend.xp, to_device(self.backend, X)
+        backend, xp = self.backend, self.backend.xp
+        rows = to_device(backend, X)
         rows = self.narrowed.apply(rows) if self.narrowed else rows
         if not isinstance(rows, Csr):
             rows = rows if self.used.shape[0] == self.width else xp.take(rows, self.used, axis=1)
             return (xp.astype(rows, xp.float64, copy=False) @ self.lines[1:, :]).T
         # A product with the features as its sources, and one row's values as their weights.
-        (indptr,), height = backend.download(rows.indptr), X.shape[0]
+        height = X.shape[0]
+        (indptr,) = backend.download(rows.indptr)
         jobs = product_jobs(0, self.outputs, indptr[:-1], np.diff(indptr))
-        jobs["out_start"], out = np.arange(height) * self.outputs, xp.zeros(height * self.outputs)
+        jobs["out_start"] = np.arange(height) * self.outputs
+        out = xp.zeros(height * self.outputs)
         features, values = xp.astype(rows.indices, xp.int64), xp.astype(rows.values, xp.float64)
         backend.kernel_products(self.table, self.problems, features, values[None, :], jobs, out)
         return xp.reshape(out, (height, self.outputs)).T

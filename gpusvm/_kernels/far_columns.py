@@ -49,7 +49,8 @@ class FarColumns:
         columns, values = entries.real, entries.imag
         opens = np.diff(columns, prepend=-1) > 0
         opens |= np.diff(values, prepend=-np.inf) > 2 * reach
-        low, high, column = values[opens], values[np.roll(opens, -1)], columns[opens]
+        low, high = values[opens], values[np.roll(opens, -1)]  # of each cluster
+        column = columns[opens]
 
         self.columns, self.firsts = np.unique(column.astype(np.int64), return_index=True)
         self.starts = _keys(column, low - reach)

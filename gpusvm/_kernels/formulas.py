@@ -1,7 +1,7 @@
 """The kernels. Each is a class that holds all that the library needs to know about it.
 
-To add one, subclass `Formula` and list it in `KERNELS`. If it needs a new term or epilogue, see `Term`
-in `_backends/types.py`.
+To add one, subclass `Formula` and list it in `KERNELS`. If it needs a new term or epilogue, see
+`Term` in `_backends/types.py`.
 """
 
 import math
@@ -53,8 +53,8 @@ class Formula(Kernel, ABC):
 
     A pair of rows has a *total*: the sum of `terms` over their features, by default <x, z>.
     `values` defines the kernel from that, for the audit and `kernel_matrix`. The backends compute
-    the same thing as epilogue(scale * total + shift(x) + shift(z)), where by default the argument is
-    gamma * total + coef0.
+    the same thing as epilogue(scale * total + shift(x) + shift(z)), where by default the
+    argument is gamma * total + coef0.
     """
 
     epilogue: ClassVar[Epilogue]
@@ -119,7 +119,8 @@ class Linear(Formula):
 class Polynomial(Formula):
     """(gamma <x, z> + coef0) ** degree."""
 
-    name, libsvm_name, epilogue = "poly", "polynomial", Epilogue.POWER
+    name, libsvm_name = "poly", "polynomial"
+    epilogue = Epilogue.POWER
     parameters = ("degree", "gamma", "coef0")
 
     def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
@@ -136,7 +137,9 @@ class Polynomial(Formula):
 class Decaying(Formula):
     """exp(-gamma * distance), where the distance is a sum of `differences` over the features."""
 
-    epilogue, parameters, decays = Epilogue.EXP2, ("gamma",), True
+    epilogue = Epilogue.EXP2
+    parameters = ("gamma",)
+    decays = True
 
     @abstractmethod
     def differences(self, xp: Namespace, x: Array, z: Array) -> Array:
@@ -190,7 +193,8 @@ class Sigmoid(Formula):
     """tanh(gamma <x, z> + coef0)."""
 
     name = libsvm_name = "sigmoid"
-    epilogue, parameters = Epilogue.TANH, ("gamma", "coef0")
+    epilogue = Epilogue.TANH
+    parameters = ("gamma", "coef0")
 
     def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
         return xp.tanh(self.gamma * totals + self.coef0)
@@ -221,7 +225,9 @@ class Distance(Decaying):
 class Laplacian(Distance):
     """exp(-gamma Σ |x - z|)."""
 
-    name, term, translation_invariant = "laplacian", Term.MANHATTAN, True
+    name = "laplacian"
+    term = Term.MANHATTAN
+    translation_invariant = True
 
     def terms(self, xp: Namespace, x: Array, z: Array) -> Array:
         return xp.abs(x - z)
@@ -234,7 +240,8 @@ class Laplacian(Distance):
 class Chi2(Distance):
     """exp(-gamma Σ (x - z)² / (x + z))."""
 
-    name, term = "chi2", Term.CHI2
+    name = "chi2"
+    term = Term.CHI2
     needs_origin = nonnegative = True
 
     def terms(self, xp: Namespace, x: Array, z: Array) -> Array:
@@ -245,7 +252,9 @@ class Chi2(Distance):
 class Tanimoto(Formula):
     """<x, z> / (|x|² + |z|² - <x, z>), or 1 for two rows of zeros."""
 
-    name, epilogue, needs_origin = "tanimoto", Epilogue.RATIO, True
+    name = "tanimoto"
+    epilogue = Epilogue.RATIO
+    needs_origin = True
 
     def values(self, xp: Namespace, totals: Array, left_norms: Array, right_norms: Array) -> Array:
         union = left_norms + right_norms - totals

@@ -13,14 +13,14 @@ from .layout import spans
 
 
 class Hint(NamedTuple):
-    """What the host knows of a product. It saves a cache a wait and the unused parts of rows."""
+    """What the host knows of a product. It saves a cache a wait, and the unused classes."""
 
     sources: np.ndarray  # a copy of the list of sources
-    parts: np.ndarray  # (jobs, k): the parts of the `Partition` that hold each job's targets
+    classes: np.ndarray  # (jobs, k): those of the `Partition` that hold each job's targets
 
 
 class Workspace:
-    """Room for blocks that its users share, since clearing memory costs as much as filling it."""
+    """Memory for blocks that its users share, since clearing it costs as much as filling it."""
 
     def __init__(self, backend: Backend, dtype: np.dtype) -> None:
         self.backend, self.dtype = backend, dtype
@@ -36,9 +36,10 @@ class Workspace:
         return self.backend.xp.reshape(self._values[:needed], (count, size, size))
 
     def claim(self, writer: object) -> bool:
-        """Take the room. Return whether what this writer last wrote is still there."""
-        last, self._writer = self._writer, writer
-        return last is writer
+        """Take the memory. Return whether what this writer last wrote is still there."""
+        unchanged = self._writer is writer
+        self._writer = writer
+        return unchanged
 
 
 class Gram:
@@ -59,8 +60,9 @@ class Gram:
         self.dtype = np.dtype(dtype) if isinstance(source, Stored) else source.left.shift.dtype
         self.cost = source.cost(backend.tuning)
         self.decays = not isinstance(source, Stored) and source.epilogue is Epilogue.EXP2
-        # A panel of binary rows is wider than a band, so bands would leave most of it empty.
-        self.halves = not (isinstance(source, Stored) or source.binary)
+        # Whether one triangle of a block is computed and mirrored: see `block_jobs`.
+        # A micro-panel of binary rows is wider than a band, so most of it would be empty.
+        self.mirrors = not (isinstance(source, Stored) or source.binary)
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -84,7 +86,7 @@ class Gram:
 
         Given `used`, only so many of each run's rows are computed.
         """
-        band = self.backend.tuning.band if self.halves else 0
+        band = self.backend.tuning.band if self.mirrors else 0
         self.write_rectangles(rows, rows, block_jobs(runs, size, used, band=band), out)
 
     def add_products(
@@ -101,10 +103,12 @@ class Gram:
 
     def sample_product(self, rows: int) -> float:
         """Compute a product of a few milliseconds and wait for it. Return its multiply-adds."""
-        xp, budget = self.backend.xp, 10 * self.backend.tuning.step_cost
-        sources = max(min(int((budget / self.cost) ** 0.5 / 2), rows), 1)
-        targets, weights = min(4 * sources, rows), xp.ones((1, sources))
-        index, out = xp.arange(targets, dtype=xp.int64), xp.zeros(targets)
+        xp = self.backend.xp
+        values = 10 * self.backend.tuning.step_cost / self.cost
+        sources = max(min(int(values**0.5 / 2), rows), 1)
+        targets = min(4 * sources, rows)
+        index = xp.arange(targets, dtype=xp.int64)
+        weights, out = xp.ones((1, sources)), xp.zeros(targets)
         jobs = product_jobs(0, targets, 0, np.array([sources]))
         self.add_products(index, index[:sources], weights, jobs, out)
         self.backend.download(out)
@@ -112,20 +116,22 @@ class Gram:
 
     def matrix(self, targets: Array, sources: Array) -> Array:
         """The kernel between two lists of rows, with a row for each source."""
-        xp, shape = self.backend.xp, (sources.shape[0], targets.shape[0])
-        out = xp.empty(shape[0] * shape[1], dtype=self.dtype)
+        xp = self.backend.xp
+        height, width = sources.shape[0], targets.shape[0]
+        out = xp.empty(height * width, dtype=self.dtype)
         if targets is sources:
-            self.write_blocks(targets, np.zeros(1, np.int64), shape[0], out)
+            self.write_blocks(targets, np.zeros(1, np.int64), height, out)
         else:
-            self.write_rectangles(targets, sources, whole_job(shape[1], shape[0]), out)
-        return xp.reshape(out, shape)
+            self.write_rectangles(targets, sources, whole_job(width, height), out)
+        return xp.reshape(out, (height, width))
 
 
 class MatrixGram(Gram):
     """All of another's values, computed once and stored with the rows in this `order`."""
 
     def __init__(self, gram: Gram, order: np.ndarray) -> None:
-        backend, places = gram.backend, np.empty_like(order)
+        backend = gram.backend
+        places = np.empty_like(order)
         places[order] = np.arange(len(order))
         rows, place = backend.asarray(order), backend.asarray(places)
         values = backend.xp.reshape(gram.matrix(rows, rows), (-1,))
@@ -170,7 +176,9 @@ class PiecewiseGram(Gram):
         self, backend: Backend, piece: Callable[[np.ndarray, np.ndarray], Array], budget: int
     ) -> None:
         self.backend, self.piece, self.budget = backend, piece, budget
-        self.dtype, self.cost, self.halves = np.dtype(float), 1000.0, False
+        self.dtype = np.dtype(float)
+        self.cost = 1000.0  # a guess
+        self.mirrors = False
 
     def _pieces(
         self, targets: Array, sources: Array, jobs: np.ndarray
@@ -183,12 +191,12 @@ class PiecewiseGram(Gram):
             rows = target_rows[job["target_start"] :]
             for span in spans(job["target_count"], 8 * job["source_count"], self.budget):
                 values = self.piece(rows[span], source_rows[columns])
-                part = np.array([job])
-                part["target_start"] = part["source_start"] = 0
-                part["target_count"] = span.stop - span.start
-                part["out_start"] += span.start * job["row_stride"]
+                own = np.array([job])
+                own["target_start"] = own["source_start"] = 0
+                own["target_count"] = span.stop - span.start
+                own["out_start"] += span.start * job["row_stride"]
                 down, across = (xp.arange(size, dtype=xp.int64) for size in values.shape)
-                yield stored(self.backend, values), down, across, columns, part
+                yield stored(self.backend, values), down, across, columns, own
 
     def write_rectangles(
         self, targets: Array, sources: Array, jobs: np.ndarray, out: Array

@@ -1,5 +1,6 @@
 """Ragged lists of rows, and tables of the rectangles of kernel values between them."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -81,14 +82,17 @@ def block_jobs(
 ) -> np.ndarray:
     """Square blocks, each of one run of `size` rows, or its first `used`, against itself.
 
-    Given a `band`, multiples of so many rows on one side of the diagonal are computed and mirrored.
-    That pays only where a value costs more than a transposed write.
+    Given a `band`, a block is cut into bands of a multiple of so many rows. Each is computed from
+    the diagonal on, and mirrored. That pays only where a value costs more than a transposed write.
     """
-    halved, used = band > 0, np.full(len(numbers), size) if used is None else used
-    band = band * -(-size // (band * MOST_BANDS)) if halved else size
+    if used is None:
+        used = np.full(len(numbers), size)
+    mirrored = band > 0
+    band = band * math.ceil(size / (band * MOST_BANDS)) if mirrored else size
     block, number = np.nonzero(np.arange(0, size, band) < used[:, None])
     skip = number * band
-    first, rest = numbers[block] * size + skip, used[block] - skip
+    first = numbers[block] * size + skip
+    rest = used[block] - skip
     return table(
         JOB,
         len(first),
@@ -99,5 +103,5 @@ def block_jobs(
         out_start=first * size + skip,
         row_stride=1,
         column_stride=size,
-        mirrored=halved,
+        mirrored=mirrored,
     )

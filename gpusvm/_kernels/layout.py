@@ -41,7 +41,8 @@ def per_entry(xp: Namespace, values: Array, offsets: Array) -> Array:
 
 def take_rows(backend: Backend, matrix: Matrix, rows: np.ndarray) -> Matrix:
     """The listed rows, in the same layout."""
-    xp, index = backend.xp, backend.asarray(rows)
+    xp = backend.xp
+    index = backend.asarray(rows)
     if not isinstance(matrix, Csr):
         return xp.take(matrix, index, axis=0)
     starts = xp.take(matrix.indptr, index)
@@ -68,9 +69,11 @@ def sparsify(backend: Backend, matrix: Matrix, origin: Array | None = None) -> C
     """The matrix as CSR, less a float64 `origin` if there is one."""
     if isinstance(matrix, Csr) and origin is None:
         return matrix
-    xp, (height, width), dense = backend.xp, matrix.shape, densify(backend, matrix)
+    xp, (height, width) = backend.xp, matrix.shape
+    dense = densify(backend, matrix)
     (places,) = xp.nonzero(xp.reshape(dense != (0 if origin is None else origin), (-1,)))
-    indptr = xp.searchsorted(places, corners := xp.arange(height + 1, dtype=xp.int64) * width)
+    corners = xp.arange(height + 1, dtype=xp.int64) * width
+    indptr = xp.searchsorted(places, corners)
     columns = places - per_entry(xp, corners[:-1], indptr)
     values = xp.take(xp.reshape(dense, (-1,)), places)
     values = values if origin is None else values - xp.take(origin, columns)
@@ -79,7 +82,9 @@ def sparsify(backend: Backend, matrix: Matrix, origin: Array | None = None) -> C
 
 def host_csr(backend: Backend, matrix: Matrix) -> sparse.csr_array:
     """The matrix as SciPy's CSR, which may share its memory."""
-    return sparse.csr_array(tuple(backend.download(*sparsify(backend, matrix)[:3])), matrix.shape)
+    rows = sparsify(backend, matrix)
+    arrays = backend.download(rows.values, rows.indices, rows.indptr)
+    return sparse.csr_array(tuple(arrays), matrix.shape)
 
 
 def density(xp: Namespace, matrix: Matrix) -> float:

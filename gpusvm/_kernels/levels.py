@@ -1,5 +1,6 @@
 """Finding that dense rows are quantised, as pixels and counts are."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -31,15 +32,19 @@ class Levels(NamedTuple):
 
 def levels_of(xp: Namespace, rows: Array, with_zero: bool) -> Levels | None:
     """The evenly spaced levels that a sample of these rows takes, if there are few enough."""
-    rows = rows[:: -(-rows.shape[0] * rows.shape[1] // SAMPLE), :]
+    rows = rows[:: math.ceil(rows.shape[0] * rows.shape[1] / SAMPLE), :]
     values = xp.reshape(xp.astype(rows, xp.float64), (-1,))
-    values = xp.sort(xp.concat([values, 0 * values[: int(with_zero)]]), stable=False)
-    low, gaps = float(values[0]), values[1:] - values[:-1]
-    span, gap = float(values[-1]) - low, float(xp.min(xp.where(gaps > 0, gaps, xp.inf)))
-    if (
-        not 1e-9 < span < min(1e9, (MOST_LEVELS - 0.5) * gap)
-    ):  # The unit's square must suit float32.
+    if with_zero:
+        values = xp.concat([values, xp.zeros(1)])
+    values = xp.sort(values, stable=False)
+    low = float(values[0])
+    span = float(values[-1]) - low
+    gaps = values[1:] - values[:-1]
+    gap = float(xp.min(xp.where(gaps > 0, gaps, xp.inf)))
+    suits_float32 = 1e-9 < span < 1e9  # The unit is squared.
+    if not suits_float32 or span >= (MOST_LEVELS - 0.5) * gap:
         return None
-    levels = Levels(low, span / round(span / gap), round(span / gap))
+    steps = round(span / gap)
+    levels = Levels(low, span / steps, steps)
     error = float(xp.max(xp.abs(levels.nearest(xp, values) - values)))
     return levels if error <= levels.spacing(np.float32).slack * levels.unit else None

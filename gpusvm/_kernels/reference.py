@@ -4,6 +4,7 @@ Nothing here goes through a backend's tiles, conversions, row formats or cache. 
 the array library (BLAS or cuBLAS), and sparse rows are multiplied by SciPy on the host.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -56,8 +57,10 @@ def _sparse_totals(backend: Backend, kernel: Formula, matrix: Csr, fixed: Matrix
     """For sparse rows, on the host. Only the columns that the fixed ones use are made dense."""
 
     def measured(rows: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        entries, columns, indptr = backend.download(*sparsify(backend, rows)[:3])
-        entries, owners = entries.astype(float), np.arange(rows.shape[0]).repeat(np.diff(indptr))
+        csr = sparsify(backend, rows)
+        entries, columns, indptr = backend.download(csr.values, csr.indices, csr.indptr)
+        entries = entries.astype(float)
+        owners = np.arange(rows.shape[0]).repeat(np.diff(indptr))
         return entries, columns, indptr, np.bincount(owners, entries * entries, rows.shape[0])
 
     entries, columns, indptr, right_norms = measured(fixed)
@@ -69,11 +72,12 @@ def _sparse_totals(backend: Backend, kernel: Formula, matrix: Csr, fixed: Matrix
     sizes = 0.0 if kernel.term is Term.PRODUCT else np.abs(right).sum(axis=0)
 
     def totals(rows: Matrix) -> tuple[Array, Array, Array]:
-        (entries, columns, indptr, left_norms), height = measured(rows), rows.shape[0]
+        entries, columns, indptr, left_norms = measured(rows)
+        height, count = rows.shape[0], len(entries)
         if kernel.term is Term.PRODUCT:
             sums = sparse.csr_array((entries, places(columns), indptr), (height, width)) @ right
         else:  # Each entry corrects the fixed rows' distances from a row of zeros.
-            z, count = right[places(columns)], len(entries)
+            z = right[places(columns)]
             by_row = sparse.csr_array((np.ones(count), np.arange(count), indptr), (height, count))
             sums = sizes + by_row @ (kernel.terms(np, entries[:, None], z) - np.abs(z))
         return sums, left_norms[:, None], right_norms
@@ -109,7 +113,7 @@ class Textbook:
             return None
         if isinstance(matrix, Csr) and density(xp, matrix) < DENSE_ENOUGH:
             return None
-        rows = np.arange(0, height, -(-height // CENTRE_ROWS))
+        rows = np.arange(0, height, math.ceil(height / CENTRE_ROWS))
         ordered = xp.sort(densify(backend, take_rows(backend, matrix, rows)), axis=0, stable=False)
         centre = xp.astype(ordered[len(rows) // 2, :], xp.float64)
         far = self.kernel.sensitivity(float(xp.vecdot(centre, centre)), width) > 1e3
@@ -134,7 +138,8 @@ class Textbook:
         def values(numbers: np.ndarray) -> Array:
             rows = take_rows(backend, self.matrix, numbers)
             arguments = totals_of(rows)
-            if not isinstance(kernel, Decaying) or not self._cancels(xp, *arguments[1:]):
+            _, left_norms, right_norms = arguments
+            if not isinstance(kernel, Decaying) or not self._cancels(xp, left_norms, right_norms):
                 return backend.asarray(kernel.values(xp, *arguments))
             on_host = arguments if self.sparse else backend.download(*arguments)
             return backend.asarray(self._carefully(kernel, rows, fixed, *on_host))

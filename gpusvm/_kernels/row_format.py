@@ -1,5 +1,6 @@
 """Putting rows into the form in which a device computes kernel values best."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -49,19 +50,16 @@ class RowFormat:
         if self.sparse or height == 0:
             return
 
-        stride = -(-height // SURVEY_ROWS)
+        stride = math.ceil(height / SURVEY_ROWS)
         survey = densify(backend, take_rows(backend, matrix, np.arange(0, height, stride)))
         if kernel.translation_invariant:
             self.centre = xp.mean(xp.astype(survey, xp.float64), axis=0)
             self.far = not self._is_near(self.centre)
-        if not isinstance(matrix, Csr) and width > 16 and stride > 1:
+        if stride == 1:  # So few rows are quick in any format.
+            return
+        if not isinstance(matrix, Csr) and width > 16:
             self._try_sparse(survey)
-        if (
-            not self.sparse
-            and kernel.term is Term.PRODUCT
-            and stride > 1
-            and width >= FEWEST_FEATURES
-        ):
+        if not self.sparse and kernel.term is Term.PRODUCT and width >= FEWEST_FEATURES:
             self._try_quantised(survey)
 
     def _try_quantised(self, survey: Array) -> None:
@@ -71,7 +69,8 @@ class RowFormat:
             self.centre = self.levels.nearest(xp, self.centre)
 
     def _try_sparse(self, survey: Array) -> None:
-        backend, xp, origin = self.backend, self.backend.xp, None
+        backend, xp = self.backend, self.backend.xp
+        origin = None
         if self.centre is not None:
             middle = survey.shape[0] // 2
             origin = xp.astype(xp.sort(survey, axis=0, stable=False)[middle, :], xp.float64)

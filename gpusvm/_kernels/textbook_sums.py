@@ -28,7 +28,8 @@ class Terms(NamedTuple):
     def among(self, places: np.ndarray, vectors: np.ndarray) -> "Terms":
         """The terms of the vectors at these places, which are in order, under new row numbers."""
         starts, ends = self.column.searchsorted([places, places + 1])
-        own, column = ranges(starts, ends - starts), np.arange(len(places)).repeat(ends - starts)
+        own = ranges(starts, ends - starts)
+        column = np.arange(len(places)).repeat(ends - starts)
         return Terms(vectors, column, self.owners[own], self.values[own])
 
 
@@ -41,12 +42,14 @@ def textbook_sums(
     that a tile has weights in only a few class pairs.
     """
     vectors, column, owners, values = terms
-    count, lengths = len(wanted.offsets) - 1, np.diff(wanted.offsets)
-    scores, starts = np.zeros(len(wanted.columns)), np.empty(count, np.int64)
+    lengths = np.diff(wanted.offsets)
+    count = len(lengths)
+    scores = np.zeros(len(wanted.columns))
+    starts = np.empty(count, np.int64)  # of each problem's row, in a tile's flat weights
     most_problems = int(np.bincount(column).max(initial=0))  # that one vector is in
-    each = reference.row_bytes + 8 * sample + min(count / 2, 16 * most_problems)
+    vector_bytes = reference.row_bytes + 8 * sample + min(count / 2, 16 * most_problems)
     with serial_blas(len(vectors) * sample * (reference.row_bytes / 8 + count)):
-        for span in spans(len(vectors), each, backend.tuning.tile_bytes / 2):
+        for span in spans(len(vectors), vector_bytes, backend.tuning.tile_bytes / 2):
             own = slice(*column.searchsorted([span.start, span.stop]))
             problems = np.bincount(owners[own]).nonzero()[0]
             weights = np.zeros((len(problems), span.stop - span.start))
@@ -55,7 +58,6 @@ def textbook_sums(
             tile = reference.values(vectors[span])
             (sums,) = backend.download(backend.asarray(weights) @ tile)
             at = ranges(wanted.offsets[problems], lengths[problems])
-            scores[at] += sums[
-                np.arange(len(problems)).repeat(lengths[problems]), wanted.columns[at]
-            ]
+            rows = np.arange(len(problems)).repeat(lengths[problems])
+            scores[at] += sums[rows, wanted.columns[at]]
     return scores

@@ -1,5 +1,6 @@
 """Training data in its three forms, each of which can open a `Gram`."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -63,7 +64,7 @@ class TrainingSet(ABC):
     ) -> None:
         self.backend, self.kernel, self.size = backend, kernel, size
         self.device = backend.name
-        self.limit = float("inf") if cache_size is None else cache_size * 2**20
+        self.limit = math.inf if cache_size is None else cache_size * 2**20
 
     def budget(self, wanted: float) -> int:
         """As much of `wanted` bytes as kernel values may take."""
@@ -78,12 +79,12 @@ class TrainingSet(ABC):
         self, dtype: DType, storage: Storage, partition: Partition, capacity: int
     ) -> Gram:
         """The kernel matrix, with this storage."""
-        backend, gram = self.backend, self.gram(dtype)
+        gram = self.gram(dtype)
         if storage is Storage.MATRIX:
-            # In the order of the parts, a problem's values lie in a few runs of each row.
+            # In the order of the classes, a problem's values lie in a few runs of each row.
             return MatrixGram(gram, grouped(partition.of_row))
         if storage is Storage.CACHE:
-            return CachedGram(backend, gram.source, partition, capacity)
+            return CachedGram(self.backend, gram.source, partition, capacity)
         return gram
 
     @abstractmethod
@@ -110,7 +111,7 @@ class TrainingSet(ABC):
     @cached_property
     def sample(self) -> np.ndarray:
         """The kernel matrix of some evenly spaced rows, on the host."""
-        rows = np.arange(0, self.size, -(-self.size // 256))
+        rows = np.arange(0, self.size, math.ceil(self.size / 256))
         return self.backend.download(self.reference(rows).values(rows))[0]
 
     @cached_property
@@ -152,8 +153,9 @@ class FeatureSet(TrainingSet):
     @cached_property
     def _projections(self) -> Array:
         """(rows, 2). Rows count as equal if these random projections agree to the last bit."""
-        backend, width = self.backend, self.matrix.shape[1]
-        xp, rows = backend.xp, self.exact.right._replace(shift=backend.xp.zeros(self.size))
+        backend, xp = self.backend, self.backend.xp
+        width = self.matrix.shape[1]
+        rows = self.exact.right._replace(shift=xp.zeros(self.size))
         directions = backend.asarray(np.random.default_rng(0).standard_normal((2, width)))
         probes = Features(self.format.arrange(directions), xp.zeros(2))
         projections = Gram(backend, Computed(probes, rows, Epilogue.IDENTITY, 1.0, 0))
@@ -187,7 +189,8 @@ class FeatureSet(TrainingSet):
             return None
         xp = self.backend.xp
         rows = np.union1d(self.longest, np.linspace(0, self.size - 1, 96).astype(np.int64))
-        sample, index = take_rows(self.backend, self.matrix, rows), xp.arange(len(rows))
+        sample = take_rows(self.backend, self.matrix, rows)
+        index = xp.arange(len(rows))
         source = self._in_float32(sample).without_codes  # Other rows may have none.
         rounded = Gram(self.backend, source).matrix(index, index)
         with serial_blas(len(rows) ** 2 * self.exact.cost(self.backend.tuning)):
@@ -241,21 +244,23 @@ class PrecomputedSet(TrainingSet):
 
 
 class CallableSet(TrainingSet):
-    """Rows of any kind, too many for their matrix to be held. `piece` gives parts of it."""
+    """Rows of any kind, too many for their matrix to be held. `piece` computes any of it."""
 
     def __init__(
         self, backend: Backend, kernel: Kernel, piece: Piece, size: int, cache_size: float | None
     ) -> None:
         super().__init__(backend, kernel, size, cache_size)
-        self.piece, self.tile_bytes = piece, self.budget(64 << 20)
+        self.piece = piece
+        self.tile_bytes = self.budget(64 << 20)
 
     def gram(self, dtype: DType) -> Gram:
         return PiecewiseGram(self.backend, self.piece, self.tile_bytes)
 
     def reference(self, sample: np.ndarray) -> Reference:
         def values(rows: np.ndarray) -> Array:
-            xp, parts = self.backend.xp, spans(len(sample), 8 * len(rows), self.tile_bytes)
-            pieces = [self.backend.asarray(self.piece(sample[part], rows)) for part in parts]
+            xp = self.backend.xp
+            runs = spans(len(sample), 8 * len(rows), self.tile_bytes)
+            pieces = [self.backend.asarray(self.piece(sample[run], rows)) for run in runs]
             return xp.astype(xp.concat(pieces), xp.float64, copy=False).T
 
         return Reference(values, 0)

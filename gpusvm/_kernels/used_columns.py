@@ -53,7 +53,8 @@ class UsedColumns:
         """Any rows over these columns. Other entries add only to a row's length or its Σ|x|."""
         X = host_csr(self.backend, matrix)
         places = self._places(X.indices)
-        values, others = X.data.astype(float), places == 0
+        values = X.data.astype(float)
+        others = places == 0
         power = 2 if self.term is Term.PRODUCT else 1
         values[others] = np.abs(values[others]) ** power
         shape = X.shape[0], len(self.used) + 1

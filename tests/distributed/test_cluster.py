@@ -1,4 +1,4 @@
-"""Fits whose rows lie in shards: on a Dask cluster on loopback, or in turns on one device."""
+"""Fits whose rows lie in shards: on a Dask cluster on loopback, or out of core on one device."""
 
 import os
 import pickle
@@ -15,31 +15,45 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm._backends.cpu import CpuBackend, threads
-from gpusvm._distributed import cluster
-from gpusvm._distributed import out_of_core as turns
-from gpusvm._distributed import plan as shards
+from gpusvm._distributed import cluster, engine, out_of_core
 from gpusvm._distributed.kernel import ShardedSet
 from gpusvm._distributed.shard import Shard
+from gpusvm._estimators.fitting.fit import Fit
 from gpusvm._solvers.checks.audit import AuditError
 from gpusvm._solvers.plan import costs
 from gpusvm._solvers.smo.batch import Batch
 
 from ..conftest import emulation
 from ..support.clusters import (
+    LOOPBACK,
     assert_nothing_is_left,
     chunked,
     da,
     dask,
+    distributed,
     threaded_client,
 )
 from ..support.oracle import assert_truthful, blobs, noisy_sign, noisy_wave, thinned
 from ..support.scenarios import out_of_time_after
 
 
+@pytest.fixture(scope="module")
+def processes():
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as started:
+        yield started
+
+
+@pytest.fixture
+def client(processes):
+    with distributed.Client(processes) as connected:
+        connected.wait_for_workers(2)
+        yield connected
+
+
 @pytest.fixture(autouse=True)
 def small_fits_are_sharded(monkeypatch):
     """A few hundred rows take many outer steps, and none of them on the client alone."""
-    monkeypatch.setattr(shards, "WORTH_SHARDING", 0)
+    monkeypatch.setattr(engine, "WORTH_SHARDING", 0)
     monkeypatch.setattr(costs, "LARGEST_SET", 64)
     monkeypatch.setattr(costs, "WHOLE_SET_FACTOR", 4)
     monkeypatch.setattr(costs, "SMALL", 0)
@@ -95,6 +109,7 @@ def test_sorted_rows_and_a_class_that_one_shard_has(client):
     assert_allclose(model.predict_proba(rows), clone(model).fit(X, y).predict_proba(X), atol=5e-3)
 
 
+@pytest.mark.slow
 def test_frames_unknown_lengths_and_chunks_of_columns(client):
     pd, dd = map(pytest.importorskip, ("pandas", "dask.dataframe"))
     X, y = noisy_sign(300)
@@ -194,6 +209,7 @@ def test_a_steps_messages_do_not_grow_with_the_rows(client, monkeypatch):
     assert largest[1] < 1.05 * largest[0] < 20_000
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced(client, monkeypatch):
     monkeypatch.setattr(cluster, "REPLACEMENT", 120)  # A busy machine is slow to start a process.
     X, y = noisy_sign(600)
@@ -233,8 +249,11 @@ def test_rows_that_cannot_be_had_again(monkeypatch, message):
         shuffled = dask.delayed(lambda: np.random.default_rng().permutation(X))()
         future = client.compute(shuffled) if "other" in message else client.scatter(X)
         rows = da.from_delayed(future, X.shape, float)
-        with pytest.raises(RuntimeError, match=message):
+        with pytest.raises(RuntimeError, match=message) as raised:
             SVC()._fit(rows, y, None, losing_a_worker(client, future))
+        future.release()
+        assert_nothing_is_left(client)
+        assert raised.traceback
 
 
 @pytest.fixture
@@ -297,6 +316,7 @@ def test_a_shard_uses_its_workers_threads(monkeypatch):
     monkeypatch.setattr(noting_threads, "to", (run, limits), raising=False)
     with threaded_client(workers=1, threads=2, set_as_default=False) as client, client.as_current():
         SVC().fit(chunked(noisy_sign()[0]), noisy_sign()[1])
+        assert_nothing_is_left(client)
     assert limits == [min(2, threads.cores())] and threads.thread_limit() == 1
 
 
@@ -348,6 +368,7 @@ def far_apart(count=2400, features=80):
     return X, y
 
 
+@pytest.mark.slow
 def test_cuda_shards(client):
     client.run(emulate, free=1 << 30)
     try:
@@ -363,7 +384,8 @@ def test_cuda_shards(client):
     assert all(own["select_sets"] and own["screen_rows"] for own in counts)
 
 
-def test_a_workers_share_that_is_too_large_for_its_gpu_takes_turns(client):
+@pytest.mark.slow
+def test_a_workers_share_that_is_too_large_for_its_gpu_goes_out_of_core(client):
     X, y = far_apart(4800)
     client.run(emulate, free=X.nbytes // 2 - 100_000)
     try:
@@ -375,29 +397,32 @@ def test_a_workers_share_that_is_too_large_for_its_gpu_takes_turns(client):
     assert_nothing_is_left(client)
 
 
-# One device, in turns
+# One device, out of core
 
 
 @pytest.mark.parametrize("foreseen", [True, False])
-def test_data_larger_than_the_gpu_takes_turns(emulated, monkeypatch, foreseen):
+def test_data_larger_than_the_gpu_goes_out_of_core(emulated, monkeypatch, foreseen):
     X, y = far_apart()
-    if not foreseen:
-        monkeypatch.setattr("gpusvm._estimators.fitting.fit.is_too_large", lambda *_: False)
+    if foreseen:
+        monkeypatch.setattr(out_of_core, "LARGEST_SHARD", X.nbytes)
+    attempts, run = [], Fit._run
+    monkeypatch.setattr(Fit, "_run", lambda fit, *rest: attempts.append(1) or run(fit, *rest))
     emulated.state.limit = (used := emulated.state.used) + X.nbytes - 100_000
     model = SVC(device="cuda:1").fit(X, y)
     assert model.device_ == "cuda:1" and emulated.state.counts["uploads bytes"] > X.nbytes
     assert emulated.state.used == used
+    assert len(attempts) == (1 if foreseen else 2)
     assert assert_truthful(model.set_params(device="cpu"), X, y) <= 2
 
 
-def test_nan_in_a_late_turn(emulated):
+def test_nan_in_a_late_shard(emulated):
     X, y = far_apart(14_000)
     X[-1, -1], emulated.state.limit = np.nan, emulated.state.used + X.nbytes // 4
     with pytest.raises(ValueError, match="Input X contains NaN"):
         SVC(device="cuda").fit(X, y)
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.int16])
+@pytest.mark.parametrize("dtype", [np.float64, pytest.param(np.int16, marks=pytest.mark.slow)])
 def test_a_memory_map_that_is_too_large_is_not_copied(tmp_path, monkeypatch, dtype):
     X, y = far_apart(20_000, 400)
     X[:, 2:] *= 0.05
@@ -405,7 +430,7 @@ def test_a_memory_map_that_is_too_large_is_not_copied(tmp_path, monkeypatch, dty
     np.save(tmp_path / "X.npy", X := (30 * X).astype(dtype))
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     monkeypatch.setattr(CpuBackend, "free_bytes", lambda _: X.size)
-    monkeypatch.setattr(turns, "LONGEST_TURN", 1 << 20)
+    monkeypatch.setattr(out_of_core, "LARGEST_SHARD", 1 << 20)
     SVC(device="cpu").fit(X[:3000], y[:3000])  # Compiling takes memory too.
     tracemalloc.start()
     try:
@@ -414,4 +439,50 @@ def test_a_memory_map_that_is_too_large_is_not_copied(tmp_path, monkeypatch, dty
     finally:
         tracemalloc.stop()
     assert peak < 2 * X.size  # A copy in float32 would be twice that.
+    assert assert_truthful(model, X, y) <= 2
+
+
+@pytest.mark.parametrize("count", [1, 65, 10_001, 50_000_000])
+@pytest.mark.parametrize("free", [0, 1000, 1 << 26, 1 << 40])
+def test_shards_are_even_and_never_tiny(count, free):
+    runs, most_resident = out_of_core.plan_shards(count, 800, free)
+    sizes = np.array([run.stop - run.start for run in runs])
+    assert [run.start for run in runs] == [0, *sizes.cumsum()[:-1]]
+    assert sizes.sum() == count and sizes.min() >= max(sizes.max() - 1, 1)
+    assert len(runs) <= 128 or 800 * sizes.min() > 4 << 20
+    assert 800 * sizes.max() <= 256 << 20
+    assert 3 * 800 * sizes.max() <= max(free / 2, 16 << 20)
+    assert 800 * most_resident * len(runs) <= free / 4
+
+
+def test_workers_with_no_free_memory_take_few_more_round_trips(monkeypatch):
+    X, y = noisy_sign(1500, 100)
+    ask, trips = cluster.Cluster.ask, []
+    monkeypatch.setattr(cluster.Cluster, "ask", lambda *given: trips.append(1) or ask(*given))
+    with threaded_client():
+        SVC(device="cpu").fit(chunked(X, 750), y)
+        usual = len(trips)
+        trips.clear()
+        monkeypatch.setattr(CpuBackend, "free_bytes", lambda _: 0)
+        model = SVC(device="cpu").fit(chunked(X, 750), y)
+    assert len(trips) < 2 * usual
+    assert assert_truthful(model, X, y) <= 2
+
+
+def test_a_memory_map_on_workers_that_run_out_of_memory(tmp_path, monkeypatch):
+    X, y = far_apart()
+    np.save(tmp_path / "X.npy", X)
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    feature_set = Shard.feature_set
+
+    def small_only(shard, rows):
+        if rows.nbytes > X.nbytes // 4:
+            raise MemoryError
+        return feature_set(shard, rows)
+
+    monkeypatch.setattr(Shard, "feature_set", small_only)
+    monkeypatch.setattr(CpuBackend, "free_bytes", lambda _: X.nbytes)
+    with threaded_client() as client:
+        model = SVC(device="cpu").fit(da.from_array(mapped, (500, -1)), y)
+        assert_nothing_is_left(client)
     assert assert_truthful(model, X, y) <= 2

@@ -20,12 +20,12 @@ def test_any_order_of_products(backend, capacity):
     data = training.FeatureSet(backend, Rbf(0.3), send(X), None)
     cache = CachedGram(backend, data.exact, Partition(y, np.zeros((1, 1), int)), capacity)
     K, held = kernel_values(X, X, "rbf", 0.3), 0
-    for turn in range(8):
+    for attempt in range(8):
         blocks, sources = random.permutation(3)[:2], random.integers(60, size=15)
         targets = np.concatenate([np.flatnonzero(y == block) for block in blocks])
         weights, out = random.standard_normal(15), send(np.zeros(40))
         jobs = product_jobs([0, 20], 20, [0, 8], np.array([6, 7]))
-        hint = Hint(sources, blocks[:, None]) if turn % 2 else None
+        hint = Hint(sources, blocks[:, None]) if attempt % 2 else None
         cache.add_products(send(targets), send(sources), send(weights[None]), jobs, out, hint)
         first = K[np.ix_(targets[:20], sources[:6])] @ weights[:6]
         second = K[np.ix_(targets[20:], sources[8:])] @ weights[8:]

@@ -57,6 +57,7 @@ def test_clusters_within_a_column(device, rows, kernel, layout):
     assert_allclose(values, kernel_values(new, train, kernel, 0.1), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_stored_model_is_right_in_a_fresh_process(tmp_path):
     """It may say float32, as those of format 2 do, whatever its support vectors can bear."""
     (X, y), (new, _) = tags(2500, 20_000), tags(300, 20_000, seed=1)

@@ -65,7 +65,7 @@ def test_kernel_matrix_refuses_bad_input():
 
 
 @pytest.mark.parametrize("kind", [k for k in KERNELS.values() if issubclass(k, Formula)])
-def test_a_formula_agrees_with_its_link_and_its_claims(kind):
+def test_a_formula_agrees_with_its_epilogue_and_its_claims(kind):
     def values(X, **params):
         norms = (X * X).sum(axis=1)
         kernel = kind(**given | params)
@@ -74,8 +74,8 @@ def test_a_formula_agrees_with_its_link_and_its_claims(kind):
     X, given = abs(noisy_sign(20)[0]), {"gamma": 0.3, "degree": 5, "coef0": 0.7}
     kernel, total = kind(**given), TERMS[kind.term](X[:, None], X).sum(axis=2)
     shift = kernel.shift((X * X).sum(axis=1))
-    linked = EPILOGUES[kernel.epilogue](kernel.scale * total + shift[:, None] + shift, total)
-    assert_allclose(linked, values(X), atol=1e-12)
+    computed = EPILOGUES[kernel.epilogue](kernel.scale * total + shift[:, None] + shift, total)
+    assert_allclose(computed, values(X), atol=1e-12)
     assert np.allclose(values(X + 1), values(X)) == kind.translation_invariant
     used = {name for name in given if not np.allclose(values(X, **{name: 2}), values(X))}
     assert used == set(kind.parameters)

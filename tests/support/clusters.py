@@ -7,25 +7,14 @@ import numpy as np
 import pytest
 
 distributed = pytest.importorskip("distributed", reason="Dask comes with the dask extra")
-
-
 dask, da = map(pytest.importorskip, ("dask", "dask.array"))
 
-
-LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
-
-
-@pytest.fixture(scope="module")
-def processes():
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as started:
-        yield started
-
-
-@pytest.fixture
-def client(processes):
-    with distributed.Client(processes) as connected:
-        connected.wait_for_workers(2)
-        yield connected
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "protocol": "tcp",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},  # Its HTTP port must not be fixed.
+}
 
 
 @contextmanager
