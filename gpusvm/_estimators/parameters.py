@@ -1,6 +1,7 @@
-"""Each parameter's default and description, written once for all the estimators that take it."""
+"""Each parameter and fitted attribute, described once for all the estimators that have it."""
 
 import inspect
+import re
 import textwrap
 from dataclasses import dataclass
 from typing import Any, TypeVar, dataclass_transform
@@ -53,21 +54,26 @@ DESCRIPTIONS = {
     "nu": "In (0, 1]: the least share of support vectors, and the greatest share of errors.",
     "epsilon": "The half-width of the tube inside which errors cost nothing.",
     "kernel": "'linear', 'poly', 'rbf', 'sigmoid', 'laplacian', 'chi2', 'tanimoto', 'precomputed', "
-    "or a function of two containers of rows that returns their kernel matrix.",
+    "or a function of two containers of rows that returns their kernel matrix. The last two must "
+    "be symmetric.",
     "degree": "The degree of the polynomial kernel.",
     "gamma": "The scale of the kernel. 'scale' is 1 / (n_features * X.var()), and 'auto' is "
-    "1 / n_features.",
+    "1 / n_features. Weights play no part in either.",
     "coef0": "The constant in the polynomial and sigmoid kernels.",
     "shrinking": "Set settled rows aside while solving. Convergence is still checked on all rows.",
-    "tol": "The largest violation of the optimality conditions that counts as converged.",
+    "tol": "The largest violation of the optimality conditions that counts as converged. It "
+    "follows the units of targets and weights that are far from 1.",
     "cache_size": "The most memory for stored kernel values, in MB. None takes up to half of what "
     "is free.",
-    "verbose": "Show a progress bar and, from 2 on, the plan of the fit.",
-    "max_iter": "The most pair updates (for 'pg', gradient steps) in each problem; -1 for any.",
+    "verbose": "Show a progress bar. From 2 on, a model also prints the plan of its fit.",
+    "max_iter": "The most pair updates (for 'pg', gradient steps) in each problem. -1 is no "
+    "cap, but a stall still ends the fit.",
     "max_time": "The seconds after which a fit ends with the model that it has; None for any.",
     "probability": "Also fit what predict_proba needs, by five-fold cross-validation.",
-    "class_weight": "A factor on each class's weights, or 'balanced' for inverse frequencies.",
-    "decision_function_shape": "'ovr' for a column per class, 'ovo' for a column per pair.",
+    "class_weight": "A factor on each class's weights, or 'balanced' for inverse frequencies, "
+    "which ignore sample weights.",
+    "decision_function_shape": "'ovr' for a column per class, 'ovo' for a column per pair. "
+    "multi_class='ovr' refuses the latter.",
     "break_ties": "Settle tied votes by the decision values, instead of by class order.",
     "random_state": "Seeds the folds of `probability`. None is a fixed seed.",
     "multi_class": "'ovo' trains each pair of classes, and 'ovr' each class against the rest. "
@@ -76,10 +82,11 @@ DESCRIPTIONS = {
     "large host input to a GPU if there is one.",
     "solver": "'smo', 'pg' (projected gradient), or 'auto' for the fastest.",
     "precision": "The type of kernel values: 'float32', 'float64', or 'auto' for float32 where it "
-    "is expected to help. What float32 gets wrong is finished in float64.",
+    "is expected to help. What float32 gets wrong is solved again in float64.",
     "warm_start": "Start from the last fit's solution, and keep a fit's progress on Ctrl-C.",
     "Cs": "The values of C, or how many to spread from 0.1 to 1,000 on a log scale.",
-    "gammas": "The values of gamma, or how many to spread in factors of four around 'scale'.",
+    "gammas": "The values of gamma, or how many to spread in factors of four around 'scale'. A "
+    "kernel without gamma ignores them, with a warning.",
     "epsilons": "The values of epsilon, or how many to spread in factors of three around a tenth "
     "of the targets' standard deviation.",
     "cv": "The folds: a count, a splitter or a list of splits, as in GridSearchCV.",
@@ -90,17 +97,83 @@ DESCRIPTIONS = {
     "n_jobs": "How many pieces of the search joblib runs at once.",
 }
 
+MODEL_ATTRIBUTES = {
+    "support_": "The indices of the support vectors in the X of the fit.",
+    "support_vectors_": "Those rows. `predict` makes them read-only: assign a new array to edit.",
+    "n_support_": "How many there are; in a classifier, of each class.",
+    "dual_coef_": "Their coefficients, laid out as in scikit-learn. With multi_class='ovr' or "
+    "several targets, there is a row for each problem.",
+    "intercept_": "Each problem's constant. A problem is a pair of classes, a class against the "
+    "rest, or a target.",
+    "gamma_": "The number that `gamma` stood for.",
+    "device_": "Where the fit ran: 'cpu' or 'cuda:N'. On a cluster, the first worker's device.",
+    "fit_status_": "0 if the fit converged, and otherwise 1.",
+    "n_iter_": "Each problem's pair updates (for 'pg', gradient steps).",
+    "objective_": "Each problem's dual objective, as a minimum.",
+    "kkt_violation_": "Each problem's largest violation, on all rows, in its own units. NuSVC's is "
+    "before rescaling.",
+    "dual_gap_": "Each problem's primal objective less its dual one.",
+    "shape_fit_": "The shape of the X of the fit.",
+}
+
+CLASSIFIER_ATTRIBUTES = {
+    "class_weight_": "The factor on each class's weights.",
+    "margin_": "Each problem's 1 / ‖w‖.",
+    "probA_": "With probability=True, the slope of each problem's sigmoid.",
+    "probB_": "With probability=True, the offset of each problem's sigmoid.",
+}
+
+SEARCH_ATTRIBUTES = {
+    "cv_results_": "Each candidate's parameters, scores and times, as in GridSearchCV.",
+    "best_index_": "The best candidate's place in `cv_results_`.",
+    "best_params_": "Its parameters.",
+    "best_score_": "Its mean score over the folds.",
+    "best_estimator_": "With `refit`, its model of all rows.",
+    "n_iter_": "That model's `n_iter_`.",
+    "n_splits_": "The number of folds.",
+}
+
+INPUT_ATTRIBUTES = {
+    "n_features_in_": "The number of columns of X.",
+    "feature_names_in_": "Their names, if X had any.",
+}
+
 Estimator = TypeVar("Estimator", bound=type)
+
+
+def _attributes(cls: type) -> dict[str, str]:
+    is_model = issubclass(cls, ModelParameters)
+    attributes = dict(MODEL_ATTRIBUTES if is_model else SEARCH_ATTRIBUTES)
+    if issubclass(cls, ClassifierParameters):
+        attributes["classes_"] = "The labels, sorted."
+        if is_model:
+            attributes |= CLASSIFIER_ATTRIBUTES
+    return attributes | INPUT_ATTRIBUTES
+
+
+def _heading(parameter: inspect.Parameter) -> str:
+    """Its name, type and default. The type is without the names of modules."""
+    kind = re.sub(r"\w+\.", "", inspect.formatannotation(parameter.annotation))
+    return f"{parameter.name} : {kind}, default={parameter.default!r}"
+
+
+def _section(title: str, entries: dict[str, str]) -> str:
+    """A section of a docstring in NumPy's style."""
+    lines = [title, "-" * len(title)]
+    for head, text in entries.items():
+        lines += [head, textwrap.indent(textwrap.fill(text, 84, break_on_hyphens=False), "    ")]
+    return "\n".join(lines)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
 def public_estimator(cls: Estimator) -> Estimator:
-    """Publish a class as `gpusvm.Name`, with a constructor and a docstring for its parameters."""
-    lines = [inspect.cleandoc(cls.__doc__ or ""), "", "Parameters", "----------"]
+    """Publish a class as `gpusvm.Name`, with a constructor and a full docstring."""
+    summary = inspect.cleandoc(cls.__doc__ or "")
     dataclass(cls, kw_only=True, eq=False, repr=False)
-    for name in sorted(inspect.signature(cls).parameters, key=list(DESCRIPTIONS).index):
-        lines.append(f"{name} : default={getattr(cls, name)!r}")
-        lines.append(textwrap.indent(textwrap.fill(DESCRIPTIONS[name], 84), "    "))
-    cls.__doc__ = "\n".join(lines)
+    taken = inspect.signature(cls).parameters
+    names = sorted(taken, key=list(DESCRIPTIONS).index)
+    parameters = {_heading(taken[name]): DESCRIPTIONS[name] for name in names}
+    sections = _section("Parameters", parameters), _section("Attributes", _attributes(cls))
+    cls.__doc__ = "\n\n".join([summary, *sections])
     cls.__module__ = "gpusvm"  # Pickles name the public path, so private modules are free to move.
     return cls

@@ -31,8 +31,10 @@ class ConvergenceDisplay(Display):
 
     Attributes
     ----------
-    ax_, active_ax_, figure_ : the axes of the violation, their twin for the rows, and the figure
-    violation_line_, active_line_, final_marker_, tol_line_ : matplotlib artists
+    ax_, active_ax_, figure_
+        The axes of the violation, their twin for the rows, and the figure.
+    violation_line_, active_line_, final_marker_, tol_line_
+        matplotlib artists.
     """
 
     seconds: np.ndarray

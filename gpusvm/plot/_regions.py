@@ -46,9 +46,12 @@ class DecisionRegionDisplay(Display):
 
     Attributes
     ----------
-    ax_, figure_ : the matplotlib axes and figure
-    surface_, contours_, free_, bound_, slacks_ : matplotlib artists, or None if not drawn
-    scatters_ : list of artists, one for each class's rows
+    ax_, figure_
+        The matplotlib axes and figure.
+    surface_, contours_, free_, bound_, slacks_
+        matplotlib artists, or None if not drawn.
+    scatters_
+        List of artists, one for each class's rows.
     """
 
     xx0: np.ndarray

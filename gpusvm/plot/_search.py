@@ -34,8 +34,10 @@ class SearchDisplay(Display):
 
     Attributes
     ----------
-    ax_, figure_ : the matplotlib axes and figure
-    image_, colorbar_, best_marker_ : matplotlib artists
+    ax_, figure_
+        The matplotlib axes and figure.
+    image_, colorbar_, best_marker_
+        matplotlib artists.
     """
 
     scores: np.ndarray

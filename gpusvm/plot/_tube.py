@@ -46,8 +46,10 @@ class TubeDisplay(Display):
 
     Attributes
     ----------
-    ax_, figure_ : the matplotlib axes and figure
-    line_, tube_, scatter_, free_, bound_, slacks_ : matplotlib artists, or None if not drawn
+    ax_, figure_
+        The matplotlib axes and figure.
+    line_, tube_, scatter_, free_, bound_, slacks_
+        matplotlib artists, or None if not drawn.
     """
 
     grid: np.ndarray

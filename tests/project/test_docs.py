@@ -4,9 +4,11 @@ import re
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 import gpusvm
+import gpusvm.plot
 
 from ..conftest import ROOT
 
@@ -17,7 +19,13 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
+def case(page):
+    """Each page starts a process. Only the README's example is worth that in the quick tests."""
+    marks = [] if page.name == "README.md" else [pytest.mark.slow]
+    return pytest.param(page, marks=marks, id=page.name)
+
+
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if examples(page)])
 def test_examples_run(page, tmp_path):
     (tmp_path / "example.py").write_text("\n".join(examples(page)))
     done = subprocess.run(
@@ -32,8 +40,17 @@ def test_links_resolve(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_api_page_is_complete():
-    text = (ROOT / "docs" / "api.md").read_text()
-    estimators = [cls for name in gpusvm.__all__ if isinstance(cls := getattr(gpusvm, name), type)]
-    names = {*gpusvm.__all__, *(name for cls in estimators for name in cls().get_params())}
-    assert [name for name in names if f"`{name}" not in text] == []
+def test_api_page_has_every_public_name():
+    listed = re.findall(r"^::: gpusvm\.(\S+)", (ROOT / "docs" / "api.md").read_text(), re.M)
+    public = [*gpusvm.__all__, *(f"plot.{name}" for name in gpusvm.plot.__all__)]
+    assert sorted(listed) == sorted(public)
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SVCCV", "SVRCV"])
+def test_docstring_lists_the_fitted_attributes(name):
+    cls = getattr(gpusvm, name)
+    model = cls(Cs=[1], gammas=[1], cv=2) if name.endswith("CV") else cls()
+    model.fit(pd.DataFrame({"x": range(8)}), [0] * 4 + [1] * 4)
+    described = set(re.findall(r"^\w+_$", cls.__doc__, re.M))
+    assert {key for key in vars(model) if key.endswith("_")} <= described
+    assert [key for key in described if not hasattr(model, key)] == []

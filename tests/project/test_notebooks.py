@@ -12,10 +12,7 @@ NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
-def test_there_are_four():
-    assert len(NOTEBOOKS) == 4
-
-
+@pytest.mark.slow
 @each_notebook
 def test_runs_and_leaves_no_files(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
