@@ -13,15 +13,20 @@ from .._containers import Data, Input
 from .._distributed.lazy import computed
 from .._kernels.formulas import Formula, kind_of
 from .._kernels.gram import Gram
-from .._kernels.layout import is_sparse, spans, to_device
+from .._kernels.layout import is_sparse, spans, take_rows, to_device
 from .._kernels.matrix import dense_matrix
+from .._kernels.reference import Textbook
 from .._kernels.row_format import formatted
+from .._solvers.checks.audit import BLAME, AuditError
 from .base import BaseSVM
 from .input.missing import unmasked
 from .input.validation import check_domain, check_rows
 from .kernels import KernelFunction, call_kernel, resolve_gamma
 
 HOST_TILE_BYTES, DEVICE_TILE_BYTES = 4 << 20, 128 << 20
+
+AUDITED, GROSS_ERROR = 8, 1e-4
+"""The side of the corner that is audited, and an error that float64 cannot explain."""
 
 FormulaOf: TypeAlias = Callable[[Namespace, Matrix], Formula]
 
@@ -43,9 +48,15 @@ def kernel_matrix(
         Any array-API array works. Dense arrays may have leading batch axes.
     Y : array or sparse matrix of shape (m, n_features), optional
         By default X.
-    kernel, gamma, degree, coef0
-        As in `SVC`. gamma="scale" is taken from Y, so that `kernel_matrix(X_test, X_train)`
-        matches `kernel_matrix(X_train)`. With kernel="precomputed", X is returned.
+    kernel : str or callable, default="rbf"
+        As in `SVC`. With "precomputed", X is returned.
+    gamma : {"scale", "auto"} or float, default="scale"
+        As in `SVC`. "scale" is taken from Y, so that `kernel_matrix(X_test, X_train)` matches
+        `kernel_matrix(X_train)`.
+    degree : int, default=3
+        As in `SVC`.
+    coef0 : float, default=0.0
+        As in `SVC`.
 
     Returns
     -------
@@ -87,7 +98,8 @@ def kernel_matrix(
 def _checked(given: Input) -> Input:
     """Checked rows. An array that is neither NumPy's nor on a GPU stays in its own library."""
     given = given.unwrapped() if is_torch_array(given.data) else given
-    given = Input(X := unmasked(given.data, "X"), given.gpu)
+    X = unmasked(given.data, "X")
+    given = Input(X, given.gpu)
     if not is_array_api_obj(X) or (X.ndim <= 2 and (given.gpu or not given.is_tensor)):
         return check_rows(given)
     xp = array_namespace(X)
@@ -104,11 +116,28 @@ def _by_tiles(left: Input, right: Input, formula: FormulaOf, budget: int) -> Arr
     height, count = left.count, right.count
     xp, single = backend.xp, left.data.dtype == right.data.dtype == np.float32
     matrix = to_device(backend, right.as_floats().for_backend(backend))
-    form, _, columns, _ = formatted(backend, formula(xp, matrix), matrix, xp.float64)
+    kernel = formula(xp, matrix)
+    form, _, columns, _ = formatted(backend, kernel, matrix, xp.float64)
     out = xp.empty((height, count), dtype=xp.float32 if single else xp.float64)
     for span in spans(height, 8 * (count + form.width * form.densifies), budget):
         tile = to_device(backend, left.take(span).as_floats().for_backend(backend))
         rows, _ = form.prepare(tile, xp.float64)
         lists = (xp.arange(size, dtype=xp.int64) for size in (count, span.stop - span.start))
-        out[span, :] = Gram(backend, form.source(columns, rows)).matrix(*lists)
+        values = Gram(backend, form.source(columns, rows)).matrix(*lists)
+        if span.start == 0:
+            _audit(Textbook(backend, kernel, matrix), tile, values)
+        out[span, :] = values
     return out
+
+
+def _audit(textbook: Textbook, tile: Matrix, values: Array) -> None:
+    """Compare a corner of a tile's values with the textbook's, as a fit does with its scores."""
+    backend = textbook.backend
+    height, count = (min(size, AUDITED) for size in values.shape)
+    corner = take_rows(backend, tile, np.arange(height))
+    with np.errstate(all="ignore"):
+        expected = textbook.against(corner)(np.arange(count))
+        found, expected = backend.download(values[:height, :count], expected.T)
+        wrong = np.abs(found - expected) > GROSS_ERROR * max(np.abs(expected).max(), 1)
+    if wrong.any():
+        raise AuditError(f"Kernel values on {backend.name} failed their audit. {BLAME}")
