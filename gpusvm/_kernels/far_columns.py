@@ -12,8 +12,8 @@ import numpy as np
 from .._backends import Backend
 from .._backends.types import Csr, Matrix
 
-FAR_ROW, FAR_COLUMN = 50, 5
-"""In reaches: the length of a row that calls for this, and the extent of a column that gets it."""
+FAR_REACHES = 5
+"""The length of a row that calls for this, and the extent of a column that gets it."""
 
 
 def _keys(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -27,12 +27,12 @@ def _far_entries(backend: Backend, matrix: Matrix, reach: float) -> np.ndarray:
     """The `_keys` of the entries in far columns, and of a zero in each."""
     if isinstance(matrix, Csr):
         values, columns = backend.download(matrix.values, matrix.indices)
-        far = np.unique(columns[np.abs(values) > FAR_COLUMN * reach])
+        far = np.unique(columns[np.abs(values) > FAR_REACHES * reach])
         chosen = np.isin(columns, far, kind="sort")
         entries = _keys(columns[chosen], values[chosen])
     else:
         (rows,) = backend.download(matrix)
-        far = np.flatnonzero(np.ptp(rows, axis=0) > FAR_COLUMN * reach)
+        far = np.flatnonzero(np.ptp(rows, axis=0) > FAR_REACHES * reach)
         entries = _keys(np.tile(far, len(rows)), rows[:, far].ravel())
     return np.unique(np.concatenate([entries, far]))
 

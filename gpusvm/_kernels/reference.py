@@ -17,7 +17,7 @@ from .formulas import NEGLIGIBLE, Decaying, Formula
 from .layout import densify, density, host_csr, sparsify, take_rows
 from .used_columns import numbering
 
-MOST_CANCELLATION = 1e5
+MOST_CANCELLATION = 1e4
 """The `sensitivity` beyond which a distance is computed from the rows' differences."""
 
 CENTRE_ROWS, DENSE_ENOUGH = 32, 0.25

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backends import Backend
 from .._backends.types import Array, Computed, Csr, DType, Epilogue, Features, Matrix, Term
-from .far_columns import FAR_ROW, FarColumns
+from .far_columns import FAR_REACHES, FarColumns
 from .formulas import Decaying, Formula
 from .layout import densify, density, sparsify, take_rows, unit_of
 from .levels import FEWEST_FEATURES, Levels, levels_of
@@ -102,7 +102,7 @@ class RowFormat:
         """Whether rows of these squared lengths, as `convert` gives them, need `FarColumns`."""
         if not isinstance(self.kernel, Decaying) or not norms.shape[0]:
             return False
-        return float(self.backend.xp.max(norms)) ** 0.5 > FAR_ROW * self.kernel.reach
+        return float(self.backend.xp.max(norms)) ** 0.5 > FAR_REACHES * self.kernel.reach
 
     @property
     def densifies(self) -> bool:

@@ -15,6 +15,8 @@ from gpusvm._backends import cpu_backend
 from gpusvm._estimators.fitted import model_of
 from gpusvm._estimators.prediction.preparation import make_predictor
 from gpusvm._kernels.expansion import FeatureExpansion, LinearExpansion, PlainExpansion
+from gpusvm._kernels.gram import Gram
+from gpusvm._solvers.checks.audit import AuditError
 
 from ..conftest import ROOT
 from ..support.oracle import KERNELS, assert_truthful, blobs, dense, kernel_values, tags
@@ -31,6 +33,13 @@ def test_sparse_rows_with_a_far_column(hardware, offset):
     assert_predicts(model, new)
     near = SVC(gamma=0.1, device=hardware).fit(tags(4000, 0)[0], y)
     assert_allclose(model.objective_, near.objective_, rtol=1e-5)
+
+
+def test_a_year_costs_no_digits_that_a_fine_regression_needs(hardware):
+    (X, labels), unit = tags(600, 2010, 200, (0.02, 0.2)), 1e6
+    y = unit * (labels + np.random.default_rng(0).standard_normal(600))
+    model = SVR(C=1000 * unit, gamma=0.005, tol=1e-5, device=hardware).fit(X, y)
+    assert assert_truthful(model, X, y) <= 2
 
 
 def test_a_very_sparse_fit_with_a_date_is_the_dense_one(hardware):
@@ -102,10 +111,17 @@ def test_a_predictor_that_is_wrong_is_not_used(device, monkeypatch, kernel):
         assert_allclose(model._decisions(X), textbook(model, X), atol=1e-9)
 
 
+def test_a_kernel_matrix_that_is_wrong_is_not_returned(monkeypatch):
+    X = sparse.csr_matrix(blobs(30)[0])
+    monkeypatch.setattr(Gram, "matrix", lambda *a, matrix=Gram.matrix: 1.01 * matrix(*a))
+    with pytest.raises(AuditError, match="Kernel values on cpu failed their audit"):
+        gpusvm.kernel_matrix(X)
+
+
 def test_what_no_quick_predictor_resolves_is_left_to_the_textbook(monkeypatch):
     X, y = tags(200, 1.7e9)
     model = SVC(gamma=0.1).fit(X, y)
-    monkeypatch.setattr("gpusvm._kernels.row_format.FAR_ROW", np.inf)
+    monkeypatch.setattr("gpusvm._kernels.row_format.FAR_REACHES", np.inf)
     with pytest.warns(RuntimeWarning, match="textbook"):
         predictor = make_predictor(model_of(model), cpu_backend(), 1e-3)
     assert isinstance(predictor.expansion, PlainExpansion)

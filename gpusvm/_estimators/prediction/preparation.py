@@ -17,7 +17,7 @@ from ..._kernels.expansion import (
     PlainExpansion,
     TrainingExpansion,
 )
-from ..._kernels.far_columns import FAR_COLUMN
+from ..._kernels.far_columns import FAR_REACHES
 from ..._kernels.formulas import Decaying, Formula, Linear
 from ..._kernels.gram import Gram
 from ..._kernels.layout import is_sparse
@@ -71,7 +71,7 @@ def _has_far_values(model: FittedModel) -> bool:
     if not isinstance(kernel, Decaying) or not values.size:
         return False
     extent = np.ptp(values, axis=0).max() if values.ndim == 2 else np.abs(values).max()
-    return bool(extent > FAR_COLUMN * kernel.reach)
+    return bool(extent > FAR_REACHES * kernel.reach)
 
 
 def _terms(model: FittedModel) -> tuple[np.ndarray, np.ndarray]:

@@ -62,7 +62,7 @@ def _allowed(model: FittedModel, sums: np.ndarray, sizes: np.ndarray, tol: float
     if model.classes is not None:
         return np.full(len(sums), tol / 2)
     coefficient = sizes.sum(axis=1) / np.maximum(np.count_nonzero(sizes, axis=1), 1)
-    return np.asarray(tol / 2 * np.minimum(np.minimum(np.ptp(sums, axis=1) / 2, coefficient), 1))
+    return np.asarray(tol / 2 * np.minimum(np.minimum(sums.std(axis=1), coefficient), 1))
 
 
 def passes(model: FittedModel, predictor: Predictor, textbook: Predictor, tol: float) -> bool:
