@@ -16,7 +16,7 @@ from .problem.solution import Solution, Status
 MOST_TIGHTENINGS = 4
 """Each may gain three digits."""
 
-FINEST = 3000
+FINEST = 100
 """The least tolerance, in rounding errors of the scores."""
 
 
