@@ -40,7 +40,7 @@ def needs_refinement(point: Iterate, error: np.ndarray, tol: float) -> np.ndarra
     p, coarse = point.problems, too_coarse(point, error, tol)
     if not coarse.any():
         return coarse
-    near = point.rounded & (point.clearance <= p.per_position(error))
+    near = point.rounded & (point.score_slack <= p.per_position(error))
     return np.asarray(coarse & p.reduce(np.logical_or, near[None]))
 
 

@@ -1,7 +1,7 @@
 """The cost model: every figure that trades time against time or memory, and its formulas.
 
 Work is counted in float32 multiply-adds. What differs between devices is in their `Tuning`.
-None of this can change an answer, only how soon it is found.
+These figures change the time taken, and the answer only within the tolerance.
 """
 
 import math
@@ -64,7 +64,7 @@ CACHE_PLANNING = 250
 The host must plan every one of a cached fit's hundreds of steps."""
 
 BYTES_PER_VARIABLE = 400
-"""Solver state, with its shrunk folds and temporaries."""
+"""Solver state, with its shrunk copies and temporaries."""
 
 LONGEST_BURST = 1000
 """The most work between two waits, in fixed costs of an outer step. Ctrl-C and `max_time` wait."""

@@ -57,7 +57,7 @@ class Plan:
     storage: Storage = Storage.NONE
     neighbourhoods: int = 0  # the local working sets that follow a global one, if that is stiff
 
-    # Sizes, which are all that a device changes
+    # Sizes, which follow from the device's `Tuning`
     capacity: int = 0  # the kernel values that may be stored
     set_size: int = 0  # before shrinking; an active set gets `costs.set_size` of its own shape
     block_bytes: float = math.inf  # for the blocks of sets that take whole problems
@@ -113,7 +113,7 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
     sub_batch, crowding = _sub_batch(data, p, size, dtype, storage)
     whole = size >= costs.whole_set(p)
     why["working set"] = "a whole problem fits" if whole else "more would cost more than they save"
-    neighbourhoods, why["local sets"] = _neighbourhoods(gram, p)
+    neighbourhoods, why["local sets"] = _neighbourhoods(gram, p, whole)
     burst, why["outer steps"] = _burst(gram, p, storage)
     if len(p) > 1:
         why["problems"] = crowding
@@ -132,7 +132,9 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
     )
 
 
-def _neighbourhoods(gram: Gram, p: Problems) -> tuple[int, str]:
+def _neighbourhoods(gram: Gram, p: Problems, whole: bool) -> tuple[int, str]:
+    if whole:
+        return 0, "the global one is the whole problem"
     if not gram.decays:
         return 0, "the kernel does not tell which rows are near"
     if p.constraints > 1:

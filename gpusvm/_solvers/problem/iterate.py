@@ -107,9 +107,9 @@ class Iterate:
         """(problems, constraints, 2): see problems.py."""
         p = self.problems
         extremes = np.empty((len(p), p.constraints, 2))
-        for constraint, (up, low) in enumerate(self._candidates):
-            extremes[:, constraint, 0] = p.reduce(np.minimum, up)
-            extremes[:, constraint, 1] = p.reduce(np.maximum, low)
+        for constraint, (over_up, over_low) in enumerate(self._candidates):
+            extremes[:, constraint, 0] = p.reduce(np.minimum, over_up)
+            extremes[:, constraint, 1] = p.reduce(np.maximum, over_low)
         return extremes
 
     @cached_property
@@ -162,12 +162,12 @@ class Iterate:
         return np.asarray(np.sqrt(self._dot(self.coefficients)))
 
     @cached_property
-    def clearance(self) -> np.ndarray:
+    def score_slack(self) -> np.ndarray:
         """How far each position's score would have to move for it to violate anything."""
         p, margins = self.problems, []
-        for constraint, (up, low) in enumerate(self._candidates):
+        for constraint, (over_up, over_low) in enumerate(self._candidates):
             lowest, highest = (p.per_position(end) for end in self.extremes[:, constraint].T)
-            margins += [*(up - highest), *(lowest - low)]
+            margins += [*(over_up - highest), *(lowest - over_low)]
         return np.asarray(reduce(np.minimum, margins))
 
     @property

@@ -1,9 +1,9 @@
 """The outer loop of SMO, for a batch of problems that take their steps together.
 
 LIBSVM (Chang and Lin, 2011) moves two variables, and then updates the gradient. Here an outer
-step moves a working set of hundreds, by running that same SMO on their block of the kernel
-matrix, and then updates the gradient once. The set is *global*, with members from all over the
-data, unless a stiff problem is due a local one (see neighbourhoods.py).
+step moves a working set of hundreds, by SMO on their block of the kernel matrix, and then updates
+the gradient once. The set is *global*, with members from all over the data, unless a stiff problem
+is due a local one (see neighbourhoods.py).
 
 Shrinking is recursion: the active set is solved as a smaller batch, by this same loop, and then
 all variables are checked. docs/glossary.md defines the words that are not LIBSVM's.

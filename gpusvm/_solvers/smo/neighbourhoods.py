@@ -24,14 +24,14 @@ def _gradients(batch: Batch, members: np.ndarray) -> tuple[np.ndarray, np.ndarra
     taken.append(xp.take(own.scores, index % own.rows.shape[0]))
     b, linear, lower, upper, scores = (a.reshape(members.shape) for a in backend.download(*taken))
     gradient, filled = scores + linear, members >= 0
-    up = np.where(filled & (b < upper), gradient, np.inf)
-    return up, np.where(filled & (b > lower), gradient, -np.inf)
+    over_up = np.where(filled & (b < upper), gradient, np.inf)
+    return over_up, np.where(filled & (b > lower), gradient, -np.inf)
 
 
 def _free_share(batch: Batch, sets: WorkingSets, problems: np.ndarray) -> float:
     """The share of these problems' slots that hold free variables."""
-    up, low = _gradients(batch, batch.backend.download(sets.members)[0][problems])
-    return float(np.mean(up == low))
+    over_up, over_low = _gradients(batch, batch.backend.download(sets.members)[0][problems])
+    return float(np.mean(over_up == over_low))
 
 
 class Alternation:
@@ -92,12 +92,12 @@ def _nearest(
 
 def _members(batch: Batch, gram: Gram, selected: np.ndarray, problems: np.ndarray) -> np.ndarray:
     """For each problem: its maximal violating pair, and the variables near the worse of the two."""
-    up, low = _gradients(batch, selected)
+    over_up, over_low = _gradients(batch, selected)
     lines, positions = np.arange(len(problems)), batch.offsets[-1]
-    i, j = selected[lines, up.argmin(axis=1)], selected[lines, low.argmax(axis=1)]
-    lowest, highest = up.min(axis=1), low.max(axis=1)
-    free = up == low
-    rho = np.where(free, up, 0).sum(axis=1) / np.maximum(free.sum(axis=1), 1)
+    i, j = selected[lines, over_up.argmin(axis=1)], selected[lines, over_low.argmax(axis=1)]
+    lowest, highest = over_up.min(axis=1), over_low.max(axis=1)
+    free = over_up == over_low
+    rho = np.where(free, over_up, 0).sum(axis=1) / np.maximum(free.sum(axis=1), 1)
     rho = np.clip(rho, lowest, highest)
     worst = np.where(rho - lowest > highest - rho, i, j)
 
@@ -109,8 +109,8 @@ def _members(batch: Batch, gram: Gram, selected: np.ndarray, problems: np.ndarra
     near = _nearest(batch, gram, problems, centres, free_or_violating, selected.shape[1] - 2)
     if batch.sides == 2:  # Take the side that violates more, or else the one that is free.
         other_side = np.where(near >= 0, near + positions, -1)
-        up, low = _gradients(batch, np.stack([near, other_side]))
-        excess = np.maximum(rho[:, None] - up, low - rho[:, None])
+        over_up, over_low = _gradients(batch, np.stack([near, other_side]))
+        excess = np.maximum(rho[:, None] - over_up, over_low - rho[:, None])
         near = np.where(excess[1] > excess[0], other_side, near)
     near[(near == i[:, None]) | (near == j[:, None])] = -1
     return np.column_stack([i, np.where(j == i, -1, j), near])

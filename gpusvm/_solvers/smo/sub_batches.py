@@ -35,7 +35,8 @@ def solve_by_smo(smo: Smo, plan: Plan, gram: Gram, problems: Problems, start: Wa
         batch = Batch.upload(gram.backend, own, scores[span], first=run[0])
         state = DeviceState(batch, gram, plan, set_size)
         turn = replace(smo, progress=smo.progress.within(share))
-        best_samples.setdefault(run, _solve_sub_batch(turn, state, own, own_start))
+        sample = _solve_sub_batch(turn, state, own, own_start)
+        best_samples.setdefault(run, sample)
         coefficients[:, span], scores[span] = batch.download()
         if share.overran:
             set_size = min(set_size, costs.HURRIED_SET)
