@@ -63,8 +63,9 @@ def main() -> int:
         print(seed, outcome, f"{time.perf_counter() - began:.1f}s", detail, scenario, flush=True)
 
     print(dict(outcomes))
-    print(f"{len(violations)} converged models; the worst violation is {max(violations):.2f} tol")
-    print(f"{len(errors)} models predicted new rows; the worst error is {max(errors):.2f} tol")
+    violation, error = max(violations, default=np.nan), max(errors, default=np.nan)
+    print(f"{len(violations)} converged models; the worst violation is {violation:.2f} tol")
+    print(f"{len(errors)} models predicted new rows; the worst error is {error:.2f} tol")
     return int(outcomes["wrong"] + outcomes["audit fired"] > 0)
 
 

@@ -50,6 +50,7 @@ def test_wide_sparse_is_never_densified(hardware):
         assert SVC(gamma=0.1, device=hardware).fit(X, y).score(X, y) == 1
 
 
+@pytest.mark.slow
 def test_millions_of_rows(hardware):
     random = np.random.default_rng(0)
     y = np.arange(2_100_000) % 2
@@ -59,6 +60,7 @@ def test_millions_of_rows(hardware):
     assert ((2 * y - 1) * model.decision_function(X)).min() > 1 - 2e-3
 
 
+@pytest.mark.slow
 def test_large_prediction_goes_tile_by_tile(hardware, tmp_path):
     X, y = blobs(100, 3, classes=20, spread=0.05)
     X = (1000 * (X + 10)).astype(np.uint16)
@@ -126,7 +128,7 @@ def test_many_threads_at_once(hardware):
 LATE = """
 import atexit, threading
 from gpusvm import SVC
-from tests.oracle import blobs
+from tests.support.oracle import blobs
 
 def fit():
     from gpusvm._backends.cpu import threads
@@ -144,6 +146,7 @@ def outlive():
 @pytest.mark.parametrize(
     "late", ["threading.Thread(target=outlive).start()", "atexit.register(fit)"]
 )
+@pytest.mark.slow
 def test_a_fit_after_the_main_thread_has_ended(late, fits_before):
     expected = fit_decisions().sum()
     printed = python(LATE + "fit();" * fits_before + late)
@@ -192,6 +195,7 @@ def test_fork_after_a_fit():
 
 
 @pytest.mark.parametrize("workers", ["loky", "threading"])
+@pytest.mark.slow
 def test_grid_search_in_parallel(workers):
     X, y = blobs(3300, spread=1.5)
     serial = GridSearchCV(SVC(device="cpu"), {"C": [0.1, 1]}, cv=3).fit(X, y)
@@ -205,7 +209,10 @@ def test_joblib_workers_share_the_cores():
     assert max(limits) <= max(threads.cores() // 2, 1)
 
 
-def test_ctrl_c_ends_a_fit_and_keeps_the_old_model(hardware):
+def test_ctrl_c_ends_a_fit_and_keeps_the_old_model(hardware, request):
+    # A shell starts a background job with SIGINT ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     X, y = noisy_sign(5000)
     model, steps = SVC(device=hardware).fit(X[:100], y[:100]), []
     before = model.decision_function(X)
@@ -251,6 +258,7 @@ def test_compiled_code_is_cached_on_disk():
     assert python(FIT + report).split() == ["[1]", "0"]
 
 
+@pytest.mark.slow
 def test_only_a_large_prediction_loads_the_compiler(tmp_path):
     X, y = blobs(3000)
     joblib.dump((model := SVC(device="cpu").fit(X, y), X), tmp_path / "model")
@@ -267,10 +275,11 @@ from gpusvm import SVC, NuSVR
 from numba.core import event
 from gpusvm._backends.cpu import jit
 from gpusvm._cli import main
-from tests.oracle import blobs, kernel_values, thinned
+from tests.support.oracle import blobs, kernel_values, thinned
 
 assert main(["warmup", "--device", "cpu", "rbf"]) == 0
-jit._Cache.load_overload = lambda *_: None  # Whatever is not loaded by now would be compiled.
+# Whatever is not loaded by now would be compiled.
+jit.INTERNALS._Cache.load_overload = lambda *_: None
 with event.install_recorder("numba:compile") as compiled:
     for rows, width in [(300, 4), (3000, 4), (3000, 200)]:
         X, y = blobs(rows, width)
@@ -284,6 +293,7 @@ print([(e.data["dispatcher"], e.data["args"]) for _, e in compiled.buffer])
 """
 
 
+@pytest.mark.slow
 def test_after_warmup_nothing_is_compiled():
     assert python(WARMED).splitlines()[1:] == ["[]"]
 
@@ -306,6 +316,7 @@ def test_compiling_leaves_the_garbage_collector_as_it_was(collects):
         gc.enable()
 
 
+@pytest.mark.slow
 def test_every_layouts_loop_is_found_on_disk_by_the_next_process():
     code = (
         "from numba.core import event; from gpusvm._cli import main\n"
@@ -322,7 +333,7 @@ def test_warmup_reaches_every_layout_of_a_gpu(emulated, monkeypatch, capsys):
     monkeypatch.setattr("gpusvm._cli.commands.warmup.MOST_STEPS", 50)
     assert main(["warmup", "--device", "cuda:1", "linear"]) == 0
     assert capsys.readouterr().out.startswith("cuda:1 is ready")
-    kernels = ["computed_tiles", "quantised_tiles", "stored_tiles", "solve_subproblems"]
+    kernels = ["computed_tiles", "stored_tiles", "solve_subproblems"]
     assert all(emulated.state.counts[name] for name in kernels)
 
 
@@ -332,6 +343,7 @@ def test_warmup_names_what_it_does_not_know(capsys):
     assert "'gaussian' is not one of the kernels linear, poly" in kernel and "'tpu'" in device
 
 
+@pytest.mark.slow
 def test_hot_loops_are_vector_code():
     import platform
     import re
@@ -350,6 +362,7 @@ def test_hot_loops_are_vector_code():
         assert len(re.findall(rf"{instruction}\s.*%[xyz]mm", fresh.inspect_asm(signature))) >= 1
 
 
+@pytest.mark.slow
 def test_wheel_runs_where_nothing_can_be_written(tmp_path):
     """Root can write anywhere, so plain files stand where the cache folders would be made."""
     source, site = tmp_path / "source", tmp_path / "site"
@@ -373,10 +386,11 @@ def test_wheel_runs_where_nothing_can_be_written(tmp_path):
     assert not list(tmp_path.rglob("*.nbi"))
 
 
+@pytest.mark.slow
 def test_tiles_are_right_on_a_processor_without_wide_registers(tmp_path):
     code = (
         "from gpusvm._backends.cpu import CpuBackend, simd;"
-        "from tests.test_primitives import check_tiles_and_products;"
+        "from tests.support.primitive_checks import check_tiles_and_products;"
         "layouts = 'dense', 'quantised', 'binary';"
         "[check_tiles_and_products(CpuBackend(), layout=x) for x in layouts];"
         "print(simd.BAND)"

@@ -336,6 +336,7 @@ def score_on_a_worker(folder, model, X, y):
     return model.score(X, y)
 
 
+@pytest.mark.slow
 def test_dask_cluster_survives_a_killed_worker(tmp_path):
     distributed = pytest.importorskip("distributed", reason="Dask comes with the dask extra")
     X, y = blobs(400, spread=1.5)

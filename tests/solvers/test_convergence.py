@@ -14,6 +14,7 @@ from ..support.oracle import assert_optimal, assert_truthful, audit, blobs, nois
 
 
 @pytest.mark.parametrize("case", ["linear", "poly", "svr"])
+@pytest.mark.slow
 def test_ill_conditioned_fits_end_and_tell_the_truth(device, rows, case):
     X, y = noisy_sign(rows)
     model, X, y = {

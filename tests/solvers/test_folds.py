@@ -159,6 +159,7 @@ def test_folds_do_not_learn_their_held_out_labels():
 
 @pytest.mark.parametrize("features", [4, 200], ids=["computed", "cached"])
 @pytest.mark.parametrize("kind", ["binary", "pairs", "ovr", "regression"])
+@pytest.mark.slow
 def test_every_fit_of_a_large_search_is_optimal(hardware, kind, features):
     """Large enough for float32, for an active set and for shrinking, at uneven steps in C."""
     rows = 4800 if kind == "pairs" else 3000

@@ -178,6 +178,7 @@ def test_a_checkpoint_cannot_make_a_stale_model(change):
     assert_truthful(model.fit(X, y, weights), X, y, weights)
 
 
+@pytest.mark.slow
 def test_a_fit_goes_on_in_another_process(tmp_path):
     X, y = noisy_wave(2500)
     gpusvm.save(stopped(SVR(warm_start=True), X, y), tmp_path / "model")

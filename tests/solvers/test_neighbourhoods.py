@@ -17,7 +17,8 @@ def test_members_are_distinct_and_hold_the_extremes(device, monkeypatch, name):
     for key, value in {"LARGEST_SET": 32, "STIFF": 0, "MANY_FREE": -1}.items():
         monkeypatch.setattr(costs, key, value)
     for kind in (CpuBackend, CudaBackend):
-        monkeypatch.setattr(kind, "tuning", kind.tuning._replace(largest_set=32))
+        sizes = kind.tuning._replace(largest_set=32, steps_per_wait=1)
+        monkeypatch.setattr(kind, "tuning", sizes)
     choose, seen = state.neighbourhoods, []
 
     def watched(batch, gram, sets, problems):

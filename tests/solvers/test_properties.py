@@ -41,6 +41,7 @@ def test_every_fit_is_what_it_says(hardware, random):
     check(random, hardware, rows=[120, 250, 400], max_iter=30_000)
 
 
+@pytest.mark.slow
 @settings(SEEDED, max_examples=100)
 @given(RANDOM)
 def test_so_is_every_fit_that_float32_gets_wrong(hardware, random):
@@ -82,6 +83,7 @@ HARD_TO_ROUND = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cache_size", [None, 5])
 @pytest.mark.parametrize("case", HARD_TO_ROUND)
 def test_errors_that_are_no_random_walk(hardware, case, cache_size):

@@ -6,8 +6,8 @@ import numpy as np
 
 from gpusvm._backends.cpu import CpuBackend
 from gpusvm._backends.cuda import CudaBackend, tiles
+from gpusvm._distributed import engine as shards
 from gpusvm._distributed import kernel as sharded
-from gpusvm._distributed import plan as shards
 from gpusvm._distributed import shard
 from gpusvm._estimators.fitting import placement
 from gpusvm._kernels import row_format, used_columns
@@ -68,7 +68,7 @@ class Workers:
 
 
 def cut_into_shards(patch, choose):
-    """Make every fit a sharded one, as on a cluster or in turns."""
+    """Make every fit a sharded one, as on a cluster or out of core."""
     seed, room = choose(range(1000)), choose([None, None, None, 0, 50])
     patch.setattr(placement, "is_too_large", lambda *_: True)
     patch.setattr(placement, "OutOfCore", lambda *given: Workers(*given, seed, room))
