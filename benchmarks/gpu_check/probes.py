@@ -15,7 +15,7 @@ from gpusvm._backends import cuda
 from gpusvm._backends.cuda import CudaBackend, tiles
 from gpusvm._backends.self_test import FULL_TEST, first_fault
 from gpusvm._solvers.plan import costs
-from gpusvm._solvers.smo import working_set
+from gpusvm._solvers.smo import state
 
 from ..measure import timed
 from ..report import markdown
@@ -54,7 +54,7 @@ def exercise(_: argparse.Namespace) -> None:
             assert score > 0.99, score
     with (  # A few short subproblems, of which all but the first are neighbourhoods.
         mock.patch.multiple(costs, STIFF=0, MANY_FREE=-1, REDUCTION=0.9),
-        mock.patch.object(working_set, "neighbourhoods", wraps=working_set.neighbourhoods) as local,
+        mock.patch.object(state, "neighbourhoods", wraps=state.neighbourhoods) as local,
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
         gpusvm.OneClassSVM(device="cuda", max_iter=100).fit(X)

@@ -14,7 +14,7 @@ from gpusvm._backends.cpu import CpuBackend
 from gpusvm._backends.cuda import CudaBackend, first_use, launch
 from gpusvm._kernels.cache import CachedGram
 from gpusvm._solvers.plan import costs
-from gpusvm._solvers.smo import working_set
+from gpusvm._solvers.smo import state as solver_state
 from gpusvm._solvers.smo.convergence import Convergence
 from gpusvm._solvers.smo.state import DeviceState
 
@@ -193,13 +193,13 @@ def test_a_fit_that_is_not_stiff_waits_once_a_burst(emulated, monkeypatch, small
 def test_neighbourhoods_take_one_step_at_a_time(emulated, monkeypatch, small_sets, features):
     X, y = blobs(300, features, classes=2, spread=features**0.4)
     steps = trace_steps(emulated, monkeypatch)
-    neighbourhoods = working_set.neighbourhoods
+    neighbourhoods = solver_state.neighbourhoods
 
     def counted(*arguments):
         emulated.state.counts["neighbourhoods"] += 1
         return neighbourhoods(*arguments)
 
-    monkeypatch.setattr(working_set, "neighbourhoods", counted)
+    monkeypatch.setattr(solver_state, "neighbourhoods", counted)
     model = SVC(device="cuda", C=30, tol=0.01).fit(X, y)
     assert_optimal(model, X, y)
     local = [counts for counts, _ in steps if counts["neighbourhoods"]]
