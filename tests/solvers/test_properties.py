@@ -76,6 +76,10 @@ HARD_TO_ROUND = {
         ("OneClassSVM", "cold", 10_000, 8, 5, 1, 0.1, "sparse", False, 110),
         {"gamma": 0.0125, "nu": 0.5},
     ),
+    "a row far worse than the trial's": (
+        ("SVC", "search", 3000, 29, 2, 4, 0.1, "repeated", False, 856),
+        {"gamma": 0.1 / 29, "C": 1000.0, "multi_class": "ovr", "max_iter": 50_000},
+    ),
     "a long support vector": (
         ("NuSVC", "cold", 5138, 74, 50, 3, 0.5, "long rows", True, 245),
         {"tol": 1e-4, "gamma": 3 / 74, "nu": 0.1},

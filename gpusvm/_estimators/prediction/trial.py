@@ -21,6 +21,10 @@ RISKIEST, OTHERS = 8, 16
 MOST_SUMS = 1 << 22
 """Rows times problems. Hundreds of classes get fewer rows."""
 
+SAMPLED_SHARE, OWN_SHARE = 1 / 3, 1 / 2
+"""Of the tolerance: for the trial's errors, which the worst of thousands of rows can pass 2.7 times
+over, and for the bound on one vector's own term."""
+
 NUDGE = 0.013
 """How far the values of a row beside a vector are moved: a share of each, or of the kernel's reach.
 The row is then neither binary nor on levels, and so takes the most general loops."""
@@ -57,16 +61,16 @@ def _own_errors(model: FittedModel, predictor: Predictor, largest: np.ndarray) -
     return np.asarray(walk * largest * model.kernel.sensitivity(norms, expansion.width))
 
 
-def _allowed(model: FittedModel, sums: np.ndarray, sizes: np.ndarray, tol: float) -> np.ndarray:
-    """Half of `tol`, for each problem. A margin is 1, but other models may have smaller units."""
+def _tolerance(model: FittedModel, sums: np.ndarray, sizes: np.ndarray, tol: float) -> np.ndarray:
+    """For each problem. A margin is 1, but other models may have smaller units."""
     if model.classes is not None:
-        return np.full(len(sums), tol / 2)
+        return np.full(len(sums), tol)
     coefficient = sizes.sum(axis=1) / np.maximum(np.count_nonzero(sizes, axis=1), 1)
-    return np.asarray(tol / 2 * np.minimum(np.minimum(sums.std(axis=1), coefficient), 1))
+    return np.asarray(tol * np.minimum(np.minimum(sums.std(axis=1), coefficient), 1))
 
 
 def passes(model: FittedModel, predictor: Predictor, textbook: Predictor, tol: float) -> bool:
-    """Whether a predictor is within tol / 2 of the host's textbook, or as near as can be told."""
+    """Whether a predictor agrees with the host's textbook, as far as that can be told."""
     if not (count := len(model.support)):
         return True
     backend, vectors = predictor.backend, model.support_vectors
@@ -85,9 +89,10 @@ def passes(model: FittedModel, predictor: Predictor, textbook: Predictor, tol: f
     except ValueError:
         return False
 
-    allowed = _allowed(model, expected, sizes, tol)
+    tolerance = _tolerance(model, expected, sizes, tol)
+    allowed = SAMPLED_SHARE * tolerance
     if getattr(predictor.expansion, "dtype", None) == np.float32:
-        if np.finfo(np.float32).eps * own.max() > allowed.min():
+        if np.finfo(np.float32).eps * own.max() > OWN_SHARE * tolerance.min():
             return False
     else:
         units = MOST_CANCELLATION * sizes.max(axis=0) if model.kernel.decays else own
