@@ -12,6 +12,9 @@ from .solution import Solution
 FEWEST_NEAR = 512
 """A working set of up to this size takes its steps nearly as fast as a tiny one."""
 
+FEW_SUPPORT = 0.6
+"""The share of the rows under which the last support vectors are worth solving on their own."""
+
 
 class WarmStart(NamedTuple):
     """A coefficient for each position, feasible or not, with the scores that they give."""
@@ -69,4 +72,7 @@ def widen(problems: Problems, solved: Solution, ratio: float) -> tuple[Problems,
     start, scaled = problems.start.sum(axis=0), scale * last.dual_coef
     # A difference of mere rounding would cost a kernel row for every support vector.
     known = np.where(np.abs(start - scaled) <= ROUNDING * np.abs(start), start, scaled)
-    return problems, WarmStart(known, scale * last.scores, error, last.dual_coef != 0)
+    support = last.dual_coef != 0
+    movable = (problems.lower < problems.upper).any(axis=0)
+    active = support if support.sum() < FEW_SUPPORT * movable.sum() else None
+    return problems, WarmStart(known, scale * last.scores, error, active)
