@@ -179,7 +179,7 @@ def _seconds_in(owner: object, name: str) -> Iterator[list[float]]:
 
 def audit(folder: Path) -> Rows:
     """What the audit adds to the rest of a fit, and what the other two checks of float32 add."""
-    yield ["Data", "Fit, s", "Audit", "Choice of prediction type", "Objective to six digits"]
+    yield ["Data", "Fit, s", "Audit", "Objective to six digits"]
     found = []
     for name in [*SUITES["main"], "iris"]:
         (X, y), workload = WORKLOADS[name].load(folder), WORKLOADS[name]
