@@ -16,8 +16,9 @@ from .problem.solution import Solution, Status
 MOST_TIGHTENINGS = 4
 """Each may gain three digits."""
 
-FINEST = 100
-"""The least tolerance, in rounding errors of the scores."""
+FINEST, FINEST_IF_CLEAR, CLEAR = 3000, 100, 3e8
+"""In rounding errors of the scores: the least tolerance, that for a clear margin, and the size of
+such a margin. Chasing a margin of zero any further would take rounding for a fault in the audit."""
 
 
 def in_units_of_the_kernel(problems: Problems, data: TrainingSet) -> Problems:
@@ -38,7 +39,8 @@ def tightened(solution: Solution, tol: float, resolution: float, limit: int) -> 
     Where there is no margin at all no unit is small enough, so the steps have a `limit`.
     """
     point, problems = solution.point, solution.point.problems
-    finest = FINEST * resolution * point.length
+    rounding = resolution * point.length
+    finest = np.where(point.unit > CLEAR * rounding, FINEST_IF_CLEAR, FINEST) * rounding
     short = solution.status == Status.NO_MARGIN
     short &= point.violation > np.maximum(tol * point.unit, finest)
     if not (short & (solution.steps < limit)).any():

@@ -67,6 +67,14 @@ def test_so_is_every_fit_in_shards(hardware, random):
     check(random, hardware, rows=[120, 250, 400], max_iter=10_000, coarse=coarse, in_shards=True)
 
 
+def test_a_margin_of_zero_is_no_fault(hardware):
+    params = {"kernel": "laplacian", "tol": 0.01, "gamma": 0.1 / 6, "nu": 0.5, "max_iter": 200_000}
+    scenario = scenarios.Scenario(
+        "NuSVC", "cold", params, 5138, 6, 50, 2, 0.5, "one-hot", False, 589
+    )
+    assert scenarios.run(scenario, new_rows=0, device=hardware) == []  # It warns, and truly.
+
+
 HARD_TO_ROUND = {
     "a large coefficient": (
         ("SVC", "search", 3000, 500, 50, 2, 0.1, "dense", True, 75),
