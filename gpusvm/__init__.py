@@ -23,13 +23,17 @@ if _typing.TYPE_CHECKING:
 else:
     # A name is imported at its first use, so that `gpusvm --help` waits for none of them.
     _HOMES = {
+        "._estimators.compression": ("compress",),
+        "._estimators.linear.models": ("LinearSVC", "LinearSVR"),
         "._estimators.models": ("SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"),
         "._estimators.pairwise": ("kernel_matrix",),
         "._io.libsvm": ("read_libsvm", "write_libsvm"),
         "._io.native": ("load", "save"),
         "._io.scikit": ("from_sklearn", "to_sklearn"),
         "._io.versions": ("show_versions",),
+        "._patch": ("load_ipython_extension", "patch_sklearn", "unpatch_sklearn"),
         "._search.models": ("SVCCV", "SVRCV"),
+        "._search.resampling": ("cross_val_predict", "permutation_test_score"),
     }
 
     def __getattr__(name: str) -> object:
