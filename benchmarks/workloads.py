@@ -14,6 +14,11 @@ from sklearn.preprocessing import normalize, scale
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 BUNDLED = {"iris": datasets.load_iris, "digits": datasets.load_digits}
+FILES = {
+    "fashion": "train-images-idx3-ubyte.gz",
+    "fashion-14": "train-images-idx3-ubyte.gz",
+    "banking77": "banking77.npz",
+}
 
 
 @dataclass(frozen=True)
@@ -33,25 +38,39 @@ class Workload:
     shuffled: bool = False  # whether the rows are a random choice, instead of the first
     cut: int = 0  # the classes that the target's quantiles make, if any
     tested: int = 10_000  # the rows to predict
+    classes: int | None = None  # keeps only the rows of the first so many classes
 
     def missing_file(self, folder: Path) -> Path | None:
         """The data file that this workload needs and the folder lacks, if any."""
-        if self.source == "synthetic" or self.source in BUNDLED:
+        if self.source in ("synthetic", "blobs", *BUNDLED):
             return None
-        name = "train-images-idx3-ubyte.gz" if self.source == "fashion" else f"{self.source}.svm.xz"
+        name = FILES.get(self.source, f"{self.source}.svm.xz")
         return (
             None if (folder / name).exists() or (DEBIAN_FASHION / name).exists() else folder / name
         )
 
     def load(self, folder: Path) -> tuple[Any, np.ndarray]:
-        """The training rows and their labels, in float64."""
+        """The training rows and their labels. Rows are float64, but banking77's are float32."""
         if self.source == "synthetic":
             return synthetic(self.rows or 0)
         if self.source in BUNDLED:
             return BUNDLED[self.source](return_X_y=True)
         if self.source == "fashion":
             return fashion(folder, "train", self.rows)
+        if self.source == "fashion-14":
+            X, y = fashion(folder, "train", self.rows)
+            return scale(X.reshape(-1, 14, 2, 14, 2).mean(axis=(2, 4)).reshape(-1, 196)), y
+        if self.source == "blobs":
+            sizes = [45_000, 9000, 3000, 200, 50, 15, 10]
+            X, y = datasets.make_blobs(sizes, 9, cluster_std=2, random_state=0)
+            return scale(X), y
+        if self.source == "banking77":
+            X, y, length = banking77(folder, "X", "y", "length")
+            return X, scale(np.log(length, dtype=float)) if self.model.endswith("SVR") else y
         X, y = read(folder / f"{self.source}.svm.xz")
+        if self.classes:
+            kept = np.isin(y, np.unique(y)[: self.classes])
+            X, y = X[kept], y[kept]
         order = np.random.default_rng(0).permutation(len(y)) if self.shuffled else np.arange(len(y))
         X, y = self._shaped(X[order[: self.rows]]), y[order[: self.rows]]
         if self.cut:
@@ -68,6 +87,8 @@ class Workload:
         path = folder / f"{self.source}.t.svm.xz"
         if self.source == "fashion":
             X, y = fashion(folder, "t10k")
+        elif self.source == "banking77" and self.model.endswith("SVC"):
+            X, y = banking77(folder, "X_test", "y_test")
         elif path.exists() and self.form != "standard" and not self.cut:
             X, y = read(path, X.shape[1])
             X = self._shaped(X)
@@ -95,6 +116,12 @@ def fashion(folder: Path, split: str, rows: int | None = None) -> tuple[np.ndarr
     return X[:rows] / 255, values(f"{split}-labels-idx1-ubyte.gz", 8)[:rows].astype(float)
 
 
+def banking77(folder: Path, rows: str, *columns: str) -> tuple[np.ndarray, ...]:
+    """Sentence embeddings in float32, and the named columns that go with them."""
+    with np.load(folder / FILES["banking77"]) as arrays:
+        return arrays[rows].astype(np.float32), *(arrays[name] for name in columns)
+
+
 def synthetic(rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Four informative columns and fifty faint ones, at any size."""
     random = np.random.default_rng(0)
@@ -106,6 +133,8 @@ def synthetic(rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 Shuffled = partial(Workload, shuffled=True)
+LINEAR = {"kernel": "linear"}
+SECTOR_20 = Shuffled("sector", "unit", "SVC", {"C": 4, "gamma": 0.5}, cut=20, tested=500)
 
 SUITES = {
     "main": {
@@ -123,10 +152,24 @@ SUITES = {
     "tough": {
         "casp-7": Shuffled("casp", "standard", "SVC", {"C": 100, "gamma": 0.5}, 15_000, cut=7),
         "a9a-standard": Shuffled("a9a", "standard", "SVC", {"C": 100, "gamma": 0.02}, 15_000),
-        "sector-20": Shuffled("sector", "unit", "SVC", {"C": 4, "gamma": 0.5}, cut=20, tested=500),
+        "sector-20": SECTOR_20,
         "sector": Shuffled("sector", "unit", "SVC", {"C": 4, "gamma": 0.5}, tested=500),
         "abalone": Shuffled("abalone", "standard", "SVR", {"C": 100, "gamma": 1, "epsilon": 0.1}),
         "dna": Shuffled("dna", "dense", "SVC", {"C": 8}),
+    },
+    "classes": {
+        "banking77": Workload("banking77", "dense", "SVC", {"C": 10}, tested=3080),
+        "banking77-linear": Workload("banking77", "dense", "SVC", LINEAR, tested=3080),
+        "banking77-length": Workload("banking77", "dense", "SVR", {"C": 10}, tested=3080),
+        "fashion-small": Workload("fashion-14", "standard", "SVC", {"C": 10}, rows=7000),
+        "letter-10": Workload("letter", "standard", "SVC", {"C": 16}, classes=10),
+        "blobs": Workload("blobs", "standard", "SVC", {"C": 100}),
+        "sector-20": SECTOR_20,
+    },
+    "unseen": {  # Kept out of all tuning.
+        "fashion-8k": Workload("fashion", "dense", "SVC", {"C": 3}, rows=8000),
+        "abalone-12": Shuffled("abalone", "standard", "SVC", {"C": 10}, cut=12),
+        "cadata-30": Shuffled("cadata", "standard", "SVC", {"C": 10}, cut=30),
     },
     "kindred": {  # The tough kinds again, on other data or at other settings.
         "cadata-5": Shuffled("cadata", "standard", "SVC", {"C": 300, "gamma": 0.5}, 10_000, cut=5),
@@ -138,8 +181,8 @@ SUITES = {
     },
     "large": {"fashion": Workload("fashion", "dense", "SVC", {"C": 10})},
     "linear": {
-        "a9a-linear": Workload("a9a", "dense", "SVC", {"kernel": "linear"}),
-        "cadata-linear": Workload("cadata", "standard", "SVR", {"kernel": "linear"}),
+        "a9a-linear": Workload("a9a", "dense", "SVC", LINEAR),
+        "cadata-linear": Workload("cadata", "standard", "SVR", LINEAR),
     },
     "unscaled": {
         "spambase-rbf": Workload("spambase", "dense", "SVC"),
