@@ -18,6 +18,7 @@ from .._io.libsvm import ModelFile
 from .._io.native import Archive
 from .._io.rows import read_data
 from .._io.scaling import Scaling
+from .._io.steps import LEFT_OUT
 from .._io.table import Table, as_number
 from .._kernels.formulas import Precomputed
 from . import tables
@@ -39,7 +40,14 @@ class TrainedModel:
         if not (contents := read_bytes(path)).startswith(ZIP):
             file = ModelFile.from_text(decode(contents, path), path, first_index=0)
             return cls(file.estimator, file.labels)
-        estimator, scaling, label, first = Archive.from_bytes(contents, path)
+        estimator, steps, _, label, first = Archive.from_bytes(contents, path)
+        match [step for step in steps if step not in LEFT_OUT]:
+            case []:
+                scaling = None
+            case [Scaling() as scaling]:
+                pass
+            case _:
+                raise ValueError(f"{path} holds a pipeline, which only Python can apply")
         model = model_of(estimator)
         if len(model.intercept) > 1 and not model.n_classes:
             raise ValueError(f"{path} predicts several targets, which only Python can ask for")

@@ -259,10 +259,11 @@ class TrainingFile:
             feature_names_in=np.array(self.names, object) if self.names else None,
             classes=labels if len(labels) else None,
         )
-        estimator, scaling = with_model(estimator, model), None
+        estimator = with_model(estimator, model)
         if weights := getattr(estimator, "class_weight", None):
             estimator.class_weight = {self.labels[at]: weights[at] for at in weights}
-        if self.scaling:
-            columns, mean, scale = (part[first:] for part in self.scaling)
-            scaling = Scaling(columns - first, mean, scale)
-        return Archive(estimator, scaling, self.label, first)
+        archive = Archive(estimator, label=self.label, first_index=first)
+        if not self.scaling:
+            return archive
+        columns, mean, scale = (part[first:] for part in self.scaling)
+        return archive._replace(steps=(Scaling(columns - first, mean, scale),))

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from sklearn.base import BaseEstimator
 
-FORMAT = 2
+FORMAT = 3
 """The version of the state that pickles and model files hold. See docs/models.md."""
 
 PRIVATE = ("_training_items", "_checkpoint", "_held_out")

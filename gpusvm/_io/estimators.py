@@ -1,22 +1,26 @@
 """What the model formats share: which estimators they hold, and taking in a foreign model."""
 
+import reprlib
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from .._estimators.base import BaseSVM
 from .._estimators.fitted import model_of, with_model
 from .._estimators.integrity import check_integrity
 from .._estimators.model import FittedModel
 from .._estimators.models import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from .._estimators.state import is_fitted_attribute
 from .._kernels.formulas import Function, Kernel, Precomputed
 
 ESTIMATORS = {cls.__name__: cls for cls in (SVC, NuSVC, OneClassSVM, SVR, NuSVR)}
 """In the order of `svm-train -s`."""
 
 
-def storable_model(estimator: BaseSVM, target: str) -> FittedModel:
-    """The model, if this is one of the five estimators and its kernel is no Python function."""
+def check_storable(estimator: BaseEstimator, target: str) -> None:
+    """Raise unless this is one of our fitted models, and its kernel is no Python function."""
     if (cls := type(estimator)) not in ESTIMATORS.values():
         searched = hasattr(estimator, "best_estimator_")
         hint = "Pass its best_estimator_, or use" if searched else "Use"
@@ -28,12 +32,35 @@ def storable_model(estimator: BaseSVM, target: str) -> FittedModel:
     if callable(estimator.kernel) or isinstance(model.kernel, Function):
         raise ValueError(f"{target} cannot hold a callable kernel. Use joblib.dump to store it.")
     check_integrity(model, cls.__name__)
-    return model
+
+
+def _is_stored(name: str, estimator: BaseEstimator) -> bool:
+    return name in estimator.get_params() or (is_fitted_attribute(name) and name != "_held_out")
+
+
+def state_of_estimator(estimator: BaseEstimator) -> tuple[str, dict[str, Any]]:
+    """The name of an estimator's class, and its parameters and fitted attributes."""
+    state = {name: value for name, value in vars(estimator).items() if _is_stored(name, estimator)}
+    return type(estimator).__name__, state
+
+
+def restored_estimator(kind: str, state: dict[str, Any]) -> BaseEstimator:
+    """The inverse of `state_of_estimator`, which checks what it is given."""
+    if kind not in ESTIMATORS:
+        raise ValueError(f"it holds the unknown estimator {reprlib.repr(kind)}")
+    estimator = ESTIMATORS[kind]()
+    for name, value in state.items():
+        if not _is_stored(name, estimator):
+            raise ValueError(f"{reprlib.repr(name)} is not an attribute of a model")
+        setattr(estimator, name, value)
+    check_integrity(model_of(estimator), kind)
+    return estimator
 
 
 def libsvm_shaped_model(estimator: BaseSVM, target: str) -> FittedModel:
-    """Like `storable_model`, and LIBSVM itself must be able to express the model."""
-    model, feature = storable_model(estimator, target), None
+    """The model, if it is storable and LIBSVM itself can express it."""
+    check_storable(estimator, target)
+    model, feature = model_of(estimator), None
     if len(model.intercept) > 1 and not model.pairs:
         feature = "multi_class='ovr'" if model.n_classes else "several targets"
     elif model.kernel.libsvm_name is None:

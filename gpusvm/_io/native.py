@@ -2,113 +2,88 @@
 
 import json
 import reprlib
-from collections.abc import Iterable
-from typing import IO, Any, NamedTuple
+from pathlib import Path
+from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 
-from .._backends.types import Array
-from .._estimators.base import BaseSVM
-from .._estimators.fitted import model_of
-from .._estimators.integrity import check_integrity
-from .._estimators.state import FORMAT, check_format, is_fitted_attribute
-from .estimators import ESTIMATORS, storable_model
-from .files import read_bytes
+from .._estimators.state import FORMAT, check_format
+from .estimators import check_storable, restored_estimator, state_of_estimator
+from .files import FREELY_UNPACKED, MOST_GROWTH, OPENERS, read_bytes
 from .members import read_arrays
 from .output import PathLike, writing
 from .scaling import Scaling
-
-
-def _encode(value: object, arrays: dict[str, Array]) -> object:
-    """A value as JSON. Whatever JSON lacks becomes {kind: contents}; arrays are set aside."""
-
-    def each(values: Iterable[object]) -> list[object]:
-        return [_encode(value, arrays) for value in values]
-
-    match value:
-        case np.generic():
-            return _encode(value.item(), arrays)
-        case None | bool() | int() | float() | str():
-            return value
-        case tuple():
-            return {"tuple": each(value)}
-        case dict():
-            return {"dict": each(value.items())}
-        case np.ndarray() if value.dtype == object:
-            return {"objects": each(value)}
-        case np.ndarray():
-            arrays[name := f"array{len(arrays)}"] = value
-            return {"array": name}
-        case sparse.csr_matrix() | sparse.csr_array():
-            kind = "csr_array" if isinstance(value, sparse.csr_array) else "csr_matrix"
-            return {kind: each([(value.data, value.indices, value.indptr), value.shape])}
-        case np.random.RandomState():
-            return {"random": each(value.get_state())}
-    raise ValueError(f"gpusvm.save cannot hold a {type(value).__name__}. Use joblib.dump.")
-
-
-def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    """A dict, unless a key is given twice."""
-    found = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {reprlib.repr(key)} is repeated")
-        found[key] = value
-    return found
-
-
-def _decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """The inverse of `_encode`. It takes each array out, since none is written for two uses."""
-    if not isinstance(value, dict):
-        return value
-    ((kind, contents),) = value.items()
-    if kind == "array":
-        return arrays.pop(contents)
-    parts = tuple(_decode(part, arrays) for part in contents)
-    match kind:
-        case "tuple":
-            return parts
-        case "dict":
-            return _unique(parts)
-        case "objects":
-            return np.array(parts, object)
-        case "csr_matrix" | "csr_array":
-            return getattr(sparse, kind)(*parts)
-        case "random":
-            (random := np.random.RandomState()).set_state(parts)
-            return random
-    raise ValueError(f"unknown kind of value {reprlib.repr(kind)}")
-
-
-def _belongs(name: str, estimator: BaseSVM) -> bool:
-    return name in estimator.get_params() or (is_fitted_attribute(name) and name != "_held_out")
+from .steps import Step, as_transformer, check_steps, restored_step, state_of_step, storable_step
+from .values import Decoder, Encoder, unique
 
 
 class Archive(NamedTuple):
-    """An estimator, and how the command line made its columns from a data file."""
+    """An estimator, and how its columns are made from raw ones."""
 
-    estimator: BaseSVM
-    scaling: Scaling | None = None
+    estimator: BaseEstimator
+    steps: tuple[Step, ...] = ()  # what rows go through before the estimator, in order
+    step_names: tuple[str, ...] | None = None  # a saved Pipeline's, with the estimator's last
     label: str | None = None  # the name of a table's column
     first_index: int = 1  # a LIBSVM file's index of column 0
 
+    @classmethod
+    def of(cls, model: BaseEstimator) -> Self:
+        """The archive of an estimator or a pipeline, if a file can hold it."""
+        if type(model) is not Pipeline:
+            check_storable(model, "gpusvm.save")
+            return cls(model)
+        *before, (_, estimator) = model.steps
+        check_storable(estimator, "gpusvm.save")
+        steps = tuple(storable_step(name, step) for name, step in before)
+        archive = cls(estimator, steps, tuple(name for name, _ in model.steps))
+        archive.check()
+        return archive
+
+    def as_model(self) -> BaseEstimator:
+        """The inverse of `of`. The result shares the archive's objects, and may change them."""
+        estimator = self.estimator
+        steps = [as_transformer(step, estimator.n_features_in_) for step in self.steps]
+        if self.step_names is not None:
+            return Pipeline(list(zip(self.step_names, [*steps, estimator], strict=True)))
+        if not steps:
+            return estimator
+        if hasattr(estimator, "feature_names_in_"):  # The command line keeps a table's there.
+            vars(steps[0])["feature_names_in_"] = vars(estimator).pop("feature_names_in_")
+        return make_pipeline(*steps, estimator)
+
+    def check(self) -> None:
+        """Raise a ValueError unless the other fields suit the estimator."""
+        check_steps(self.steps, self.estimator.n_features_in_)
+        names = self.step_names
+        if names is not None and [type(name) for name in names] != [str] * (len(self.steps) + 1):
+            raise ValueError(f"step_names is {reprlib.repr(names)}")
+        if not isinstance(self.label, str | None):
+            raise ValueError(f"label is {reprlib.repr(self.label)}")
+        if type(self.first_index) is not int or self.first_index not in (0, 1):
+            raise ValueError(f"first_index is {reprlib.repr(self.first_index)}")
+
     def write(self, file: IO[bytes]) -> None:
         """Write the archive. Keys that hold their defaults are left out."""
-        model, arrays = self.estimator, dict[str, Array]()
-        state = {k: _encode(v, arrays) for k, v in vars(model).items() if _belongs(k, model)}
-        header = {"gpusvm_format": FORMAT, "estimator": type(model).__name__, "state": state}
+        encoder = Encoder()
+        kind, state = state_of_estimator(self.estimator)
+        state = {name: encoder.encode(value) for name, value in state.items()}
+        header = {"gpusvm_format": FORMAT, "estimator": kind, "state": state}
+        fields = self._asdict() | {"steps": tuple(map(state_of_step, self.steps))}
         for key, default in self._field_defaults.items():
-            if (value := getattr(self, key)) != default:
-                header[key] = _encode(value, arrays)
-        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+            if fields[key] != default:
+                header[key] = encoder.encode(fields[key])
+        text = json.dumps(header).encode()
+        np.savez(file, header=np.frombuffer(text, np.uint8), **encoder.arrays)
 
     @classmethod
     def from_bytes(cls, contents: bytes, path: PathLike) -> "Archive":
         """Check and read a file's contents."""
+        stored = Path(path).stat().st_size if Path(path).suffix in OPENERS else len(contents)
+        most_unpacked = max(FREELY_UNPACKED, MOST_GROWTH * stored)
         try:
-            return _unpack(read_arrays(contents))
+            return _read(Decoder(read_arrays(contents), most_unpacked))
         except MemoryError:
             raise
         except ValueError as error:
@@ -117,53 +92,45 @@ class Archive(NamedTuple):
             raise ValueError(f"{path} is damaged or not a gpusvm model: {error}") from error
 
 
-def _unpack(members: dict[str, np.ndarray]) -> Archive:
-    header = json.loads(members.pop("header").tobytes(), object_pairs_hook=_unique)
-    check_format(header["gpusvm_format"])
-    if unknown := header.keys() - {"gpusvm_format", "state", *Archive._fields}:
+def _migrate(fields: dict[str, Any], version: int) -> None:
+    """Bring the optional keys of an older file up to date."""
+    if version < 3 and (scaling := fields.pop("scaling", None)) is not None:
+        fields["steps"] = (state_of_step(Scaling(*scaling)),)
+
+
+def _read(decoder: Decoder) -> Archive:
+    header = json.loads(decoder.arrays.pop("header").tobytes(), object_pairs_hook=unique)
+    check_format(version := header.pop("gpusvm_format"))
+    state = {name: decoder.decode(value) for name, value in header.pop("state").items()}
+    estimator = restored_estimator(header.pop("estimator"), state)
+
+    fields = {key: decoder.decode(value) for key, value in header.items()}
+    _migrate(fields, version)
+    if unknown := fields.keys() - Archive._field_defaults.keys():
         raise ValueError(f"its header has the unknown key {reprlib.repr(min(unknown))}")
-    model = ESTIMATORS[header["estimator"]]()
-    for name, value in header["state"].items():
-        if not _belongs(name, model):
-            raise ValueError(f"{reprlib.repr(name)} is not an attribute of a model")
-        setattr(model, name, _decode(value, members))
-    check_integrity(model_of(model), type(model).__name__)
-
-    scaling, label, first_index = (
-        _decode(header.get(key, default), members)
-        for key, default in Archive._field_defaults.items()
-    )
-    if scaling is not None:
-        (scaling := Scaling(*scaling)).check(model.n_features_in_)
-    if not isinstance(label, str | None):
-        raise ValueError(f"label is {reprlib.repr(label)}")
-    if first_index not in (0, 1):
-        raise ValueError(f"first_index is {reprlib.repr(first_index)}")
-    if members:
-        raise ValueError(f"it has the unknown member {reprlib.repr(min(members))}")
-    return Archive(model, scaling, label, int(first_index))
+    if decoder.arrays:
+        raise ValueError(f"it has the unknown member {reprlib.repr(min(decoder.arrays))}")
+    fields["steps"] = tuple(restored_step(*step) for step in fields.get("steps", ()))
+    archive = Archive(estimator, **fields)
+    archive.check()
+    return archive
 
 
-def save(model: BaseSVM, path: PathLike) -> None:
+def save(model: BaseEstimator, path: PathLike) -> None:
     """Write a fitted estimator to one file, which holds no pickle.
 
-    A file that is already there stays as it is unless the new one is written whole.
+    It may end a Pipeline of scikit-learn's StandardScaler, MinMaxScaler, MaxAbsScaler,
+    RobustScaler and Normalizer. A file that is already there stays as it is unless the new one
+    is written whole.
     """
-    storable_model(model, "gpusvm.save")
+    archive = Archive.of(model)
     with writing(path) as file:
-        Archive(model).write(file)
+        archive.write(file)
 
 
-def load(path: PathLike) -> BaseSVM | Pipeline:
-    """Read an estimator that `save` or the command line wrote. No code in the file can run.
+def load(path: PathLike) -> BaseEstimator:
+    """Read what `save` or the command line wrote. No code in the file can run.
 
     A model that was trained with `--scale` is a pipeline of a scaler and the estimator.
     """
-    model, scaling, *_ = Archive.from_bytes(read_bytes(path), path)
-    if scaling is None:
-        return model
-    scaler = scaling.as_scaler(model.n_features_in_)
-    if hasattr(model, "feature_names_in_"):
-        scaler.feature_names_in_ = model.feature_names_in_
-        del model.feature_names_in_
-    return make_pipeline(scaler, model)
+    return Archive.from_bytes(read_bytes(path), path).as_model()

@@ -1,6 +1,6 @@
 """The standardisation of columns that a model file may hold."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -45,7 +45,7 @@ class Scaling(NamedTuple):
         X.sort_indices()
         return X
 
-    def as_scaler(self, width: int) -> StandardScaler | FunctionTransformer:
+    def as_transformer(self, width: int) -> StandardScaler | FunctionTransformer:
         """A fitted scaler. A StandardScaler takes sparse rows unless it centres."""
         if width - len(self.columns) > MOST_UNUSED:
             return FunctionTransformer(scale_wide_rows, kw_args=self._asdict())
@@ -53,6 +53,13 @@ class Scaling(NamedTuple):
         scaler = StandardScaler(with_mean=bool(mean.any()))
         vars(scaler).update(mean_=mean, scale_=scale, var_=scale**2, n_features_in_=width)
         return scaler
+
+    @classmethod
+    def from_transformer(cls, transformer: object) -> Self | None:
+        """The scaling that `as_transformer` made a FunctionTransformer of, if this is one."""
+        if isinstance(transformer, FunctionTransformer) and transformer.func is scale_wide_rows:
+            return cls(**transformer.kw_args)
+        return None
 
 
 def scale_wide_rows(

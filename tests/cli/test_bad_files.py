@@ -150,10 +150,10 @@ def npy(array):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"scaling"', '"Scaling"', "unknown key 'Scaling'"),
-        ('"scaling"', '"scaling": null, "scaling"', "'scaling' is repeated"),
+        ('"steps"', '"Steps"', "unknown key 'Steps'"),
+        ('"steps"', '"steps": null, "steps"', "'steps' is repeated"),
         ('"C"', '"C": 2, "C"', "'C' is repeated"),
-        ('"scaling"', '"label": 3, "scaling"', "label is 3"),
+        ('"steps"', '"label": 3, "steps"', "label is 3"),
         ('"array1"', '"array0"', "damaged"),
     ],
 )

@@ -263,7 +263,7 @@ def test_a_scaling_that_does_not_fit_is_refused(run, part):
     archive = Archive.from_bytes(Path("model").read_bytes(), "model")
     wrong = {"columns": np.arange(1, 7), "mean": np.zeros(5), "scale": np.zeros(6)}[part]
     with open("model", "wb") as file:
-        archive._replace(scaling=archive.scaling._replace(**{part: wrong})).write(file)
+        archive._replace(steps=(archive.steps[0]._replace(**{part: wrong}),)).write(file)
     with pytest.raises(ValueError, match="cannot be loaded: the scaling"):
         gpusvm.load("model")
 
@@ -292,3 +292,8 @@ def test_ordinary_data_gets_no_warning():
         assert unequal_columns(sparse.csr_matrix(rows, dtype=float)) is None
     income = np.column_stack([one_hot[:, :9], random.uniform(0, 9e4, 3000)])
     assert unequal_columns(sparse.csr_matrix(income))[0] == 9
+
+
+def test_a_saved_step_is_never_passed_over(run):
+    gpusvm.save(make_pipeline(MinMaxScaler(), SVC()).fit(X, LABELS), "model")
+    assert "holds a pipeline" in run("predict test model out", status=1)
