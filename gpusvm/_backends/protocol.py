@@ -20,8 +20,25 @@ from .types import (
 )
 
 
+class LinearMap(Protocol):
+    """Products with the rows of one matrix, in float64 and in a fixed order.
+
+    `rows` is (lists, places), or None for all rows in each list. A vacant place holds -1, and its
+    weight must be zero. A row may be listed twice, in adjacent places.
+    """
+
+    def dots(self, vectors: Array, rows: Array | None) -> Array:
+        """(lists, places): each row times its list's vector, which may go on past the row's end."""
+
+    def sums(self, weights: Array, rows: Array | None, width: int, squared: bool = False) -> Array:
+        """(lists, width): each list's weighted sum of rows, or of their squares, and then zeros."""
+
+    def outer_sums(self, weights: Array, rows: Array | None) -> Array:
+        """(lists, features, features): each list's sum of weight * x xᵀ. No weight is negative."""
+
+
 class Backend(Protocol):
-    """An array namespace, a small runtime, and six primitives that each take a whole batch."""
+    """An array namespace, a small runtime, and seven primitives that each take a whole batch."""
 
     name: str
     xp: Namespace
@@ -71,6 +88,9 @@ class Backend(Protocol):
 
         Only dense rows take a centre or a `spacing`. A backend may ignore the latter.
         """
+
+    def linear_map(self, matrix: Matrix) -> LinearMap:
+        """The products that the linear solver needs, with rows of either floating type."""
 
     def kernel_blocks(
         self, source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array

@@ -34,6 +34,15 @@ PENALTY: list[object] = [Interval(Real, 0.0, None, closed="right")]
 FRACTION: list[object] = [Interval(Real, 0.0, 1.0, closed="right")]
 
 
+def check_device(device: str, owner: str) -> None:
+    """Refuse a `device` parameter that names none."""
+    if not DEVICE_PATTERN.fullmatch(device):
+        raise ValueError(
+            f"The 'device' parameter of {owner} must be 'auto', 'cpu', 'cuda' or 'cuda:N'. "
+            f"Got {device!r} instead."
+        )
+
+
 class BaseSVM(CallbackSupportMixin, Fitted, ModelParameters, metaclass=ABCMeta):
     """A subclass turns y into tasks, and tasks into problems. `Fit` does the rest."""
 
@@ -64,11 +73,7 @@ class BaseSVM(CallbackSupportMixin, Fitted, ModelParameters, metaclass=ABCMeta):
 
     def _validate_params(self) -> None:
         validate_parameter_constraints(self._parameter_constraints, vars(self), type(self).__name__)
-        if not DEVICE_PATTERN.fullmatch(self.device):
-            raise ValueError(
-                f"The 'device' parameter of {type(self).__name__} must be 'auto', 'cpu', 'cuda' "
-                f"or 'cuda:N'. Got {self.device!r} instead."
-            )
+        check_device(self.device, type(self).__name__)
 
     @abstractmethod
     def _targets(self, y: Data, weights: np.ndarray) -> Targets:

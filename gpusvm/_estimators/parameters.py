@@ -49,6 +49,22 @@ class ClassifierParameters:
     multi_class: str = "ovo"
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class LinearParameters:
+    """Those of both linear models."""
+
+    C: float = 1.0
+    dual: bool | str = "auto"
+    tol: float = 1e-4
+    fit_intercept: bool = True
+    intercept_scaling: float = 1.0
+    verbose: bool | int = 0
+    random_state: int | np.random.RandomState | None = None
+    max_iter: int = 1000
+    max_time: float | None = None
+    device: str = "auto"
+
+
 DESCRIPTIONS = {
     "C": "The cost of an error. numpy.inf asks for a hard margin or tube.",
     "nu": "In (0, 1]: the least share of support vectors, and the greatest share of errors.",
@@ -97,6 +113,27 @@ DESCRIPTIONS = {
     "n_jobs": "How many pieces of the search joblib runs at once.",
 }
 
+LINEAR_DESCRIPTIONS = {
+    "penalty": "'l2' for ½‖w‖², or 'l1' for ‖w‖₁, which makes weights exactly zero and needs the "
+    "squared hinge.",
+    "loss": "What a row's error costs: its size or, if the name says so, its square.",
+    "C": "The cost of an error.",
+    "epsilon": DESCRIPTIONS["epsilon"],
+    "multi_class": "'ovr' trains each class against the rest. 'crammer_singer' trains all at once, "
+    "and ignores `penalty` and `loss`.",
+    "fit_intercept": "Add a constant column, whose weight is penalised as the others are.",
+    "intercept_scaling": "That column's value. A larger one penalises the intercept less.",
+    "class_weight": "A factor on each class's weights, or 'balanced' to give all classes the same "
+    "total. Of three or more classes against the rest, it counts only in the class's own problem.",
+    "tol": "How far the objective may be above its least, in per cent. A duality gap proves it.",
+    "max_iter": "The most Newton steps in each problem.",
+    "max_time": DESCRIPTIONS["max_time"],
+    "device": DESCRIPTIONS["device"],
+    "verbose": "Show a progress bar.",
+    "dual": "Checked as in scikit-learn. One solver serves both forms.",
+    "random_state": "Taken as in scikit-learn. Nothing in a fit is random.",
+}
+
 MODEL_ATTRIBUTES = {
     "support_": "The indices of the support vectors in the X of the fit.",
     "support_vectors_": "Those rows. `predict` makes them read-only: assign a new array to edit.",
@@ -114,6 +151,16 @@ MODEL_ATTRIBUTES = {
     "before rescaling.",
     "dual_gap_": "Each problem's primal objective less its dual one.",
     "shape_fit_": "The shape of the X of the fit.",
+}
+
+LINEAR_ATTRIBUTES = {
+    "coef_": "The weight of each feature. A classifier has a row for each class, or one for two.",
+    "intercept_": "The constant beside each row of weights; 0.0 without `fit_intercept`.",
+    "n_iter_": "The most Newton steps that any problem took.",
+    **{
+        name: MODEL_ATTRIBUTES[name]
+        for name in ("device_", "fit_status_", "objective_", "dual_gap_")
+    },
 }
 
 CLASSIFIER_ATTRIBUTES = {
@@ -144,7 +191,9 @@ Estimator = TypeVar("Estimator", bound=type)
 def _attributes(cls: type) -> dict[str, str]:
     is_model = issubclass(cls, ModelParameters)
     attributes = dict(MODEL_ATTRIBUTES if is_model else SEARCH_ATTRIBUTES)
-    if issubclass(cls, ClassifierParameters):
+    if issubclass(cls, LinearParameters):
+        attributes = dict(LINEAR_ATTRIBUTES)
+    if hasattr(cls, "class_weight"):
         attributes["classes_"] = "The labels, sorted."
         if is_model:
             attributes |= CLASSIFIER_ATTRIBUTES
@@ -171,8 +220,9 @@ def public_estimator(cls: Estimator) -> Estimator:
     summary = inspect.cleandoc(cls.__doc__ or "")
     dataclass(cls, kw_only=True, eq=False, repr=False)
     taken = inspect.signature(cls).parameters
-    names = sorted(taken, key=list(DESCRIPTIONS).index)
-    parameters = {_heading(taken[name]): DESCRIPTIONS[name] for name in names}
+    described = LINEAR_DESCRIPTIONS if issubclass(cls, LinearParameters) else DESCRIPTIONS
+    names = sorted(taken, key=list(described).index)
+    parameters = {_heading(taken[name]): described[name] for name in names}
     sections = _section("Parameters", parameters), _section("Attributes", _attributes(cls))
     cls.__doc__ = "\n\n".join([summary, *sections])
     cls.__module__ = "gpusvm"  # Pickles name the public path, so private modules are free to move.

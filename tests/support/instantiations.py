@@ -17,6 +17,7 @@ INSTANTIATIONS = {
         *(f"multiplied_tiles<{T}>" for T in FLOATS),
         "add_partials",
     ],
+    "row_products.cu": [f"sparse_dots<{T}>" for T in FLOATS],
     "selection.cu": ["select_sets", "screen_rows"],
     "subproblem.cu": [f"solve_subproblems<{T}>" for T in FLOATS],
     "conversion.cu": [f"convert_rows<{a}, {b}>" for a in FLOATS for b in FLOATS],

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..types import Array, Namespace, Tuning
+from ..protocol import LinearMap
+from ..types import Array, Matrix, Namespace, Tuning
 from . import memory, threads
 
 PRIMITIVES = f"{__name__}.primitives"
@@ -83,6 +84,11 @@ class CpuBackend:
         # NumPy's fast path takes only a flat array and a bare index.
         for line, new in zip(np.atleast_2d(into), np.atleast_2d(values), strict=True):
             line[index] = new
+
+    def linear_map(self, matrix: Matrix) -> LinearMap:
+        from .row_products import CpuMap
+
+        return CpuMap(matrix)
 
     prepare_rows = _compiled("prepare_rows")
     kernel_blocks = _compiled("kernel_blocks")

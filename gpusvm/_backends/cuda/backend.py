@@ -21,6 +21,7 @@ from ..types import (
 from .errors import is_exhaustion
 from .launch import C_NAMES, Launcher, ceil_div
 from .namespace import quick
+from .row_products import CudaMap
 from .tiles import Tiles, Work
 from .tuning import H100, describe, scaled
 
@@ -140,6 +141,9 @@ class CudaBackend:
         self.launch("conversion.cu", kernel, blocks, THREADS, *arguments)
         result = values if out is None else out
         return Prepared(matrix._replace(values=result) if sparse else result, norms)
+
+    def linear_map(self, matrix: Matrix) -> CudaMap:
+        return CudaMap(self, matrix)
 
     def kernel_blocks(
         self, source: Source, targets: Array, sources: Array, jobs: np.ndarray, out: Array

@@ -1,0 +1,1 @@
+"""LinearSVC and LinearSVR: models that hold weights, and no training row."""

@@ -1,0 +1,127 @@
+"""One semismooth Newton step for each problem of a batch: its direction, and its length."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._backends import Backend
+from ..._backends.types import Array
+from ..._kernels.layout import spans
+from ..clock import Clock
+from .losses import Loss
+
+WIDEST_DIRECT = 2048
+"""The most weights whose Hessian is ever formed."""
+
+HESSIAN_BYTES = 8 << 20
+"""For the Hessians that are solved at once, unless one alone takes more."""
+
+FEWEST_ITERATIONS, MOST_ITERATIONS = 10, 1000
+"""Conjugate gradients are tried if a direct solve costs more than the first, and get the second."""
+
+ACCURACY = 0.1
+"""The share of its first residual at which conjugate gradients stop."""
+
+DIAGONAL_SHARE = 0.01
+"""Of the rows' curvature, in the preconditioner (Hsia, Chiang and Lin, 2018). With all of it, the
+directions that no free row touches would no longer have one eigenvalue."""
+
+BLAS_GAIN, CALL_COST = 12, 1e5
+"""BLAS's multiply-adds in the time of one with a listed row, and an iteration's fixed cost."""
+
+FLAT, MOST_TRIALS = 0.1, 60
+"""A line search ends at this share of its first slope, or after so many trials."""
+
+TINY = 1e-300
+
+
+@dataclass
+class Newton:
+    """Solves (diag(ridge) + the loss's Hessian) direction = -gradient, in the cheaper way."""
+
+    backend: Backend
+    row_entries: float
+    clock: Clock
+    iterations: int = 0  # that conjugate gradients last needed, or were denied
+
+    def direction(self, loss: Loss, ridge: Array, gradient: Array, free: float) -> Array:
+        """`free` is the mean number of free rows."""
+        count, width = gradient.shape
+        budget = self._worth_of_a_direct_solve(count, width, free)
+        if budget > max(self.iterations, FEWEST_ITERATIONS):
+            direction, self.iterations = self._iterate(loss, ridge, gradient, budget)
+            if self.iterations < budget or width > WIDEST_DIRECT:
+                self.iterations = min(self.iterations, MOST_ITERATIONS - 1)
+                return direction
+            self.iterations = 2 * budget
+        return self._solve(loss, ridge, gradient)
+
+    def _worth_of_a_direct_solve(self, count: int, width: int, free: float) -> int:
+        """In iterations of conjugate gradients."""
+        if width > WIDEST_DIRECT:
+            return MOST_ITERATIONS
+        entries = self.row_entries
+        forming = free * entries * min(entries / 2, width / BLAS_GAIN)
+        direct = forming + width**3 / BLAS_GAIN + 20 * width**2
+        return min(int(direct / (2 * free * entries + CALL_COST / count)), MOST_ITERATIONS)
+
+    def _solve(self, loss: Loss, ridge: Array, gradient: Array) -> Array:
+        xp, (count, width) = self.backend.xp, gradient.shape
+        parts = []
+        for run in spans(count, 8 * width**2, HESSIAN_BYTES):
+            hessian = xp.reshape(loss.hessian(run.start, run.stop), (-1, width * width))
+            # The last factor outweighs rounding, which could make the Hessian singular.
+            diagonal = (hessian[:, :: width + 1] + ridge[run, :]) * (1 + 4e-16 * width)
+            hessian[:, :: width + 1] = diagonal
+            unit = 1 / xp.sqrt(diagonal)[..., None]
+            hessian = xp.reshape(hessian, (-1, width, width))
+            hessian *= unit
+            hessian *= xp.matrix_transpose(unit)
+            parts.append(unit * xp.linalg.solve(hessian, unit * gradient[run, :, None]))
+        return -xp.concat(parts)[..., 0]
+
+    def _iterate(self, loss: Loss, ridge: Array, gradient: Array, most: int) -> tuple[Array, int]:
+        """Preconditioned conjugate gradients, and how many iterations they took."""
+        xp = self.backend.xp
+        inverse = 1 / (ridge + DIAGONAL_SHARE * loss.diagonal())
+        direction, residual = xp.zeros_like(gradient), -gradient
+        search = inverse * residual
+        size = xp.vecdot(residual, search)
+        enough = ACCURACY**2 * size
+        for iteration in range(1, most + 1):
+            bent = loss.curve(search)
+            bent += ridge * search
+            length = (size / (xp.vecdot(search, bent) + TINY))[:, None]
+            direction += length * search
+            bent *= length
+            residual -= bent
+            scaled = inverse * residual
+            before, size = size, xp.vecdot(residual, scaled)
+            if xp.all(size <= enough) or self.clock.check():
+                return direction, iteration
+            search *= (size / (before + TINY))[:, None]
+            search += scaled
+        return direction, most
+
+
+def line_search(slope: Callable[[np.ndarray], np.ndarray], descent: np.ndarray) -> np.ndarray:
+    """The length at which each problem's slope, which begins at -descent, is about zero.
+
+    `slope` is as in `Loss`. It is piecewise linear, so Newton's method soon finds its root, unless
+    that leaves the bracket.
+    """
+    length = np.where(descent > 0, 1.0, 0.0)
+    short, long = np.zeros_like(length), np.full_like(length, np.inf)
+    for _ in range(MOST_TRIALS):
+        rise, curvature = slope(length)
+        left = rise - descent
+        done = (np.abs(left) <= FLAT * descent) | (length == 0)
+        if done.all():
+            return length
+        short, long = np.where(left < 0, length, short), np.where(left < 0, long, length)
+        guess = length - left / (curvature + TINY)
+        middle = np.where(short > 0, np.sqrt(short * np.minimum(long, 100 * short)), long / 10)
+        guess = np.where((short < guess) & (guess < np.minimum(long, 10 * length)), guess, middle)
+        length = np.where(done, length, guess)
+    return np.where(done, length, short)

@@ -1,0 +1,122 @@
+"""The weights' side of the solver. Each penalty is smooth, or is smoothed as the losses are."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ..._backends.types import Array, Namespace
+from .losses import Reading
+
+DAMPING = 1e-9
+"""The curvature that stands in where a weight has none, as a share of a typical one."""
+
+
+@dataclass
+class Ridge:
+    """½|w|². The last weights may be free intercepts instead, which add only a linear term."""
+
+    xp: Namespace
+    sums: Array | None = None  # (problems, free intercepts) what the multipliers must add up to
+    typical: Array | None = None  # (problems, 1) the curvature that one row gives such a weight
+
+    @property
+    def _free(self) -> slice:
+        assert self.sums is not None
+        return slice(-self.sums.shape[1], None)
+
+    def gradient(self, weights: Array) -> Array:
+        if self.sums is None:
+            return weights
+        return self.xp.concat([weights[:, : self._free.start], self.sums], axis=1)
+
+    def curvature(self, weights: Array) -> Array:
+        """The diagonal of the Hessian, which has nothing else."""
+        ones = self.xp.ones_like(weights)
+        if self.typical is not None:
+            ones[:, self._free] = DAMPING * self.typical
+        return ones
+
+    def slope(self, weights: Array, direction: Array, length: Array) -> Array:
+        """As `Loss.slope`."""
+        own = direction if self.sums is None else direction[:, : self._free.start]
+        curvature = self.xp.vecdot(own, own)
+        return self.xp.stack([length * curvature, curvature])
+
+    def completed(self, weights: Array, gradient: Array, rows: Reading) -> tuple[Array, Reading]:
+        """The objective, and the rows' reading with what the penalty adds to its gap and shift."""
+        return self.xp.vecdot(weights, weights) / 2 + rows.loss, rows
+
+    def unsettled(self, weights: Array, gradient: Array, rows: Reading) -> Array:
+        """The part of the duality gap that Newton's steps alone would remove."""
+        return self.xp.vecdot(gradient, gradient) / 2
+
+    def tighten(self, weights: Array, chosen: Array, growth: float) -> None:
+        """It is smooth."""
+
+    def keep(self, kept: Array) -> None:
+        if self.sums is not None:
+            self.sums, self.typical = (
+                self.xp.take(values, kept, axis=0) for values in (self.sums, self.typical)
+            )
+
+    def final(self, weights: Array) -> Array:
+        return weights
+
+
+@dataclass
+class Lasso:
+    """|w|₁, under a squared loss. Each weight has a multiplier in [-1, 1], as each row has one."""
+
+    xp: Namespace
+    stiffness: Array  # (problems, width)
+    typical: Array  # (problems, width) the curvature that all rows would give each weight
+
+    def __post_init__(self) -> None:
+        self.anchors = self.xp.zeros_like(self.stiffness)
+
+    def _unbounded(self, weights: Array) -> Array:
+        return self.anchors + self.stiffness * weights
+
+    def _is_free(self, weights: Array) -> Array:
+        """The weights that are to be zero."""
+        return self.xp.abs(self._unbounded(weights)) < 1
+
+    def gradient(self, weights: Array) -> Array:
+        return self.xp.minimum(self.xp.maximum(self._unbounded(weights), -1.0), 1.0)
+
+    def curvature(self, weights: Array) -> Array:
+        return self.xp.where(self._is_free(weights), self.stiffness, DAMPING * self.typical)
+
+    def slope(self, weights: Array, direction: Array, length: Array) -> Array:
+        xp, moved = self.xp, weights + length[:, None] * direction
+        rise = xp.vecdot(self.gradient(moved) - self.gradient(weights), direction)
+        curvature = xp.vecdot(self.stiffness * self._is_free(moved), direction * direction)
+        return xp.stack([rise, curvature])
+
+    def completed(self, weights: Array, gradient: Array, rows: Reading) -> tuple[Array, Reading]:
+        xp, zeroed = self.xp, weights * self._is_free(weights)
+        gap = xp.sum(xp.abs(zeroed), axis=1) - xp.vecdot(self.gradient(weights), zeroed)
+        gap += xp.vecdot(self.typical * zeroed, zeroed)  # about what zeroing them adds to the loss
+        shift = xp.vecdot(self.stiffness * zeroed, zeroed)
+        return xp.sum(xp.abs(weights), axis=1) + rows.loss, rows._replace(gap=gap, shift=shift)
+
+    def unsettled(self, weights: Array, gradient: Array, rows: Reading) -> Array:
+        """The rows' multipliers prove a bound only once they are scaled to pull at most 1."""
+        xp = self.xp
+        scale = 1 / xp.maximum(xp.max(xp.abs(rows.pull), axis=1), 1.0)
+        missing = xp.vecdot(self.gradient(weights) - scale[:, None] * rows.pull, weights)
+        return xp.abs(missing) + (1 - scale) ** 2 * rows.loss
+
+    def tighten(self, weights: Array, chosen: Array, growth: float) -> None:
+        self.anchors = self.xp.where(chosen[:, None], self.gradient(weights), self.anchors)
+        self.stiffness = self.stiffness * self.xp.where(chosen, growth, 1.0)[:, None]
+
+    def keep(self, kept: Array) -> None:
+        for name in ("stiffness", "typical", "anchors"):
+            setattr(self, name, self.xp.take(getattr(self, name), kept, axis=0))
+
+    def final(self, weights: Array) -> Array:
+        """With exact zeros."""
+        return self.xp.where(self._is_free(weights), 0.0, weights)
+
+
+Penalty: TypeAlias = Ridge | Lasso
