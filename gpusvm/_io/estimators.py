@@ -21,7 +21,9 @@ ESTIMATORS = {cls.__name__: cls for cls in (SVC, NuSVC, OneClassSVM, SVR, NuSVR)
 
 def check_storable(estimator: BaseEstimator, target: str) -> None:
     """Raise unless this is one of our fitted models, and its kernel is no Python function."""
-    if (cls := type(estimator)) not in ESTIMATORS.values():
+    cls = type(estimator)
+    # By name, since what `patch_sklearn` puts in place of a class is stored as that class.
+    if cls.__module__ != "gpusvm" or cls.__name__ not in ESTIMATORS:
         searched = hasattr(estimator, "best_estimator_")
         hint = "Pass its best_estimator_, or use" if searched else "Use"
         raise TypeError(
@@ -77,7 +79,7 @@ def imported(estimator: BaseSVM, model: FittedModel) -> BaseSVM:
     if classes := model.n_classes:
         model = replace(
             model,
-            pairs=classes > 2,
+            pairs=classes > 2 and model.dual_coef.shape[0] == classes - 1,
             margin=unknown.copy(),
             n_iter=model.n_iter + np.zeros(problems, np.asarray(model.n_iter).dtype),
             class_weight=np.ones(classes) if model.class_weight is None else model.class_weight,

@@ -98,6 +98,7 @@ def no_probability(monkeypatch):
 
     for name in ("SVC", "NuSVC"):
         monkeypatch.setattr(svm, name, stand_in(getattr(svm, name)))
+        monkeypatch.setattr(svm._classes, name, getattr(svm, name))
     assert "probability" not in svm.SVC().get_params() and not hasattr(svm.SVC(), "predict_proba")
 
 
@@ -133,3 +134,12 @@ def test_more_classes_lose_them_with_a_warning(no_probability):
     back = from_sklearn(theirs)
     assert not hasattr(back, "predict_proba")
     assert_allclose(back.decision_function(X), expected, atol=1e-9)
+
+
+def test_one_vs_rest_keeps_its_probabilities_in_calibrators(no_probability):
+    model = SVC(probability=True, multi_class="ovr").fit(X, Y)
+    with pytest.warns(UserWarning, match="CalibratedClassifierCV") as said:
+        twin = to_sklearn(model)
+    assert len(said) == 1
+    for each in (twin, from_sklearn(twin)):
+        assert_allclose(each.predict_proba(X), model.predict_proba(X), atol=1e-6)

@@ -111,9 +111,8 @@ def test_what_cannot_be_saved_is_named(tmp_path):
     with pytest.raises(NotFittedError):
         gpusvm.save(SVC(), path)
     for case, message in [("ovr", "multi_class='ovr'"), ("targets", "several targets")]:
-        for export in (gpusvm.to_sklearn, lambda model: gpusvm.write_libsvm(model, path)):
-            with pytest.raises(ValueError, match=message):
-                export(fitted(case)[0])
+        with pytest.raises(ValueError, match=message):
+            gpusvm.write_libsvm(fitted(case)[0], path)
     with pytest.raises(ValueError, match="labels are 32-bit integers, and 'a'"):
         gpusvm.write_libsvm(SVC().fit(X, np.array(list("abcd"))[Y]), path)
     assert not list(tmp_path.iterdir())

@@ -1,25 +1,27 @@
-"""Converting fitted models to and from scikit-learn's own estimators."""
+"""Converting one kernel model that LIBSVM can express, with its probabilities."""
 
-import warnings
-from collections.abc import Callable
-from copy import copy, deepcopy
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.model_selection._search import BaseSearchCV
-from sklearn.pipeline import Pipeline
+from sklearn.calibration import CalibratedClassifierCV, _CalibratedClassifier, _SigmoidCalibration
+from sklearn.svm import _classes as svm  # `patch_sklearn` leaves these as they are.
 from sklearn.utils.validation import check_is_fitted
 
-from .._estimators.base import BaseSVM
-from .._estimators.fitted import model_of
-from .._estimators.model import FittedModel, as_csr, dense
-from .._estimators.state import Versioned
-from .._kernels.formulas import Precomputed, kind_of
-from .._kernels.layout import is_sparse
-from .._search.base import BaseSearch
-from .estimators import ESTIMATORS, imported, libsvm_shaped_model
+from ..._estimators.base import BaseSVM
+from ..._estimators.fitted import model_of
+from ..._estimators.model import FittedModel, as_csr, dense
+from ..._kernels.formulas import Precomputed, kind_of
+from ..._kernels.layout import is_sparse
+from ..estimators import (
+    ESTIMATORS,
+    imported,
+    libsvm_shaped_model,
+    restored_estimator,
+    state_of_estimator,
+)
 
 SHARED = (
     *("support", "support_vectors", "dual_coef", "intercept", "fit_status", "n_iter"),
@@ -42,47 +44,19 @@ def _every_entry(matrix: np.ndarray) -> sparse.csr_matrix:
     return as_csr(sparse.csr_array((matrix.ravel(), indices, indptr), matrix.shape))
 
 
-def _converted(
-    model: BaseEstimator, convert: Callable[[BaseEstimator], BaseEstimator]
-) -> BaseEstimator:
-    """Convert the model that ends a pipeline or won a search, however those are nested."""
-    if isinstance(model, Pipeline):
-        twin, (name, last) = copy(model), model.steps[-1]
-        twin.steps = [*deepcopy(model.steps[:-1]), (name, _converted(last, convert))]
-        return twin
-    if isinstance(model, (BaseSearch, BaseSearchCV)):
-        check_is_fitted(model, "cv_results_")
-        if not hasattr(model, "best_estimator_"):
-            raise ValueError("A search with refit=False holds no model to convert. Set refit=True.")
-        return _converted(model.best_estimator_, convert)
-    return convert(model)
+def copy_input_attributes(source: BaseEstimator, target: BaseEstimator) -> None:
+    """Give a wrapper the columns of the estimator inside it."""
+    seen = {"n_features_in_", "feature_names_in_"} & vars(source).keys()
+    vars(target).update({name: getattr(source, name) for name in seen})
 
 
-def to_sklearn(model: BaseEstimator) -> BaseEstimator:
-    """The fitted `sklearn.svm` estimator that predicts as this one does.
-
-    A search gives its best estimator, and a pipeline gives a copy whose last step is converted.
-    """
-    said: list[str] = []
-    twin = _converted(model, lambda svm: _with_probabilities(_export(svm), svm, said))
-    if left := [name for name, part in twin.get_params().items() if isinstance(part, Versioned)]:
-        raise ValueError(
-            f"to_sklearn converts only a pipeline's last step, but {left[0]!r} is gpusvm's too."
-        )
-    for message in said:
-        warnings.warn(message, stacklevel=2)
-    return twin
-
-
-def from_sklearn(model: BaseEstimator) -> BaseEstimator:
-    """The inverse of `to_sklearn`: the fitted gpusvm estimator that predicts as this one does."""
-    return _converted(model, _import)
+def exported(model: BaseSVM, said: set[str]) -> BaseEstimator:
+    """scikit-learn's estimator of the same name. What it loses is added to `said`."""
+    return _with_probabilities(_export(model), model, said)
 
 
 def _export(model: BaseSVM) -> BaseEstimator:
     """Without probabilities."""
-    from sklearn import svm
-
     ours, cls = libsvm_shaped_model(model, "scikit-learn's SVM"), getattr(svm, type(model).__name__)
     twin, kernel = cls(**_parameters(model, cls)), ours.kernel
     twin.set_params(kernel=kernel.name, degree=kernel.degree, coef0=kernel.coef0)
@@ -107,14 +81,8 @@ def _export(model: BaseSVM) -> BaseEstimator:
     return twin
 
 
-def _with_probabilities(twin: BaseEstimator, model: BaseSVM, said: list[str]) -> BaseEstimator:
+def _with_probabilities(twin: BaseEstimator, model: BaseSVM, said: set[str]) -> BaseEstimator:
     """Add the model's sigmoids in a form that this scikit-learn has, and note what is lost."""
-    from sklearn.calibration import (
-        CalibratedClassifierCV,
-        _CalibratedClassifier,
-        _SigmoidCalibration,
-    )
-
     ours = model_of(model)
     if ours.probA is None or ours.probB is None or not ours.probA.size:
         return twin
@@ -127,17 +95,17 @@ def _with_probabilities(twin: BaseEstimator, model: BaseSVM, said: list[str]) ->
 
     gone = f"This scikit-learn's {type(twin).__name__} has no probabilities"
     if ours.n_classes != 2:  # Its calibration is by class, and cannot couple pairs.
-        said.append(f"{gone}, so they are left out. Calibrate the result, or use gpusvm.save.")
+        said.add(f"{gone}, so they are left out. Calibrate the result, or use gpusvm.save.")
         return twin
-    said.append(
+    said.add(
         f"{gone}, so the result is a CalibratedClassifierCV, which predicts the likelier class. "
         "For the SVM's own predictions, set probability=False before converting."
     )
     sigmoid, outer = _SigmoidCalibration(), CalibratedClassifierCV(twin, ensemble=False)
     sigmoid.a_, sigmoid.b_ = ours.probA[0], -ours.probB[0]  # LIBSVM's is the first class's.
     outer.calibrated_classifiers_ = [_CalibratedClassifier(twin, [sigmoid], classes=twin.classes_)]
-    seen = {"classes_", "n_features_in_", "feature_names_in_"} & vars(twin).keys()
-    vars(outer).update({name: getattr(twin, name) for name in seen})
+    outer.classes_ = twin.classes_
+    copy_input_attributes(twin, outer)
     return outer
 
 
@@ -155,9 +123,17 @@ def _without_probabilities(model: BaseEstimator) -> tuple[BaseEstimator, np.ndar
     return only.estimator, np.array([sigmoid.a_], float), np.array([-sigmoid.b_], float)
 
 
-def _import(given: BaseEstimator) -> BaseSVM:
-    from sklearn import svm
+def _copied(model: BaseSVM, name: str, sigmoids: tuple[np.ndarray, np.ndarray] | None) -> BaseSVM:
+    """A stand-in as a plain estimator, with these sigmoids in place of its own."""
+    _, state = state_of_estimator(model)
+    if sigmoids is not None:
+        state |= {"probability": True, "probA_": sigmoids[0], "probB_": sigmoids[1]}
+    known = ESTIMATORS[name]().get_params().keys() | model_of(model).attributes().keys()
+    return restored_estimator(name, deepcopy({key: state[key] for key in known & state.keys()}))
 
+
+def taken_in(given: BaseEstimator) -> BaseSVM:
+    """Our estimator of the same name."""
     model, probA, probB = _without_probabilities(given)
     name = next((name for name in ESTIMATORS if isinstance(model, getattr(svm, name))), None)
     if name is None:
@@ -166,6 +142,9 @@ def _import(given: BaseEstimator) -> BaseSVM:
     check_is_fitted(model)
     if callable(model.kernel):
         raise ValueError("from_sklearn cannot convert a callable kernel. Fit with gpusvm instead.")
+
+    if isinstance(model, BaseSVM):  # It was made under `patch_sklearn`.
+        return _copied(model, name, None if model is given else (probA, probB))
 
     params = _parameters(model, ESTIMATORS[name])
     parts: dict[str, Any] = {field: deepcopy(getattr(model, f"{field}_", None)) for field in SHARED}
