@@ -14,6 +14,7 @@ LAYERS = [
     "_distributed",
     "_estimators",
     "_search",
+    "_patch",
     "_io",
     "_cli",
 ]

@@ -1,21 +1,16 @@
-"""A pytest plugin that runs scikit-learn's own SVM tests against gpusvm's estimators."""
+"""A pytest plugin that runs scikit-learn's own SVM tests under the patch."""
 
 import pytest
 from scipy import sparse
-from sklearn import svm
 
 import gpusvm
 from gpusvm._estimators.fitted import Fitted
 
-for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"):
-    setattr(svm, name, getattr(gpusvm, name))
+gpusvm.patch_sklearn()
 
 EXPECTED_FAILURES = {
     "test_probability_raises_futurewarning": "gpusvm keeps `probability`",
     "test_svc_nusvc_probA_probB_deprecated": "gpusvm keeps `probability`",
-    "test_tweak_params": "sets the private _dual_coef_",
-    "test_gamma_scale": "reads the private _gamma",
-    "test_svc_raises_error_internal_representation": "sets the private _n_support",
     "test_libsvm_convergence_warnings": "gpusvm converges in one step, under max_iter=2",
     "test_svr_errors": "a kernel of the wrong shape is refused by fit, and not only by predict",
     "test_svc_ovr_tie_breaking[42-NuSVC]": "needs a tie that rests on a rounding error",
