@@ -21,6 +21,8 @@ Data: TypeAlias = Any
 CANNOT_EXPORT = (BufferError, TypeError, RuntimeError)
 """What libraries raise for a type that DLPack, or its reader, does not know."""
 
+FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
 
 def _gpu_of(X: Data) -> int | None:
     try:
@@ -93,7 +95,7 @@ class Input:
 
     def as_floats(self) -> "Input":
         """Checked rows as native float32 or float64."""
-        if self.data.dtype in (np.float32, np.float64):
+        if self.data.dtype in FLOATS:
             return self
         with self.at_home():
             return Input(self.data.astype(np.float64), self.gpu)

@@ -23,9 +23,6 @@ os.environ["MPLBACKEND"] = "Agg"
 
 from gpusvm import _backends  # noqa: E402
 from gpusvm._backends import DeviceUnavailableError, cpu_backend, cuda  # noqa: E402
-
-# Loaded from the start, so that no test's predictions depend on which tests ran before it.
-from gpusvm._backends.cpu import primitives  # noqa: E402, F401
 from gpusvm._backends.cuda import first_use  # noqa: E402
 from gpusvm._solvers.plan import costs  # noqa: E402
 from gpusvm._solvers.smo import convergence  # noqa: E402

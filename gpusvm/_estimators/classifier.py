@@ -23,7 +23,6 @@ from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import one_vs_one, one_vs_rest
 from .base import BaseSVM, Constraints
 from .caller import warn
-from .fitted import model_of
 from .fitting.fit import Result, Targets
 from .input import limits
 from .input.dataset import read_predictions
@@ -186,7 +185,7 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
         xp, lone = predictor.backend.xp, decisions.shape[0] == 1
         line = predictor.backend.asarray(np.stack([self.probA_, self.probB_])[..., None])
         exponents = line[0, ...] * (-decisions if lone else decisions) + line[1, ...]
-        if not (lone or model_of(self).multilabel):
+        if not (lone or self._is_multilabel()):
             return coupling.chances(predictor.backend, predictor.pairs, exponents)
         wins = coupling.sigmoid(xp, exponents)
         return xp.concat([wins, 1 - wins]) if lone else wins
@@ -197,7 +196,7 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
 
     def predict(self, X: Data) -> Data:
         """The class of each row or, after a fit to several labels, a 0 or 1 for each label."""
-        if model_of(self).multilabel:
+        if self._is_multilabel():
             return self._evaluate(X, lambda on, d: on.backend.xp.astype(d > 0, on.backend.xp.int64))
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TypeAlias, TypeVar
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from .._backends import (
@@ -25,11 +26,13 @@ from .input.validation import check_input
 from .kernels import KernelFunction, call_kernel
 from .model import FittedModel, HostMatrix
 from .prediction.predictor import Predictor
-from .prediction.preparation import prepared
+from .prediction.preparation import Prepared, prepared
 from .state import Versioned, unfitted
 
 Finish: TypeAlias = Callable[[Predictor, Array], Array]
 """Turns a tile's decision values, which are (problems, rows), into its answers."""
+
+HOST_MATRICES = (np.ndarray, sparse.csr_matrix, sparse.csr_array)
 
 
 class Fitted(Versioned):
@@ -41,6 +44,12 @@ class Fitted(Versioned):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_form")
+
+    def _is_multilabel(self) -> bool:
+        """The model's `multilabel`. `model_of` would be a large part of a lone row's time."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return bool(vars(self)["_form"].get("multilabel"))
 
     @property
     def coef_(self) -> HostMatrix:
@@ -71,34 +80,50 @@ class Fitted(Versioned):
             warn(RuntimeWarning(f"Predicting on the CPU. {error}"))
             return cpu_backend()
 
+    def _call_kernel(self, model: FittedModel, rows: Input, backend: Backend) -> Array:
+        """The kernel function's values between some rows and those that the model has kept."""
+        if not callable(self.kernel):
+            raise ValueError("The model was fitted with a kernel function, which is gone.")
+        items = Input.of(model.training_items)
+        if items.count not in (model.shape_fit[0], len(model.support)):
+            raise ValueError("The model's training rows or its support_ were altered.")
+        return call_kernel(self.kernel, rows, items, backend)
+
     def _evaluate(self, X: Data, finish: Finish) -> Data:
         """`finish` of the decisions on X, with a row for each of X's, in X's library."""
-        model = model_of(self)
-        if (known := model.held_out) is not None and known.X is X:
+        if (known := vars(self).get("_held_out")) is not None and known.X is X:
             return Input.of(X).answer(finish(known.predictor, known.decisions).T)
+        ready = prepared(self)
+        if self._is_plain_request(X, ready):
+            rows = check_input(Input(X, None), type(ready.model.kernel), self).as_floats()
+            predictor = ready.predictor(cpu_backend(), X.shape[0])
+            return np.ascontiguousarray(finish(predictor, predictor.decisions(rows.data)).T)
         if (client := client_for(X)) is not None:
             return answers(client, X, partial(self._evaluate, finish=finish))[0]
-        given = Input.of(*computed(X))
+        return self._by_tiles(Input.of(*computed(X)), ready, finish)
+
+    def _is_plain_request(self, X: Data, ready: Prepared) -> bool:
+        """Whether X is a few of NumPy's or SciPy's rows, which need neither a device nor tiles."""
+        if type(X) not in HOST_MATRICES or X.ndim != 2 or X.shape[0] > ready.most_untiled_rows:
+            return False
+        stays = self.device == "cpu" or (self.device == "auto" and ready.model.device == "cpu")
+        return stays and type(ready.model.kernel) is not Function
+
+    def _by_tiles(self, given: Input, ready: Prepared, finish: Finish) -> Data:
+        model = ready.model
         calls = isinstance(model.kernel, Function)
         rows = check_input(given, type(model.kernel), self)
-        ready, count = prepared(self, model), rows.count
+        count = rows.count
 
         def tile_of(backend: Backend, span: slice) -> Array:
             tile = rows.take(None if span.stop - span.start == count else span)
-            if not calls:
-                return tile.as_floats().for_backend(backend)
-            if not callable(self.kernel):
-                raise ValueError("The model was fitted with a kernel function, which is gone.")
-            if (items := Input.of(model.training_items)).count not in (
-                model.shape_fit[0],
-                len(model.support),
-            ):
-                raise ValueError("The model's training rows or its support_ were altered.")
-            return call_kernel(self.kernel, tile, items, backend)
+            if calls:
+                return self._call_kernel(model, tile, backend)
+            return tile.as_floats().for_backend(backend)
 
         backend = self._prediction_backend(model, rows, ready.missing)
         with backend.active():
-            predictor = ready.predictor(model, backend, rows)
+            predictor = ready.predictor(backend, count)
             row_bytes = predictor.expansion.row_bytes(rows.data)
             found = predictor.map(partial(tile_of, backend), count, row_bytes, finish)
         return given.answer(found)

@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn import get_config
 
 from .._backends.types import Array
-from .._containers import Data
+from .._containers import Data, Input
 from .._kernels.formulas import KERNELS, Kernel
 from .._kernels.jobs import offsets_of, ranges
 from .._kernels.used_columns import is_wide
@@ -79,6 +79,7 @@ class FittedModel:
     objective: np.ndarray | None = None
     kkt_violation: np.ndarray | None = None
     dual_gap: np.ndarray | None = None
+    agreement: float | None = None  # with the model that this one was compressed from
 
     @classmethod
     def from_attributes(cls, state: Mapping[str, Any]) -> Self:
@@ -101,6 +102,13 @@ class FittedModel:
     def n_classes(self) -> int:
         """Zero unless this is a classifier that gives each row one class."""
         return 0 if self.classes is None or self.multilabel else len(self.classes)
+
+    def given_columns(self) -> tuple[np.ndarray, int]:
+        """The support vectors' places in a row of given kernel values, and that row's length."""
+        items, support = self.training_items, self.support
+        if items is not None and Input.of(items).count == len(support):
+            return np.sort(support).searchsorted(support), len(support)
+        return support, self.shape_fit[0]
 
     def coefficient_rows(self) -> HostMatrix:
         """(problems, support vectors)."""

@@ -25,6 +25,9 @@ class Expansion:
     Every kernel value is computed once, weighted by the whole column, and discarded.
     """
 
+    by_problem = False
+    """Whether `sums` has a row for each problem, and not for each class and row of weights."""
+
     def __init__(
         self, backend: Backend, weights: np.ndarray, counts: np.ndarray, sources: Array, width: int
     ) -> None:
@@ -123,6 +126,8 @@ class PlainExpansion(Expansion):
 
 class LinearExpansion(Expansion):
     """X holds rows for the linear kernel, under which each problem has one weight for a feature."""
+
+    by_problem = True
 
     def __init__(self, backend: Backend, weights: Array) -> None:
         """`weights` is (problems, features), on the host."""

@@ -1,8 +1,10 @@
 """A model predicts from its attributes as they are now, with any callable as its kernel."""
 
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import FrozenInstanceError
-from functools import partial
+from threading import Barrier
+from time import sleep
 
 import numpy as np
 import pytest
@@ -16,10 +18,13 @@ from gpusvm._backends import cpu_backend
 from gpusvm._backends.cpu import CpuBackend
 from gpusvm._estimators.fitted import model_of, with_model
 from gpusvm._estimators.model import dense
+from gpusvm._estimators.prediction import edits, preparation
+from gpusvm._estimators.prediction.predictor import FEW_ROWS
 from gpusvm._estimators.prediction.preparation import make_predictor
+from gpusvm._kernels import direct
 from gpusvm._kernels.expansion import LinearExpansion
 
-from ..support.oracle import KERNELS, assert_truthful, blobs, kernel_values, thinned
+from ..support.oracle import assert_truthful, blobs, kernel_values, thinned
 from ..support.scenarios import MODELS
 
 
@@ -71,20 +76,88 @@ def test_the_device_of_the_rows_is_asked_once(monkeypatch):
     assert sum(asked) == 2
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("form", [np.asarray, thinned, partial(thinned, width=200)])
-def test_without_compiled_code(monkeypatch, kernel, form):
+@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "sigmoid", "tanimoto"])
+@pytest.mark.parametrize("form", [np.asarray, thinned])
+@pytest.mark.parametrize("thin", [False, True])
+def test_small_requests_need_no_compiled_code(monkeypatch, kernel, form, thin):
+    if thin:  # As if the vectors and coefficients were many, and mostly zeros.
+        for name, value in ("MOST_PADDING", -np.inf), ("SPARSE_WEIGHTS", np.inf):
+            monkeypatch.setattr(direct, name, value)
     X, y = blobs(90, 30, spread=3)
     X = form(abs(X))
     model = gpusvm.SVC(kernel=kernel, gamma=0.01, decision_function_shape="ovo", device="cpu")
-    values = kernel_values(model.fit(X, y).support_vectors_, X, kernel, 0.01)
+    model.fit(X, y)
+    X = dense(X) + (np.arange(X.shape[1]) % 7 == 0)  # with columns that no vector has
+    X[2] = 0
+    values = kernel_values(model.support_vectors_, X, kernel, 0.01)
     expected = (model_of(model).coefficient_rows() @ values).T + model.intercept_
-    monkeypatch.setattr(CpuBackend, "repays_loading", lambda *_: False)
     for name in ("prepare_rows", "kernel_blocks", "kernel_products"):
         monkeypatch.setattr(CpuBackend, name, None)
     for rows in (dense(X), sparse.csr_matrix(X)):
-        assert_allclose(model.decision_function(rows), expected, atol=1e-9)
-        assert_allclose(model.decision_function(rows[:1]), expected[:1], atol=1e-9)
+        for some in slice(1), slice(2, 3), slice(3), slice(FEW_ROWS):
+            assert_allclose(model.decision_function(rows[some]), expected[some], atol=1e-9)
+
+
+def test_an_answer_does_not_depend_on_earlier_requests():
+    X, y = blobs(300, classes=4)
+    model = gpusvm.SVC(precision="float32", probability=True, device="cpu").fit(X, y)
+    requests = [X[:1], X[:FEW_ROWS], np.tile(X, (30, 1)), X[:3]]
+    alone = [deepcopy(model).predict_proba(rows) for rows in requests]
+    for rows, expected in zip(2 * requests, 2 * alone, strict=True):
+        assert_array_equal(model.predict_proba(rows), expected)
+
+
+def test_threads_share_one_predictor(monkeypatch):
+    X, y = blobs(300)
+    model, made, start = gpusvm.SVC(device="cpu").fit(X, y), [], Barrier(8)
+    expected = [deepcopy(model).decision_function(row[None]) for row in X[:8]]
+
+    def slowly(*arguments, **options):
+        made.append(sleep(0.05))
+        return make_predictor(*arguments, **options)
+
+    def request(row):
+        start.wait()
+        return model.decision_function(row[None])
+
+    monkeypatch.setattr(preparation, "make_predictor", slowly)
+    with ThreadPoolExecutor(8) as pool:
+        assert_array_equal(list(pool.map(request, X[:8])), expected)
+    assert len(made) == 1
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_an_edit_of_one_among_many_coefficients_takes_effect(monkeypatch, order):
+    monkeypatch.setattr(edits, "LARGE_TABLE", 0)
+    X, y = blobs(90, classes=4)
+    model = gpusvm.SVC(decision_function_shape="ovo").fit(X, y)
+    coef = model.dual_coef_ = np.array(model.dual_coef_, order=order)
+    ready, before = preparation.prepared(model), model.decision_function(X[:1])
+    assert preparation.prepared(model.set_params(C=2)) is ready
+    for edited in coef[:, ::-1].copy(), coef + 1e-9 * (coef == coef.max()):
+        coef[:] = edited
+        after = model.decision_function(X[:1])
+        assert_array_equal(after, deepcopy(model).decision_function(X[:1]))
+        assert (after != before).any()
+        before = after
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix, sparse.csr_array])
+def test_a_lone_row_is_checked_like_any_others(form):
+    model = gpusvm.SVC().fit(*blobs())
+    with pytest.raises(ValueError, match="NaN"):
+        model.predict(form([[0, 1, np.nan, 3]]))
+    with pytest.raises(ValueError, match="X has 3 features"):
+        model.predict(form([[0.0, 1, 2]]))
+    expected = model.decision_function(np.eye(4)[:1])
+    for dtype in bool, np.uint8, np.float32:
+        assert_allclose(model.decision_function(form(np.eye(4, dtype=dtype)[:1])), expected)
+
+
+def test_a_lone_sparse_row_may_repeat_a_column():
+    model, row = gpusvm.SVC().fit(*blobs()), sparse.csr_array(([1.0, 2, 1], [3, 0, 3], [0, 3]))
+    assert_allclose(model.decision_function(row), model.decision_function([[2, 0, 0, 2]]))
+    assert row.nnz == 3
 
 
 @pytest.mark.parametrize(("classes", "multi_class"), [(2, "ovo"), (3, "ovo"), (3, "ovr")])

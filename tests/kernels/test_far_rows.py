@@ -14,6 +14,7 @@ from gpusvm import SVC, SVR
 from gpusvm._backends import cpu_backend
 from gpusvm._estimators.fitted import model_of
 from gpusvm._estimators.prediction.preparation import make_predictor
+from gpusvm._kernels.direct import DirectExpansion, DirectLinearExpansion
 from gpusvm._kernels.expansion import FeatureExpansion, LinearExpansion, PlainExpansion
 from gpusvm._kernels.gram import Gram
 from gpusvm._solvers.checks.audit import AuditError
@@ -105,7 +106,7 @@ def test_an_edit_that_float32_cannot_bear_is_predicted_in_float64(device, backen
 def test_a_predictor_that_is_wrong_is_not_used(device, monkeypatch, kernel):
     X, y = blobs(80, spread=3)
     model = SVC(kernel=kernel, device=device).fit(X, y)
-    for kind in (FeatureExpansion, LinearExpansion):
+    for kind in (FeatureExpansion, LinearExpansion, DirectExpansion, DirectLinearExpansion):
         monkeypatch.setattr(kind, "sums", lambda *a, sums=kind.sums: 1.01 * sums(*a))
     with pytest.warns(RuntimeWarning, match="do not agree with the textbook formula"):
         assert_allclose(model._decisions(X), textbook(model, X), atol=1e-9)

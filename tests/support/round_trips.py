@@ -1,6 +1,7 @@
 """Judging a model's predictions on new rows, however it was stored and however it is asked."""
 
 import pickle
+from copy import copy as copy_of
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,7 +10,7 @@ import pytest
 from scipy import sparse
 
 import gpusvm
-from gpusvm._backends.cpu import CpuBackend
+from gpusvm._estimators.prediction import preparation
 
 from .oracle import dense, expansions, prediction_unit
 
@@ -50,8 +51,11 @@ def assert_predicts(model, rows):
         copy.set_params(device=model.device, tol=model.tol)
         errors[name] = worst_error(copy, rows, expected, unit)
         errors[f"{name}, alone"] = worst_error(copy, rows[-1:], expected[-1:], unit[-1:])
-    with pytest.MonkeyPatch.context() as patch:  # As in a process that has loaded no loop.
-        patch.setattr(CpuBackend, "repays_loading", lambda *_: False)
-        errors["first"] = worst_error(model, rows[:20], expected[:20], unit[:20])
+    for name, most in ("directly", np.inf), ("by tiles", 0):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(preparation, "_most_direct_rows", lambda _, most=most: most)
+            twin = copy_of(model)
+            errors[name] = worst_error(twin, rows, expected, unit)
+            errors[f"{name}, alone"] = worst_error(twin, rows[:1], expected[:1], unit[:1])
     assert max(errors.values()) <= 1, errors
     return max(errors.values())

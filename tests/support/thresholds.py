@@ -10,8 +10,14 @@ from gpusvm._distributed import engine as shards
 from gpusvm._distributed import kernel as sharded
 from gpusvm._distributed import shard
 from gpusvm._estimators.fitting import placement
+from gpusvm._estimators.prediction import preparation
 from gpusvm._kernels import row_format, used_columns
 from gpusvm._solvers.plan import costs
+
+
+def predict_by_tiles(patch):
+    """Let models that have yet to predict treat any request as a large one."""
+    patch.setattr(preparation, "_most_direct_rows", lambda _: 0)
 
 
 def turn_down(patch, choose, rows):
@@ -38,8 +44,8 @@ def turn_down(patch, choose, rows):
     patch.setattr(costs, "MANY_FREE", choose([-1, -1, costs.MANY_FREE]))
     patch.setattr(row_format, "SURVEY_ROWS", 32)
     patch.setattr(used_columns, "SMALL_TABLE", choose([1 << 16, 1 << 16, -np.inf]))
-    compiled = choose([True, True, False])
-    patch.setattr(CpuBackend, "repays_loading", lambda *_: compiled)
+    if choose([True, True, False]):
+        predict_by_tiles(patch)
     for backend in (CpuBackend, CudaBackend):
         patch.setattr(backend, "tuning", backend.tuning._replace(**tuning))
     return rows * rows / 2**20 if cache == "full" else None

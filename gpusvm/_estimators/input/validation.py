@@ -2,6 +2,7 @@
 
 import numpy as np
 from array_api_compat import array_namespace
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
@@ -30,19 +31,29 @@ def is_large_array(X: Data) -> bool:
     return isinstance(X, np.ndarray) and X.dtype.kind == "f" and X.size >= 1 << 20
 
 
+def _plain_values(X: Data) -> np.ndarray | None:
+    """The values of a table that needs no conversion: NumPy's numbers, or SciPy's CSR of floats."""
+    if type(X) is np.ndarray and X.dtype.kind in "biuf":
+        return X
+    is_csr = type(X) in (sparse.csr_matrix, sparse.csr_array)
+    return X.data if is_csr and X.dtype in (np.float32, np.float64) else None
+
+
 def _is_plainly_valid(X: Data, estimator: BaseEstimator) -> bool:
-    """A short cut for small arrays, on which scikit-learn's checks cost as much as the work."""
-    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.kind != "f" or not 0 < X.size < 1 << 17:
+    """A short cut for small input, on which scikit-learn's checks cost more than the work."""
+    values = _plain_values(X)
+    if values is None or X.ndim != 2 or 0 in X.shape or values.size >= 1 << 17:
         return False
     fits = getattr(estimator, "n_features_in_", X.shape[1]) == X.shape[1]
-    return fits and not hasattr(estimator, "feature_names_in_") and bool(np.isfinite(X).all())
+    finite = np.count_nonzero(np.isfinite(values)) == values.size
+    return bool(fits and finite and not hasattr(estimator, "feature_names_in_"))
 
 
 def check_rows(X: Input, estimator: BaseEstimator | None = None, *, reset: bool = False) -> Input:
     """Finite numeric rows, dense or canonical CSR, where they were. The input is not altered."""
     if estimator is not None and _is_plainly_valid(X.data, estimator):
         estimator.__dict__.setdefault("n_features_in_", X.data.shape[1])
-        return X
+        return Input(_canonical(X.data), None) if is_sparse(X.data) else X
     rows = unmasked(X.unwrapped().data, "X")
     if X.gpu is not None:
         with X.at_home():

@@ -7,9 +7,12 @@ import numpy as np
 
 from ..._backends import Backend
 from ..._backends.types import Array
-from ..._kernels.expansion import Expansion, LinearExpansion
+from ..._kernels.expansion import Expansion
 from ..._kernels.layout import spans
 from ..._solvers.problem.tasks import class_pairs
+
+FEW_ROWS = 64
+"""A request of up to so many rows is small, whatever the model. None waits for compiled code."""
 
 TILES = 16
 """A prediction tile, in the backend's `tile_bytes`."""
@@ -65,13 +68,14 @@ class Predictor:
     def backend(self) -> Backend:
         return self.expansion.backend
 
+    @np.errstate(over="ignore", invalid="ignore")
     def sums(self, tile: Array) -> Array:
         """(problems, rows of the tile): the decision values without their intercepts."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            sums = self.expansion.sums(tile)
-        if not self.backend.xp.all(self.backend.xp.isfinite(sums)):
+        xp = self.backend.xp
+        sums = self.expansion.sums(tile)
+        if xp.count_nonzero(xp.isfinite(sums)) < sums.size:  # `all` is slower on few values.
             raise ValueError("Kernel values overflow on these rows. Scale them as for the fit.")
-        if self.pairs is None or isinstance(self.expansion, LinearExpansion):
+        if self.pairs is None or self.expansion.by_problem:
             return sums
         return self.pairs.decisions(sums)
 

@@ -1,15 +1,17 @@
 """Preparing a fitted model to predict on a device, and keeping that for as long as it is true."""
 
+import os
+import threading
 from collections.abc import Iterator
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from ..._backends import Backend, cpu_backend, serial_blas
-from ..._backends.types import TERM_COST
-from ..._containers import Input
+from ..._backends.types import Term
+from ..._kernels.direct import DirectExpansion, DirectGivenExpansion, DirectLinearExpansion
 from ..._kernels.expansion import (
     Expansion,
     FeatureExpansion,
@@ -17,14 +19,14 @@ from ..._kernels.expansion import (
     PlainExpansion,
     TrainingExpansion,
 )
-from ..._kernels.far_columns import FAR_REACHES
-from ..._kernels.formulas import Decaying, Formula, Linear
+from ..._kernels.formulas import Formula, Linear
 from ..._kernels.gram import Gram
 from ..._kernels.layout import is_sparse
 from ..caller import warn
 from ..integrity import check_integrity
-from ..model import FittedModel, HostMatrix, dense
-from .predictor import Pairs, Predictor
+from ..model import FittedModel, dense
+from .edits import Snapshot
+from .predictor import FEW_ROWS, TILES, Pairs, Predictor
 from .trial import passes
 
 MOST_WEIGHTS = 1 << 26
@@ -33,11 +35,11 @@ MOST_WEIGHTS = 1 << 26
 FEW_VECTORS = 16
 """Weights must stand in for so many more support vectors than they cost, to be worth making."""
 
-PLAIN_COST = 500
+DIRECT_COST = 100
 """What NumPy takes for a kernel value, besides its terms, in float32 multiply-adds."""
 
-DIFFERENCES_COST = 50
-"""How many times as long that takes where it must sum distances from differences."""
+SMALL_WORK = 2e7
+"""So many multiply-adds take about as long as setting up a compiled loop: half a millisecond."""
 
 SLOW = (
     "This model's quick predictors on {device} do not agree with the textbook formula, so it "
@@ -58,20 +60,17 @@ def _weights_pay(model: FittedModel) -> bool:
     return bool(problems * width <= MOST_WEIGHTS)
 
 
-def _plain_work(model: FittedModel, rows: Input) -> float:
-    """The multiply-adds of a `PlainExpansion`. Reading a support vector counts as some rows."""
-    vectors = model.support_vectors
-    terms = vectors.size * TERM_COST[model.kernel.term] ** 3 * (8 if is_sparse(vectors) else 2)
-    return float((rows.count + 16) * terms + rows.count * len(model.support) * PLAIN_COST)
+def _most_direct_rows(model: FittedModel) -> float:
+    """The most rows in a small request. It depends on nothing but the model."""
+    work = model.support_vectors.size + DIRECT_COST * (len(model.support) + len(model.intercept))
+    return max(FEW_ROWS, SMALL_WORK / work)
 
 
-def _has_far_values(model: FittedModel) -> bool:
-    """Whether the textbook may have to sum its distances from differences."""
-    values, kernel = _arrays(model.support_vectors)[0], model.kernel
-    if not isinstance(kernel, Decaying) or not values.size:
-        return False
-    extent = np.ptp(values, axis=0).max() if values.ndim == 2 else np.abs(values).max()
-    return bool(extent > FAR_REACHES * kernel.reach)
+def _most_untiled_rows(model: FittedModel) -> float:
+    """The most rows of a small request that make one tile of the host."""
+    count = len(model.support)
+    row_bytes = 8 * (len(model.intercept) + count + model.support_vectors.size / max(count, 1))
+    return min(FEW_ROWS, TILES * cpu_backend().tuning.tile_bytes / row_bytes)
 
 
 def _terms(model: FittedModel) -> tuple[np.ndarray, np.ndarray]:
@@ -83,7 +82,7 @@ def _terms(model: FittedModel) -> tuple[np.ndarray, np.ndarray]:
 def _predictor(model: FittedModel, expansion: Expansion) -> Predictor:
     backend = expansion.backend
     pairs = Pairs(backend, len(model.n_support)) if model.pairs else None
-    return Predictor(expansion, backend.asarray(model.intercept[:, None]), pairs)
+    return Predictor(expansion, backend.asarray(model.intercept[:, None].copy()), pairs)
 
 
 def training_predictor(model: FittedModel, gram: Gram) -> Predictor:
@@ -91,15 +90,24 @@ def training_predictor(model: FittedModel, gram: Gram) -> Predictor:
     return _predictor(model, TrainingExpansion(gram, *_terms(model), model.support))
 
 
-def _of_given_values(model: FittedModel, backend: Backend) -> Predictor:
+def _of_given_values(model: FittedModel, backend: Backend, direct: bool) -> Predictor:
     """A predictor whose rows are kernel values: precomputed, or from a function."""
-    columns, width = model.support, model.shape_fit[0]
-    if model.training_items is not None and Input.of(model.training_items).count == len(columns):
-        columns, width = np.sort(columns).searchsorted(columns), len(columns)
+    columns, width = model.given_columns()
+    if direct:
+        return _predictor(model, DirectGivenExpansion(model.coefficient_rows(), columns, width))
     return _predictor(model, Expansion(backend, *_terms(model), columns, width))
 
 
-def _quick_expansions(model: FittedModel, kernel: Formula, backend: Backend) -> Iterator[Expansion]:
+def _direct_expansions(model: FittedModel, kernel: Formula) -> Iterator[Expansion]:
+    """From the quickest to the most accurate. Only dot products have a BLAS routine."""
+    if _weights_pay(model):
+        yield DirectLinearExpansion(model.linear_weights())
+    if kernel.term is Term.PRODUCT:
+        for dtype in dict.fromkeys([model.dtype, "float64"]):
+            yield DirectExpansion(model.coefficient_rows(), kernel, model.support_vectors, dtype)
+
+
+def _tiled_expansions(model: FittedModel, kernel: Formula, backend: Backend) -> Iterator[Expansion]:
     """From the quickest to the most accurate."""
     if _weights_pay(model):
         yield LinearExpansion(backend, model.linear_weights())
@@ -108,21 +116,22 @@ def _quick_expansions(model: FittedModel, kernel: Formula, backend: Backend) -> 
 
 
 def make_predictor(
-    model: FittedModel, backend: Backend, tol: float, *, plain: bool = False
+    model: FittedModel, backend: Backend, tol: float, *, direct: bool = False
 ) -> Predictor:
-    """The quickest predictor of new rows that passes its trial or, if `plain`, the textbook's."""
+    """The quickest predictor that passes its trial: of many new rows or, if `direct`, of few."""
     kernel, vectors = model.kernel, model.support_vectors
     if not isinstance(kernel, Formula):
-        return _of_given_values(model, backend)
+        return _of_given_values(model, backend, direct)
 
     def textbook(on: Backend) -> Predictor:
         return _predictor(model, PlainExpansion(on, *_terms(model), kernel, vectors))
 
     with np.errstate(over="ignore", invalid="ignore"):
         judge = textbook(cpu_backend())
-        if plain:
-            return judge
-        for expansion in _quick_expansions(model, kernel, backend):
+        for expansion in _direct_expansions(model, kernel) if direct else ():
+            if passes(model, quick := _predictor(model, expansion), judge, tol):
+                return quick
+        for expansion in _tiled_expansions(model, kernel, backend):
             # BLAS's threads would go on spinning beside the prediction's own.
             with serial_blas(50 * vectors.size):
                 if passes(model, quick := _predictor(model, expansion), judge, tol):
@@ -131,59 +140,48 @@ def make_predictor(
         return textbook(backend)
 
 
-class Prepared(NamedTuple):
-    """A model's predictors by device, and what they were made from."""
+class Prepared(Snapshot):
+    """A model's predictors, which all threads share. Each is made at its first use."""
 
-    values: tuple[object, ...]  # copies of the small parts
-    vectors: tuple[np.ndarray, ...]  # the support vectors' own arrays, which are made read-only
-    tol: float
-    far: bool  # see `_has_far_values`
-    predictors: dict[str, Predictor]
-    missing: set[str]  # devices already reported as unavailable
+    lock = threading.RLock()
+    """Held while anything is prepared, so that threads that start together do the work once."""
 
-    def describes(self, values: tuple[object, ...], vectors: tuple[np.ndarray, ...]) -> bool:
-        same = list(map(id, vectors)) == list(map(id, self.vectors))
-        return same and not any(a.flags.writeable for a in vectors) and values == self.values
+    def __init__(self, estimator: BaseEstimator) -> None:
+        check_is_fitted(estimator)
+        state = dict(vars(estimator))
+        model = FittedModel.from_attributes(state)
+        check_integrity(model, type(estimator).__name__)
+        super().__init__(state, model)
+        self.tol = state["tol"]
+        self.missing: set[str] = set()  # devices already reported as unavailable
+        self.most_untiled_rows = _most_untiled_rows(model)
+        self._most_direct_rows = _most_direct_rows(model)
+        self._predictors: dict[tuple[str, bool], Predictor] = {}
 
-    def predictor(self, model: FittedModel, backend: Backend, rows: Input) -> Predictor:
-        """The predictor for these rows. A process's first few need no compiled code."""
-        plain = isinstance(model.kernel, Formula)
-        slowness = DIFFERENCES_COST if self.far else 1
-        plain = plain and not backend.repays_loading(slowness * _plain_work(model, rows))
-        key = "plain" if plain else backend.name
-        if (found := self.predictors.get(key)) is None:
-            found = self.predictors[key] = make_predictor(model, backend, self.tol, plain=plain)
-        return found
+    def predictor(self, backend: Backend, rows: int) -> Predictor:
+        """The predictor for so many rows. What the process did before plays no part."""
+        direct = rows <= self._most_direct_rows and backend is cpu_backend()
+        if (key := (backend.name, direct)) not in self._predictors:
+            with self.lock:
+                if key not in self._predictors:
+                    made = make_predictor(self.model, backend, self.tol, direct=direct)
+                    self._predictors[key] = made
+        return self._predictors[key]
 
+
+if hasattr(os, "register_at_fork"):  # Whoever held the lock is a thread of the parent.
+    os.register_at_fork(after_in_child=lambda: setattr(Prepared, "lock", threading.RLock()))
 
 _PREPARED: WeakKeyDictionary[object, Prepared] = WeakKeyDictionary()
 """Kept beside the estimators, so that predicting changes none and pickles carry none."""
 
 
-def _arrays(matrix: HostMatrix) -> tuple[np.ndarray, ...]:
-    if isinstance(matrix, np.ndarray):
-        return (matrix,)
-    return matrix.data, matrix.indices, matrix.indptr
-
-
-def prepared(estimator: BaseEstimator, model: FittedModel) -> Prepared:
-    """The predictors of an estimator's model as it is now.
-
-    Comparing the support vectors would cost more than predicting a row, so editing them in
-    place is refused instead.
-    """
-    small = (*_arrays(model.dual_coef), model.intercept, model.support, model.n_support)
-    values = (model.kernel, model.dtype, model.pairs, model.shape_fit, model.support_vectors.shape)
-    copies = (
-        *values,
-        estimator.tol,
-        *((array.shape, array.dtype, array.tobytes()) for array in small),
-    )
-    held = _PREPARED.get(estimator)
-    if held is None or not held.describes(copies, _arrays(model.support_vectors)):
-        check_integrity(model, type(estimator).__name__)
-        for array in (vectors := _arrays(model.support_vectors)):
-            array.flags.writeable = False
-        far = _has_far_values(model)
-        held = _PREPARED[estimator] = Prepared(copies, vectors, estimator.tol, far, {}, set())
-    return held
+def prepared(estimator: BaseEstimator) -> Prepared:
+    """The predictors of an estimator's model as it is now."""
+    seen = _PREPARED.get(estimator)
+    if seen is not None and seen.describes(vars(estimator)):
+        return seen
+    with Prepared.lock:
+        if _PREPARED.get(estimator) is seen:
+            _PREPARED[estimator] = Prepared(estimator)
+        return _PREPARED[estimator]

@@ -8,6 +8,7 @@ coefficient. So the trial's rows are such vectors, some others, and rows close b
 import numpy as np
 
 from ..._backends.types import Csr
+from ..._kernels.direct import DirectExpansion, squared_lengths
 from ..._kernels.expansion import FeatureExpansion
 from ..._kernels.formulas import Decaying, Formula, Kernel
 from ..._kernels.reference import MOST_CANCELLATION
@@ -30,13 +31,6 @@ NUDGE = 0.013
 The row is then neither binary nor on levels, and so takes the most general loops."""
 
 
-def _squared_lengths(vectors: HostMatrix) -> np.ndarray:
-    if isinstance(vectors, np.ndarray):
-        return np.asarray(np.vecdot(vectors, vectors))
-    owners = np.arange(vectors.shape[0]).repeat(np.diff(vectors.indptr))
-    return np.bincount(owners, vectors.data**2, vectors.shape[0])
-
-
 def _beside(rows: HostMatrix, kernel: Kernel) -> HostMatrix:
     nudged = rows.copy()
     values = nudged if isinstance(nudged, np.ndarray) else nudged.data
@@ -54,8 +48,10 @@ def _own_errors(model: FittedModel, predictor: Predictor, largest: np.ndarray) -
         (norms,) = predictor.backend.download(expansion.norms)
         matrix = expansion.vectors.matrix
         entries = (matrix.values if isinstance(matrix, Csr) else matrix).size
+    elif isinstance(expansion, DirectExpansion):
+        norms, entries = expansion.norms.astype(float), model.support_vectors.size
     else:
-        norms, entries = _squared_lengths(model.support_vectors), model.support_vectors.size
+        norms, entries = squared_lengths(model.support_vectors), model.support_vectors.size
     # A dot product's own errors add like a random walk. At 80 terms they equal the rest.
     walk = max((entries / len(norms) / 80) ** 0.5, 0.7)
     return np.asarray(walk * largest * model.kernel.sensitivity(norms, expansion.width))
@@ -98,6 +94,6 @@ def passes(model: FittedModel, predictor: Predictor, textbook: Predictor, tol: f
         units = MOST_CANCELLATION * sizes.max(axis=0) if model.kernel.decays else own
         allowed = np.maximum(allowed, SLACK * np.finfo(float).eps * units.sum())
     coefficients = model.coefficient_rows()
-    length = np.sqrt(_squared_lengths(coefficients))
+    length = np.sqrt(squared_lengths(coefficients))
     owners = np.arange(len(found)).repeat(found.shape[1])
     return bool((largest_error(np.abs(found - expected).ravel(), owners, length) <= allowed).all())

@@ -5,7 +5,7 @@ Pairwise probabilities are coupled by the second method of Wu, Lin and Weng (200
 
 from ..._backends import Backend, serial_blas
 from ..._backends.types import Array, Namespace
-from ..prediction.predictor import Pairs
+from ..prediction.predictor import FEW_ROWS, Pairs
 
 SUREST = 1e-7
 """How near a pairwise probability may come to 0 or 1."""
@@ -58,5 +58,7 @@ def chances(backend: Backend, pairs: Pairs | None, exponents: Array) -> Array:
     wins = sigmoid(backend.xp, exponents)
     if pairs is None:
         return wins / backend.xp.sum(wins, axis=0)
-    with serial_blas(exponents.shape[1] * pairs.classes**3 / 2):
+    # The limit is the whole process's, and would change the last bits of other threads' requests.
+    rows = exponents.shape[1]
+    with serial_blas(rows * pairs.classes**3 / 2 if rows > FEW_ROWS else 0):
         return couple(pairs, wins)
