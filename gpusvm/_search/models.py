@@ -6,8 +6,17 @@ from typing import ClassVar
 import numpy as np
 
 from .._estimators.models import SVC, SVR
-from .._estimators.parameters import ClassifierParameters, public_estimator
-from .base import GRID, BaseSearch, of_best, spread_around
+from .._estimators.parameters import DESCRIPTIONS, ClassifierParameters, public_estimator
+from .base import GRID, BaseSearch, of_best
+from .grid import Axes, spread_around
+
+DESCRIPTIONS.update(
+    Cs="The values of C, or how many to spread from 0.1 to 1,000 on a log scale, in units that "
+    "follow the scale of the target and of the kernel.",
+    preprocessor="A transformer that is fitted anew on each fold's training rows. The best "
+    "estimator is then a pipeline of it and the SVM.",
+    return_train_score="Add the scores on the training rows to cv_results_.",
+)
 
 
 @public_estimator
@@ -28,7 +37,15 @@ class SVRCV(BaseSearch):
     _parameter_constraints: ClassVar = {**BaseSearch._parameter_constraints, "epsilons": GRID}
     epsilons: int | Sequence[float] = 1
 
-    def _more_axes(self, y: np.ndarray) -> dict[str, Sequence[float]]:
+    def _target_unit(self, y: np.ndarray) -> float:
+        return _deviation(y) or 1.0
+
+    def _more_axes(self, y: np.ndarray) -> Axes:
         if not isinstance(self.epsilons, Collection):
-            return {"epsilon": spread_around(0.1 * y.astype(float).std(), int(self.epsilons), 3.0)}
+            return {"epsilon": spread_around(0.1 * _deviation(y), int(self.epsilons), 3.0)}
         return {"epsilon": self.epsilons}
+
+
+def _deviation(y: np.ndarray) -> float:
+    """The standard deviation of a target about its own mean."""
+    return float(np.sqrt(y.astype(float).var(axis=0).mean()))

@@ -1,12 +1,13 @@
 """The table of a search's results, in GridSearchCV's layout."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.stats import rankdata
 
-from .path import Outcome
+from .judging import Candidate, Outcome, Score
 
 Results: TypeAlias = dict[str, Any]
 """`cv_results_`: arrays, and under "params" a list of dicts."""
@@ -14,17 +15,31 @@ Results: TypeAlias = dict[str, Any]
 Refit: TypeAlias = bool | str | Callable[[Results], int]
 
 
-def _score(outcome: Outcome, metric: str) -> float:
+def _of_metric(score: Score | None, metric: str) -> float | None:
     """A lone number stands for every metric, as the score of a failure does."""
-    return outcome.score[metric] if isinstance(outcome.score, dict) else outcome.score
+    return score[metric] if isinstance(score, dict) else score
+
+
+def _by_candidate(candidates: list[Candidate], outcomes: list[Outcome]) -> list[list[Outcome]]:
+    """Each candidate's outcomes, in the order of their folds."""
+    found = defaultdict(list)
+    for outcome in sorted(outcomes, key=lambda outcome: outcome.fold):
+        found[frozenset(outcome.params.items())].append(outcome)
+    # A value that is listed twice has two outcomes on each fold.
+    rows = (found[frozenset(params.items())] for params in candidates)
+    return [list({outcome.fold: outcome for outcome in row}.values()) for row in rows]
+
+
+def _summary(scores: np.ndarray, name: str) -> Results:
+    splits = {f"split{fold}_{name}": column for fold, column in enumerate(scores.T)}
+    return splits | {f"mean_{name}": scores.mean(axis=1), f"std_{name}": scores.std(axis=1)}
 
 
 @np.errstate(invalid="ignore")  # Infinite scores have no deviation.
-def tabulate(candidates: list[dict[str, float]], outcomes: list[Outcome]) -> Results:
-    """`cv_results_`, from every candidate's outcome on every fold."""
-    found = {(frozenset(o.params.items()), o.fold): o for o in outcomes}
-    folds = range(max(outcome.fold for outcome in outcomes) + 1)
-    grid = [[found[frozenset(params.items()), fold] for fold in folds] for params in candidates]
+def tabulate(candidates: list[Candidate], outcomes: list[Outcome], folds: int) -> Results:
+    """`cv_results_`, of the candidates that have an outcome on each of so many folds."""
+    grid = [row for row in _by_candidate(candidates, outcomes) if len(row) == folds]
+    candidates = [row[0].params for row in grid]
 
     results: Results = {}
     for name in ("fit_time", "score_time"):
@@ -35,12 +50,14 @@ def tabulate(candidates: list[dict[str, float]], outcomes: list[Outcome]) -> Res
     results["params"] = candidates
 
     for metric in next((list(o.score) for o in outcomes if isinstance(o.score, dict)), ["score"]):
-        scores = np.array([[_score(outcome, metric) for outcome in row] for row in grid], float)
-        means = scores.mean(axis=1)
-        results |= {f"split{fold}_test_{metric}": scores[:, fold] for fold in folds}
-        results |= {f"mean_test_{metric}": means, f"std_test_{metric}": scores.std(axis=1)}
+        scores = [[_of_metric(outcome.score, metric) for outcome in row] for row in grid]
+        results |= _summary(np.array(scores, float), f"test_{metric}")
+        means = results[f"mean_test_{metric}"]
         ranks = rankdata(-np.where(np.isnan(means), -np.inf, means), method="min")
         results[f"rank_test_{metric}"] = ranks.astype(np.int32)
+        if outcomes[0].train_score is not None:
+            scores = [[_of_metric(outcome.train_score, metric) for outcome in row] for row in grid]
+            results |= _summary(np.array(scores, float), f"train_{metric}")
     return results
 
 

@@ -1,11 +1,12 @@
 """SVCCV and SVRCV against GridSearchCV over the plain estimators."""
 
-import json
 import os
 import pickle
 import warnings
 from functools import partial
 from pathlib import Path
+from time import perf_counter
+from unittest.mock import Mock
 
 import joblib
 import numpy as np
@@ -14,12 +15,17 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
+from sklearn.feature_selection import SelectKBest
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, cross_validate
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from gpusvm import SVC, SVCCV, SVR, SVRCV
 from gpusvm._backends.cpu import CpuBackend, memory, primitives, threads
 from gpusvm._backends.types import Computed
+from gpusvm._search import base, pieces, rounds
 
 from ..support.oracle import blobs, kernel_values, noisy_wave, thinned
 
@@ -28,21 +34,28 @@ GRID_SEARCH_WEIGHS_SCORES = hasattr(GridSearchCV, "_check_scorers_accept_sample_
 
 
 def assert_as_grid_search(search, X, y, atol=1e-5, **fit_params):
-    params = search.get_params()
-    shared = {
-        name: params.pop(name) for name in ("cv", "scoring", "refit", "n_jobs", "error_score")
-    }
+    params = search.get_params(deep=False)
+    names = "cv", "scoring", "refit", "n_jobs", "error_score", "return_train_score"
+    shared, step = {name: params.pop(name) for name in names}, params.pop("preprocessor")
     grid = {name[:-1]: params.pop(name) for name in ("Cs", "gammas", "epsilons") if name in params}
     if search.kernel not in ("rbf", "poly"):
         del grid["gamma"]
     plain = (SVC if isinstance(search, SVCCV) else SVR)(**params)
+    if step is not None:
+        plain = Pipeline([("step", step), ("svm", plain)])
+        grid = {f"svm__{name}": values for name, values in grid.items()}
     reference = GridSearchCV(plain, grid, **shared).fit(X, y, **fit_params)
+    if step is not None:
+        results = {key.replace("svm__", ""): v for key, v in reference.cv_results_.items()}
+        results["params"] = [{k[5:]: v for k, v in own.items()} for own in results["params"]]
+        reference.cv_results_ = results
+        reference.best_params_ = results["params"][reference.best_index_]
     search.fit(X, y, **fit_params)
 
     assert search.cv_results_.keys() == reference.cv_results_.keys()
     assert search.cv_results_["params"] == reference.cv_results_["params"]
     for key, expected in reference.cv_results_.items():
-        if "_test_" in key:
+        if "_test_" in key or "_train_" in key:
             assert_allclose(search.cv_results_[key], expected, atol=atol, err_msg=key)
     for name in ("best_params_", "best_index_", "best_score_", "best_estimator_", "predict"):
         assert hasattr(search, name) == hasattr(reference, name)
@@ -74,6 +87,9 @@ def test_on_each_device(device):
         {"refit": False},
         {"cv": [(np.arange(100).repeat(2)[:170], np.arange(100, 150))]},
         {"n_jobs": 2, "gammas": [0.2]},
+        {"return_train_score": True, "scoring": ["accuracy", "f1_macro"], "refit": "accuracy"},
+        {"max_time": 1000.0, "cv": 2},
+        {"preprocessor": make_pipeline(SelectKBest(k=3), StandardScaler()), "cv": 3},
     ],
     ids=lambda params: "-".join(params),
 )
@@ -88,6 +104,33 @@ def test_classifier(params):
 def test_containers_and_ranking_scores(form):
     X, y = blobs(classes=2, spread=2)
     assert_as_grid_search(SVCCV(Cs=CS, gammas=GAMMAS, scoring="roc_auc", tol=1e-8), form(X), y)
+
+
+class Jittered(StandardScaler):
+    """As with a target encoder, `fit_transform` is not `transform` after `fit`."""
+
+    def fit_transform(self, X, y):
+        return self.fit(X).transform(X) + 0.1 * y[:, None]
+
+
+def test_a_preprocessor_takes_a_frame_with_text_and_is_part_of_the_model():
+    X, y = noisy_wave(60)
+    frame = pd.DataFrame({"a": 1000 * X[:, 0], "b": X[:, 1], "word": np.where(y > 0, "up", "down")})
+    step = make_column_transformer((OneHotEncoder(), ["word"]), remainder=Jittered())
+    search = SVRCV(Cs=CS, epsilons=[0.1], kernel="linear", preprocessor=step, cv=2, tol=1e-8)
+    assert_as_grid_search(search.set_params(return_train_score=True), frame, y)
+    assert list(search.feature_names_in_) == list(frame) and not hasattr(step, "transformers_")
+    assert_array_equal(search.coef_, search.best_estimator_[-1].coef_)
+    assert search.coef_.shape == (1, 4) and not hasattr(SVRCV(Cs=1, gammas=1).fit(X, y), "coef_")
+    search.set_params(scoring=lambda model, rows, y: model.score(rows[list(frame)], y))
+    assert_as_grid_search(search, frame, y)
+
+
+def test_selecting_features_of_noise_scores_at_chance():
+    X, y = np.random.default_rng(0).standard_normal((100, 2000)), np.arange(100) % 2
+    search = SVCCV(kernel="linear", Cs=3)
+    assert search.fit(SelectKBest(k=40).fit_transform(X, y), y).best_score_ > 0.85
+    assert search.set_params(preprocessor=SelectKBest(k=40)).fit(X, y).best_score_ < 0.62
 
 
 def test_precomputed():
@@ -153,12 +196,13 @@ def test_no_validation_label_reaches_its_model():
 
 
 @pytest.mark.filterwarnings("ignore:The best")
-def test_default_grids_are_numbers():
+def test_default_grids_are_numbers(monkeypatch):
+    monkeypatch.setattr(rounds, "MOST_EXTENSIONS", 0)
     X, y = noisy_wave(40)
     search = pickle.loads(pickle.dumps(SVRCV(Cs=3, gammas=3, epsilons=2, cv=2).fit(X, y)))
     results, scale = search.cv_results_, 1 / (4 * X.var())
     assert_allclose(np.unique(results["param_gamma"]), [scale / 4, scale, scale * 4])
-    assert_allclose(np.unique(results["param_C"]), [0.1, 10, 1000])
+    assert_allclose(np.unique(results["param_C"]), y.std() * np.array([0.1, 10, 1000]))
     assert_allclose(np.unique(results["param_epsilon"]), [0.1 * y.std(), 0.3 * y.std()])
 
 
@@ -181,6 +225,7 @@ def test_faults_are_named():
     for message, params in {
         "'C' parameter": {"Cs": [1, -1]},
         "gammas is empty": {"gammas": []},
+        "not a kernel matrix": {"kernel": "precomputed", "preprocessor": StandardScaler()},
         "refit must name one": {"scoring": ["accuracy", "f1_macro"]},
         "Fold 0 cannot be fitted.*same class": {
             "cv": [(np.flatnonzero(y == 0), np.flatnonzero(y))]
@@ -276,22 +321,54 @@ def edge_warnings(search, X, y):
     return [str(warning.message) for warning in said]
 
 
-def test_a_default_grid_that_is_too_narrow_is_reported():
+def test_a_default_grid_that_is_too_narrow_extends_itself():
     X = np.random.default_rng(0).uniform(-1, 1, (200, 1))
     y = np.sin(18 * X[:, 0])
-    search = SVRCV(Cs=[10], gammas=3, cv=3)
-    (message,) = edge_warnings(search, X, y)
-    assert f"best gamma, {4 / X.var():.4g}, is the largest" in message
-    before, further = search.best_score_, json.loads(message.partition("gammas=")[2][:-1])
-    assert edge_warnings(search.set_params(gammas=further), X, y) == []
-    assert search.best_score_ > before + 0.2
+    search = SVRCV(Cs=[3, 10], gammas=3, cv=3)
+    assert edge_warnings(search, X, y) == []
+    gammas = np.unique(search.cv_results_["param_gamma"])
+    assert_allclose(gammas * X.var(), 4.0 ** np.arange(-1, len(gammas) - 1))
+    assert search.best_params_["gamma"] > gammas[2] and search.best_score_ > 0.95
+    listed = clone(search).set_params(gammas=gammas).fit(X, y).cv_results_
+    assert listed["params"] == search.cv_results_["params"]
+    assert_allclose(listed["mean_test_score"], search.cv_results_["mean_test_score"], atol=1e-3)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+def test_default_grids_follow_the_units_of_rows_and_targets(kernel):
+    (X, y), search = noisy_wave(60), SVRCV(kernel=kernel, Cs=2, gammas=1, cv=2)
+    expected = search.fit(X, y).cv_results_["mean_test_score"]
+    for factor in (1e-4, 1e5):
+        found = search.fit(X / factor, factor * y).cv_results_["mean_test_score"]
+        assert_allclose(found, expected, atol=5e-3)
+
+
+def test_the_best_candidate_so_far_wins_when_time_is_up(monkeypatch):
+    (X, y), now = blobs(spread=1.5), [0.0]
+
+    def slow(model, rows, labels):
+        now[0] += 100
+        return model.score(rows, labels)
+
+    for module in (base, pieces):
+        monkeypatch.setattr(module, "time", Mock(time=lambda: now[0], perf_counter=perf_counter))
+    search = SVCCV(Cs=CS, gammas=[0.1, 0.3, 1], cv=2, scoring=slow, tol=1e-8)
+    whole = search.fit(X, y).cv_results_
+    for seconds, count in [(1, 1), (500, 3)]:
+        with pytest.warns(ConvergenceWarning, match=f"out of time, after {count} of 9"):
+            results = search.set_params(max_time=seconds).fit(X, y).cv_results_
+        assert set(results["param_gamma"]) == {0.3}
+        places = [whole["params"].index(params) for params in results["params"]]
+        assert_array_equal(results["mean_test_score"], whole["mean_test_score"][places])
+        assert search.best_score_ == results["mean_test_score"].max()
+        assert search.best_params_["C"] == search.best_estimator_.C
 
 
 @pytest.mark.parametrize(
     ("by_c", "expected"),
     [
-        ([0.7, 0.8, 0.9], "largest.*Cs=[1000, 10000, 100000]"),
-        ([-1.0, -2.0, -3.0], "smallest.*Cs=[0.001, 0.01, 0.1]"),
+        ([0.7, 0.8, 0.9], "largest.*Cs=[1e+07, 1e+08, 1e+09]"),
+        ([-1.0, -2.0, -3.0], "smallest.*Cs=[1e-07, 1e-06, 1e-05]"),
         ([0.7, np.nan, 0.9], "largest"),
         ([0.7, 0.9, 0.8], None),
         ([0.9, 0.9, 0.8], None),
@@ -301,13 +378,16 @@ def test_a_default_grid_that_is_too_narrow_is_reported():
     ],
     ids=["up", "down", "gap", "inside", "tie", "plateau", "perfect", "folds disagree"],
 )
-def test_an_edge_is_reported_only_if_going_further_could_matter(by_c, expected):
+def test_an_edge_is_passed_and_at_last_reported_only_if_going_further_could_matter(by_c, expected):
     X, y = blobs(31)
 
     def scoring(model, rows, _):
-        return np.resize(by_c[[0.1, 10, 1000].index(round(model.C, 3))], 2)[len(rows) % 2]
+        C = np.clip(model.C, 0.1, 1000)
+        beyond = abs(np.log10(model.C / C)) / 50
+        return np.resize(by_c[[0.1, 10, 1000].index(round(C, 3))], 2)[len(rows) % 2] + beyond
 
-    said = edge_warnings(SVCCV(Cs=3, gammas=1, cv=2, scoring=scoring), X, y)
+    said = edge_warnings(search := SVCCV(Cs=3, gammas=1, cv=2, scoring=scoring), X, y)
+    assert len(search.cv_results_["params"]) == (7 if expected else 3)
     assert len(said) == bool(expected)
     assert not said or all(part in said[0] for part in expected.split(".*"))
     for Cs in ([0.1, 10, 1000], 2):  # The user's own values, and a grid that is all edge

@@ -1,0 +1,64 @@
+"""What the two ways of judging a batch of folds have in common."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .._estimators.base import BaseSVM
+from .._estimators.fitting.fit import Fit
+from .._estimators.input.dataset import Dataset
+from .._estimators.state import unfitted
+from .._kernels.cache import Partition
+from .._solvers.clock import Clock
+from .._solvers.engine import Engine
+from .._solvers.problem.tasks import Tasks
+from .judging import Candidate, Judge, Outcome
+from .views import Case, View
+
+
+class Setting(NamedTuple):
+    """What the folds of a view share."""
+
+    given: Dataset  # the caller's
+    view: View
+    whole: Fit  # of all the view's rows
+    judge: Judge
+    clock: Clock
+
+
+def fit_of_all(estimator: BaseSVM, data: Dataset) -> Fit:
+    """The fit of training and test rows alike. Whether a ν is feasible is for each fold to say."""
+    targets = unfitted(estimator, nu=0.0)._targets(data.y, data.weights)
+    return Fit(unfitted(estimator), data, targets)
+
+
+class Batch(Protocol):
+    """Folds that are solved together."""
+
+    @property
+    def setting(self) -> Setting: ...
+    @property
+    def cases(self) -> list[Case]: ...
+
+    def engine(self, fit: Fit, solves: int) -> AbstractContextManager[Engine]:
+        """An engine for so many candidates."""
+
+    def walk(self, engine: Engine, path: Iterable[Candidate]) -> Iterator[list[Outcome]]:
+        """Each candidate's outcomes, in rising order of C."""
+
+    def apart(self) -> Iterator["Batch"]:
+        """A batch for each fold."""
+
+
+def growth(last: Candidate, params: Candidate) -> float:
+    """The factor by which a solution may be scaled, to start the next along C."""
+    return params["C"] / last["C"] if np.isfinite(params["C"]) else 1.0
+
+
+def without_classes(tasks: Tasks) -> Tasks:
+    """Tasks that promise nothing about their rows' classes, which a permutation mixes up."""
+    one_class = Partition(np.zeros_like(tasks.labels), np.zeros((len(tasks), 1), np.int64))
+    return replace(tasks, partition=one_class)

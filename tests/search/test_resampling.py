@@ -1,0 +1,272 @@
+"""cross_val_predict and permutation_test_score against scikit-learn's, over its own SVMs."""
+
+import contextlib
+import warnings
+from functools import partial
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import model_selection, svm
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import SelectKBest
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, ShuffleSplit
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from gpusvm import (
+    SVC,
+    SVCCV,
+    SVR,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+    cross_val_predict,
+    permutation_test_score,
+)
+from gpusvm._estimators.input import limits
+
+from ..support.oracle import blobs, kernel_values, noisy_wave, thinned
+
+TIGHT = {"tol": 1e-8}
+WEIGHTS = 1.0 + np.arange(60) % 3
+GROUPS = np.arange(60) * 7 % 5
+
+
+def twin(estimator):
+    """The same over LIBSVM, if that has the estimator and its options."""
+    if isinstance(estimator, Pipeline):
+        *steps, (name, last) = estimator.steps
+        return Pipeline([*steps, (name, twin(last))])
+    kind, params = getattr(svm, type(estimator).__name__, None), estimator.get_params()
+    if kind is None or params.get("multi_class") == "ovr" or params.get("probability"):
+        return estimator
+    shared = kind().get_params().keys() - {"cache_size", "probability"}
+    return kind(**{name: params[name] for name in shared} | {"tol": 1e-5})
+
+
+def assert_same_predictions(estimator, X, y, reference=None, **options):
+    expected = model_selection.cross_val_predict(reference or twin(estimator), X, y, **options)
+    found = cross_val_predict(estimator, X, y, **options)
+    assert found.shape == expected.shape
+    if expected.dtype.kind == "f":
+        assert_allclose(found, expected, atol=2e-4)
+    else:
+        assert_array_equal(found, expected)
+
+
+def assert_same_test(estimator, X, y, reference=None, **options):
+    options = {"n_permutations": 4, "cv": 3, "random_state": 7} | options
+    expected = model_selection.permutation_test_score(reference or twin(estimator), X, y, **options)
+    found = permutation_test_score(estimator, X, y, **options)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_on_each_device(device):
+    (X, y), params = blobs(24, spread=2), {"gamma": 0.3, "device": device, **TIGHT}
+    assert_same_predictions(SVC(**params), X, y, cv=LeaveOneOut(), method="decision_function")
+    assert_same_test(SVC(**params), X, y, n_permutations=2, cv=2)
+    scaled = make_pipeline(StandardScaler(), SVR(device=device, **TIGHT))
+    assert_same_test(scaled, *noisy_wave(20), n_permutations=2, cv=2)
+
+
+CLASSIFIERS = [
+    SVC(**TIGHT),
+    SVC(gamma=0.2, C=9, class_weight="balanced", **TIGHT),
+    SVC(gamma=0.2, class_weight={0: 3}, break_ties=True, **TIGHT),
+    SVC(kernel="linear", multi_class="ovr", **TIGHT),
+    NuSVC(gamma=0.2, nu=0.3, **TIGHT),
+    make_pipeline(StandardScaler(), SVC(kernel="linear", **TIGHT)),
+    make_pipeline(SelectKBest(k=2), StandardScaler(), SVC(**TIGHT)),
+]
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("estimator", CLASSIFIERS, ids=range(len(CLASSIFIERS)))
+def test_classifiers(estimator, classes):
+    X, y = blobs(60, classes=classes, spread=2)
+    X, y = X[y + np.arange(60) > 12], y[y + np.arange(60) > 12]
+    assert_same_predictions(estimator, X, y, cv=3)
+    assert_same_predictions(estimator, X, y, cv=3, method="decision_function")
+    assert_same_test(estimator, X, y)
+    assert_same_test(estimator, X, y, cv=KFold(3), scoring="f1_macro")
+
+
+@pytest.mark.parametrize("kind", [SVR, NuSVR])
+@pytest.mark.parametrize("gamma", ["scale", 0.3])
+def test_regressors(kind, gamma):
+    (X, y), model = noisy_wave(60), kind(gamma=gamma, **TIGHT)
+    assert_same_predictions(model, X, y, params={"sample_weight": WEIGHTS})
+    assert_same_test(model, X, y)
+    assert_same_predictions(model, X, np.column_stack([y, y**2]), reference=model, cv=2)
+    assert_same_test(model, X, np.column_stack([y, y**2]), reference=model)
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        (SVC(gamma=0.2), blobs(50, classes=2, spread=2)),
+        (SVC(gamma=0.2, C=1e-3), blobs(50, classes=2, spread=2)),
+        (SVC(gamma=0.2, class_weight="balanced"), blobs(50, classes=2, spread=2)),
+        (SVC(gamma=0.2, decision_function_shape="ovo"), blobs(50, classes=4, spread=2)),
+        (SVC(gamma=0.2, multi_class="ovr"), blobs(50, spread=2)),
+        (SVR(gamma=0.2, epsilon=0.4), noisy_wave(50)),
+    ],
+    ids=["binary", "nothing free", "balanced", "pairs", "ovr", "regression"],
+)
+def test_leave_one_out(model, data):
+    method = "predict" if isinstance(model, SVR) else "decision_function"
+    assert_same_predictions(model.set_params(**TIGHT), *data, cv=LeaveOneOut(), method=method)
+
+
+@pytest.mark.parametrize("gamma", ["scale", 0.3])
+def test_one_class_needs_no_labels(gamma):
+    model = make_pipeline(OneClassSVM(gamma=gamma, **TIGHT))
+    assert_same_predictions(model, blobs(40)[0], None, method="decision_function")
+
+
+def test_probabilities_and_several_labels():
+    X, y = blobs(60, spread=2)
+    model = SVC(gamma=0.2, probability=True, **TIGHT)
+    assert_same_predictions(model, X, y, cv=3, method="predict_proba")
+    assert_same_test(model, X, y, n_permutations=2, scoring="neg_log_loss")
+    labels = np.column_stack([y == 0, X[:, 0] > 0]).astype(int)
+    model = SVC(multi_class="ovr", class_weight="balanced", **TIGHT)
+    assert_same_predictions(model, X, labels, cv=3)
+    assert_same_test(model, X, labels)
+
+
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+@pytest.mark.parametrize("kernel", ["rbf", "precomputed"])
+def test_a_fold_that_lacks_a_class(kernel):
+    X, y = blobs(60, classes=4, spread=2)
+    X, y = X[y.argsort()], np.array(list("abcd"))[np.sort(y)]
+    X = kernel_values(X, X, "rbf") if kernel == "precomputed" else X
+    model = SVC(kernel=kernel, gamma=0.2, class_weight="balanced", **TIGHT)
+    assert_same_predictions(model, X, y, cv=KFold(3))
+    assert_same_test(model, X, y, cv=KFold(3), groups=np.arange(60) // 20)
+    options = {"cv": KFold(3), "method": "decision_function"}
+    with warnings.catch_warnings(action="ignore"):
+        assert_same_predictions(model, X, y, **options)
+        with pytest.raises(ValueError, match="has 2 of the 4 classes"):
+            cross_val_predict(model, X, y, cv=KFold(2), method="decision_function")
+    with pytest.warns(RuntimeWarning, match="Number of classes in training fold"):
+        cross_val_predict(model, X, y, **options)
+
+
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+@pytest.mark.parametrize(
+    "cv", [GroupKFold(3), ShuffleSplit(2, train_size=0.6, test_size=0.2, random_state=0)]
+)
+def test_groups_and_weights(cv):
+    model = make_pipeline(StandardScaler(), SVC(**TIGHT))
+    params = {"svc__sample_weight": WEIGHTS}
+    assert_same_test(model, *blobs(60, spread=2), cv=cv, groups=GROUPS, params=params)
+
+
+@pytest.mark.parametrize("scaler_weighs", [False, True])
+def test_metadata_routing(scaler_weighs):
+    (X, y), params = blobs(60, spread=2), {"sample_weight": WEIGHTS, "groups": GROUPS}
+    with sklearn.config_context(enable_metadata_routing=True):
+        last = SVC(**TIGHT).set_fit_request(sample_weight=True)
+        scaler = StandardScaler().set_fit_request(sample_weight=scaler_weighs)
+        model = make_pipeline(scaler, last.set_score_request(sample_weight=True))
+        options = {"reference": model, "cv": GroupKFold(3), "params": params}
+        assert_same_predictions(model, X, y, method="decision_function", **options)
+        assert_same_test(model, X, y, **options)
+
+
+def test_steps_take_text_frames_and_sparse_rows():
+    X, y = blobs(40, classes=2, spread=2)
+    words = [f"w{label}{at % 3} w{at % 7}x" for at, label in enumerate(y)]
+    frame = pd.DataFrame({"size": X[:, 0], "word": [word[:3] for word in words]})
+    columns = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore", sparse_output=False), ["word"]),
+        remainder=StandardScaler(),
+    ).set_output(transform="pandas")
+    for step, rows in [(TfidfVectorizer(), words), (columns, frame), (None, thinned(X))]:
+        model = make_pipeline(step, SVC(**TIGHT))
+        assert_same_predictions(model, rows, pd.Series(y), cv=2, method="decision_function")
+
+        def margin(pipeline, rows, labels):
+            return np.mean(pipeline.decision_function(rows) * (2 * np.asarray(labels) - 1))
+
+        assert_same_test(model, rows, y, cv=KFold(2), n_permutations=1, scoring=margin)
+
+
+class Counted(TransformerMixin, BaseEstimator):
+    """Notes its fits. It may use y if there is one, and hide any failure to do so."""
+
+    fits = 0
+
+    def __init__(self, peeks=False):
+        self.peeks = peeks
+
+    def fit(self, X, y=None):
+        type(self).fits += 1
+        self.factors_ = 1.0
+        if self.peeks:
+            with contextlib.suppress(Exception):
+                self.factors_ = 1 + 9 * np.abs(np.asarray(y) @ X / len(X))
+        return self
+
+    def transform(self, X):
+        return X * self.factors_
+
+
+@pytest.mark.parametrize("peeks", [False, True])
+def test_permutations_share_only_steps_that_ignore_the_labels(peeks, monkeypatch):
+    (X, y), model = noisy_wave(40), make_pipeline(Counted(peeks), SVR(**TIGHT))
+    assert_same_test(model, X, y)
+    monkeypatch.setattr(Counted, "fits", 0)
+    permutation_test_score(model, X, y, cv=2, n_permutations=3)
+    assert Counted.fits == (2 + 2 * 4 if peeks else 2)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        SVCCV(Cs=[1, 4], gammas=1, cv=2),
+        SVC(kernel=lambda a, b: a @ b.T / b.var()),
+        TransformedTargetRegressor(SVR(), transformer=StandardScaler()),
+    ],
+    ids=["search", "function", "wrapper"],
+)
+def test_other_estimators_are_fitted_fold_by_fold(model):
+    X, y = blobs(30, spread=2)
+    assert_same_predictions(model, X, y, reference=model, cv=2)
+    assert_same_test(model, X, y, reference=model, cv=2, n_permutations=1)
+
+
+def test_in_parts_and_in_threads(monkeypatch):
+    (X, y), model = blobs(60, spread=2), SVC(**TIGHT)
+    monkeypatch.setattr(limits, "SMALL_BYTES", 20_000)
+    with joblib.parallel_config(backend="threading"):
+        assert_same_test(model, X, y, cv=KFold(3), n_jobs=2, n_permutations=7)
+        assert_same_predictions(model, X, y, n_jobs=2)
+
+
+def test_faults_are_named_and_the_estimator_is_untouched():
+    (X, y), model = blobs(30), make_pipeline(StandardScaler(), SVC())
+    for call, kind, message in [
+        (partial(cross_val_predict, cv=ShuffleSplit(2)), ValueError, "only works for partitions"),
+        (partial(cross_val_predict, method="predict_proba"), AttributeError, "predict_proba"),
+        (partial(cross_val_predict, method="fit"), ValueError, "'method' parameter"),
+        (partial(cross_val_predict, params={"sample_weight": y}), ValueError, "stepname__"),
+        (partial(permutation_test_score, n_permutations=0), ValueError, "'n_permutations'"),
+        (partial(permutation_test_score, groups=y[1:]), ValueError, "groups has the shape"),
+    ]:
+        with pytest.raises(kind, match=message):
+            call(model, X, y)
+    with pytest.raises(ValueError, match="30 rows, but y"):
+        cross_val_predict(model, X, y[1:])
+    with pytest.warns(ConvergenceWarning, match="6 of 6 fits did not converge"):
+        permutation_test_score(model.set_params(svc__max_iter=1), X, y, cv=2, n_permutations=2)
+    assert not hasattr(model[0], "mean_") and not hasattr(model[1], "support_")
