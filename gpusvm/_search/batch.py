@@ -14,7 +14,9 @@ from .._estimators.state import unfitted
 from .._kernels.cache import Partition
 from .._solvers.clock import Clock
 from .._solvers.engine import Engine
+from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks
+from .._solvers.problem.warm_start import widen
 from .judging import Candidate, Judge, Outcome
 from .views import Case, View
 
@@ -56,6 +58,18 @@ class Batch(Protocol):
 def growth(last: Candidate, params: Candidate) -> float:
     """The factor by which a solution may be scaled, to start the next along C."""
     return params["C"] / last["C"] if np.isfinite(params["C"]) else 1.0
+
+
+def walk_up(
+    engine: Engine, fit: Fit, tasks: Tasks, path: Iterable[Candidate]
+) -> Iterator[tuple[Candidate, Solution]]:
+    """Solve at each C, from the solution at the last."""
+    last: tuple[Candidate, Solution] | None = None
+    for params in path:
+        problems, start = fit.with_params(**params).formulate(tasks), None
+        if last is not None:
+            problems, start = widen(problems, last[1], growth(last[0], params))
+        yield (last := (params, engine.solve(problems, start)))
 
 
 def without_classes(tasks: Tasks) -> Tasks:

@@ -21,8 +21,7 @@ from .._kernels.jobs import offsets_of
 from .._solvers.engine import Engine
 from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks, columns, join
-from .._solvers.problem.warm_start import widen
-from .batch import Setting, growth, without_classes
+from .batch import Setting, walk_up, without_classes
 from .judging import Candidate, Outcome, Score
 from .views import Case, chained
 
@@ -86,20 +85,16 @@ class ByModels:
 
     def walk(self, engine: Engine, path: Iterable[Candidate]) -> Iterator[list[Outcome]]:
         ends = offsets_of(np.array([len(fit.targets.tasks) for fit in self.fits])).tolist()
-        last: tuple[Candidate, Solution] | None = None
-        for params in path:
-            began = perf_counter()
-            problems, start = self.setting.whole.with_params(**params).formulate(self._tasks), None
-            if last is not None:
-                problems, start = widen(problems, last[1], growth(last[0], params))
-            solution = engine.solve(problems, start)
-            last, seconds = (params, solution), (perf_counter() - began) / len(self.cases)
+        began = perf_counter()
+        for params, solution in walk_up(engine, self.setting.whole, self._tasks, path):
+            seconds = (perf_counter() - began) / len(self.cases)
             if self.setting.clock.stopped:
                 return
             yield [
                 self._outcome(case, fit, params, engine, solution.subrange(*run), seconds)
                 for case, fit, run in zip(self.cases, self.fits, pairwise(ends), strict=True)
             ]
+            began = perf_counter()
 
     def _outcome(
         self,

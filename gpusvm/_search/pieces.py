@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import compress, groupby
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -19,8 +19,11 @@ from .._estimators.input import limits
 from .._estimators.input.dataset import Dataset
 from .._estimators.state import unfitted
 from .._solvers.clock import Clock
+from . import by_decisions
 from .batch import Batch, Setting, fit_of_all
+from .by_decisions import ByDecisions
 from .by_models import ByModels, fit_of
+from .fold_tasks import FoldTasks
 from .folds import Fold
 from .judging import Candidate, Judge, Outcome, Report
 from .views import Case, View, Viewer, stored_bytes
@@ -126,6 +129,11 @@ def _batches(
     setting: Setting, cases: list[Case], candidates: list[Candidate], report: Report
 ) -> Iterator[Batch]:
     """The folds that can be fitted, in batches. The others are reported as failures."""
+    if by_decisions.suffices(setting):
+        folds, is_full = FoldTasks.of(setting.whole, cases)
+        if is_full.any():
+            yield ByDecisions(setting, list(compress(cases, is_full)), folds.take(is_full))
+        cases = list(compress(cases, ~is_full))
     fits = []
     for case in cases:
         try:

@@ -1,0 +1,133 @@
+"""The decision values of many folds' test rows, kept up to date along a path of C."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from .._backends.types import Array
+from .._estimators.fitted import with_model
+from .._estimators.fitting.fit import Fit
+from .._estimators.model import FittedModel, HeldOut
+from .._estimators.prediction.predictor import Predictor
+from .._estimators.prediction.preparation import training_predictor
+from .._kernels.gram import Gram
+from .._kernels.jobs import grouped
+from .._solvers.engine import Engine
+from .._solvers.problem.solution import Solution
+from .fold_tasks import Chosen, FoldTasks
+from .starts import Step
+
+
+class HeldOutRows:
+    """A column for each test row of each fold, and a line for each task that the row is in.
+
+    Among class pairs, those are only the pairs of the row's own class. If it wins them all, it is
+    the prediction, since no other class can have as many votes. Only the other rows need a model.
+    """
+
+    def __init__(self, engine: Engine, fit: Fit, folds: FoldTasks, tests: list[np.ndarray]) -> None:
+        self.engine, self.fit, self.folds, self.tests = engine, fit, folds, tests
+        whole, (count, rows) = folds.whole, folds.weights.shape
+        self.lines, height = whole.layout(np.arange(len(whole.rows)))
+        # A class pair's values are kept as margins: positive for the row's own class.
+        self.signs = whole.targets if whole.are_pairs else np.ones(len(whole.rows))
+
+        cells = np.concatenate([fold * rows + test for fold, test in enumerate(tests)])
+        self.cells, self.listed = np.unique(cells, return_inverse=True)  # A row may be named twice.
+        self.column_of_cell = np.full(count * rows, -1)
+        self.column_of_cell[self.cells] = np.arange(len(self.cells))
+        self.ends = np.cumsum([len(test) for test in tests])[:-1]
+        self.values = np.empty((height, len(self.cells)))
+
+        self.coefficients = np.empty((count, len(whole.rows) * whole.are_pairs))
+        self.intercepts = np.empty((count, len(whole)))
+        self.gram: Gram
+
+    def update(self, step: Step) -> None:
+        """Take in what is new."""
+        if step.of_all_rows is not None:
+            self._take_for_all(step.of_all_rows)
+        if step.chosen is not None and step.solution is not None:
+            self._take(step.chosen, step.solution)
+
+    def _take_for_all(self, solution: Solution) -> None:
+        whole, rows = self.folds.whole, self.folds.weights.shape[1]
+        by_row = np.empty((len(self.values), rows))
+        decisions = self.engine.decisions(solution, np.arange(len(whole.rows)))
+        by_row[self.lines, whole.rows] = self.signs * decisions
+        self.values[:] = by_row[:, self.cells % rows]
+        self.gram = self.engine.gram_of(solution)
+        if whole.are_pairs:
+            self.coefficients[:] = solution.point.dual_coef
+            self.intercepts[:] = solution.point.intercept
+
+    def _take(self, chosen: Chosen, solution: Solution) -> None:
+        columns = self.column_of_cell[chosen.cells]
+        (held,) = (columns >= 0).nonzero()
+        origin, decisions = chosen.origin[held], self.engine.decisions(solution, held)
+        self.values[self.lines[origin], columns[held]] = self.signs[origin] * decisions
+        self.gram = self.engine.gram_of(solution)
+        if self.folds.whole.are_pairs:
+            starts = chosen.tasks.per_position(chosen.fold * self.coefficients.shape[1])
+            self.coefficients.ravel()[starts + chosen.origin] = solution.point.dual_coef
+            self.intercepts[chosen.fold, chosen.task] = solution.point.intercept
+
+    def answers(self, method: str) -> list[np.ndarray]:
+        """What that method of each fold's model would return for its test rows."""
+        if not self.folds.whole.are_pairs:
+            height = len(self.values)
+            model = self._model(np.empty(0, np.int64), np.empty((height, 0)), np.zeros(height))
+            decisions = self.engine.backend.asarray(self.values.take(self.listed, axis=1))
+            return np.split(self._ask(method, model, lambda _: decisions), self.ends)
+        if method != "predict":
+            return [self._of_pairs(method, fold, test) for fold, test in enumerate(self.tests)]
+
+        classes, found = np.asarray(self.fit.targets.classes), []
+        is_open = np.split(~(self.values > 0).all(axis=0)[self.listed], self.ends)
+        for fold, test in enumerate(self.tests):
+            found.append(classes[self._labels(fold)[test]])
+            if is_open[fold].any():
+                found[fold][is_open[fold]] = self._of_pairs(method, fold, test[is_open[fold]])
+        return found
+
+    def _labels(self, fold: int) -> np.ndarray:
+        return np.asarray(self.folds.y[fold % len(self.folds.y)])
+
+    def _of_pairs(self, method: str, fold: int, rows: np.ndarray) -> np.ndarray:
+        """The answers for some rows, by all of a fold's pairs."""
+        whole, labels = self.folds.whole, self._labels(fold)
+        (used,) = self.coefficients[fold].nonzero()
+        vectors = self.folds.stand_ins[fold % len(self.folds.y)][whole.rows[used]]
+        (support,) = np.bincount(vectors).nonzero()
+        support = support[grouped(labels[support])]
+        column = np.empty(len(labels), np.int64)
+        column[support] = np.arange(len(support))
+        table = np.zeros((len(self.values), len(support)))
+        table[self.lines[used], column[vectors]] = self.coefficients[fold, used]
+        sizes = np.bincount(labels[support], minlength=len(table) + 1)
+        model = self._model(support, table, self.intercepts[fold])
+        model = replace(model, n_support=sizes, pairs=True)
+        rows = self.engine.backend.asarray(rows)
+        return self._ask(method, model, lambda predictor: predictor.decisions(rows))
+
+    def _model(self, support: np.ndarray, table: np.ndarray, intercept: np.ndarray) -> FittedModel:
+        """One that holds no rows."""
+        return FittedModel(
+            kernel=self.engine.data.kernel,
+            support=support,
+            support_vectors=np.empty((0, 0)),
+            n_support=np.array([len(support)]),
+            dual_coef=table,
+            intercept=intercept,
+            shape_fit=(self.folds.weights.shape[1],),
+            classes=self.fit.targets.classes,
+        )
+
+    def _ask(
+        self, method: str, model: FittedModel, decide: Callable[[Predictor], Array]
+    ) -> np.ndarray:
+        """Let the estimator itself turn decision values into answers."""
+        predictor, X = training_predictor(model, self.gram), np.empty(0)
+        model = replace(model, held_out=HeldOut(X, predictor, decide(predictor)))
+        return np.asarray(getattr(with_model(self.fit.estimator, model), method)(X))
