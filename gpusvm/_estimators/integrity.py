@@ -1,8 +1,14 @@
 """Checking that a model's parts agree with each other, before compiled code indexes by them."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils.validation import check_is_fitted
 
 from .._kernels.formulas import Formula, Precomputed
+from .._kernels.layout import is_sparse
 from .model import FittedModel
 
 
@@ -39,7 +45,38 @@ def _faults(model: FittedModel) -> dict[str, bool | np.bool_]:
     }
 
 
+def _weight_faults(estimator: BaseEstimator) -> dict[str, bool]:
+    coef, intercept, width = estimator.coef_, estimator.intercept_, estimator.n_features_in_
+    if is_sparse(coef):
+        coef.check_format(full_check=True)
+    classes = np.shape(estimator.classes_) if is_classifier(estimator) else (2,)
+    vectors = (1,) if classes == (2,) else classes
+    shape = (*vectors, width) if is_classifier(estimator) else (width,)
+    return {
+        "classes_ does not list the labels": len(classes) != 1 or classes < (2,),
+        "coef_ has the wrong shape or type": np.shape(coef) != shape or not _is_numbers(coef),
+        "intercept_ has the wrong shape or type": np.shape(intercept) not in ((), vectors)
+        or not _is_numbers(intercept),
+        "feature_names_in_ has the wrong shape": hasattr(estimator, "feature_names_in_")
+        and np.shape(estimator.feature_names_in_) != (width,),
+    }
+
+
+def _is_numbers(values: Any) -> bool:
+    return (values if is_sparse(values) else np.asarray(values)).dtype.kind in "iuf"
+
+
+def _refuse(faults: Mapping[str, bool | np.bool_], name: str) -> None:
+    if found := [fault for fault, is_found in faults.items() if is_found]:
+        raise ValueError(f"The internal representation of {name} was altered: {'; '.join(found)}.")
+
+
 def check_integrity(model: FittedModel, name: str) -> None:
     """Raise a ValueError that lists what is inconsistent in the model of a class of this name."""
-    if faults := [fault for fault, found in _faults(model).items() if found]:
-        raise ValueError(f"The internal representation of {name} was altered: {'; '.join(faults)}.")
+    _refuse(_faults(model), name)
+
+
+def check_weights(estimator: BaseEstimator) -> None:
+    """`check_integrity` for a linear model."""
+    check_is_fitted(estimator)
+    _refuse(_weight_faults(estimator), type(estimator).__name__)

@@ -1,6 +1,7 @@
 """What the model formats share: which estimators they hold, and taking in a foreign model."""
 
 import reprlib
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -9,54 +10,74 @@ from sklearn.base import BaseEstimator
 
 from .._estimators.base import BaseSVM
 from .._estimators.fitted import model_of, with_model
-from .._estimators.integrity import check_integrity
+from .._estimators.integrity import check_integrity, check_weights
+from .._estimators.linear.base import BaseLinear
+from .._estimators.linear.models import LinearSVC, LinearSVR
 from .._estimators.model import FittedModel
 from .._estimators.models import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from .._estimators.state import is_fitted_attribute
 from .._kernels.formulas import Function, Kernel, Precomputed
 
 ESTIMATORS = {cls.__name__: cls for cls in (SVC, NuSVC, OneClassSVM, SVR, NuSVR)}
-"""In the order of `svm-train -s`."""
+"""The kernel models, in the order of `svm-train -s`."""
+
+LINEAR_ESTIMATORS = {cls.__name__: cls for cls in (LinearSVC, LinearSVR)}
+STORABLE: dict[str, type[BaseEstimator]] = ESTIMATORS | LINEAR_ESTIMATORS
+
+
+def _check_whole(estimator: BaseEstimator) -> None:
+    if isinstance(estimator, BaseLinear):
+        check_weights(estimator)
+    else:
+        check_integrity(model_of(estimator), type(estimator).__name__)
 
 
 def check_storable(estimator: BaseEstimator, target: str) -> None:
     """Raise unless this is one of our fitted models, and its kernel is no Python function."""
     cls = type(estimator)
     # By name, since what `patch_sklearn` puts in place of a class is stored as that class.
-    if cls.__module__ != "gpusvm" or cls.__name__ not in ESTIMATORS:
+    if cls.__module__ != "gpusvm" or cls.__name__ not in STORABLE:
         searched = hasattr(estimator, "best_estimator_")
         hint = "Pass its best_estimator_, or use" if searched else "Use"
         raise TypeError(
-            f"{target} takes gpusvm's {', '.join(ESTIMATORS)}, not {cls.__module__}."
+            f"{target} takes gpusvm's {', '.join(STORABLE)}, not {cls.__module__}."
             f"{cls.__name__}. {hint} joblib.dump to store it."
         )
-    model = model_of(estimator)
-    if callable(estimator.kernel) or isinstance(model.kernel, Function):
+    if isinstance(estimator, BaseSVM) and (
+        isinstance(model_of(estimator).kernel, Function) or callable(estimator.kernel)
+    ):
         raise ValueError(f"{target} cannot hold a callable kernel. Use joblib.dump to store it.")
-    check_integrity(model, cls.__name__)
+    _check_whole(estimator)
 
 
-def _is_stored(name: str, estimator: BaseEstimator) -> bool:
-    return name in estimator.get_params() or (is_fitted_attribute(name) and name != "_held_out")
+def _stored(state: dict[str, Any], estimator: BaseEstimator) -> dict[str, Any]:
+    """The entries that are parameters of this estimator, or fitted attributes."""
+    names = estimator.get_params().keys() | filter(is_fitted_attribute, state)
+    return {name: value for name, value in state.items() if name in names and name != "_held_out"}
 
 
 def state_of_estimator(estimator: BaseEstimator) -> tuple[str, dict[str, Any]]:
     """The name of an estimator's class, and its parameters and fitted attributes."""
-    state = {name: value for name, value in vars(estimator).items() if _is_stored(name, estimator)}
-    return type(estimator).__name__, state
+    return type(estimator).__name__, _stored(vars(estimator), estimator)
 
 
 def restored_estimator(kind: str, state: dict[str, Any]) -> BaseEstimator:
     """The inverse of `state_of_estimator`, which checks what it is given."""
-    if kind not in ESTIMATORS:
+    if kind not in STORABLE:
         raise ValueError(f"it holds the unknown estimator {reprlib.repr(kind)}")
-    estimator = ESTIMATORS[kind]()
+    estimator = STORABLE[kind]()
+    if unknown := state.keys() - _stored(state, estimator).keys():
+        raise ValueError(f"{reprlib.repr(min(unknown))} is not an attribute of a model")
     for name, value in state.items():
-        if not _is_stored(name, estimator):
-            raise ValueError(f"{reprlib.repr(name)} is not an attribute of a model")
         setattr(estimator, name, value)
-    check_integrity(model_of(estimator), kind)
+    _check_whole(estimator)
     return estimator
+
+
+def plain_copy(estimator: BaseEstimator, kind: str, changes: dict[str, Any]) -> BaseEstimator:
+    """An instance of a subclass of one of ours, as one of that class itself."""
+    state = _stored(vars(estimator), STORABLE[kind]())
+    return restored_estimator(kind, deepcopy(state | changes))
 
 
 def libsvm_shaped_model(estimator: BaseSVM, target: str) -> FittedModel:

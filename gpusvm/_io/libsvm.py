@@ -16,12 +16,14 @@ from sklearn.base import is_classifier, is_regressor
 from .._estimators.base import BaseSVM
 from .._estimators.classifier import NEVER
 from .._estimators.fitted import model_of, with_model
+from .._estimators.linear.base import BaseLinear
 from .._estimators.model import FittedModel, as_csr, dense
 from .._kernels.formulas import KERNELS, Precomputed
 from .._solvers.problem.tasks import class_pairs
-from .estimators import ESTIMATORS, constant, imported, libsvm_shaped_model
+from .estimators import ESTIMATORS, check_storable, constant, imported, libsvm_shaped_model
 from .files import numbered_lines, read_text, warn_if_unended, writing_text
 from .libsvm_header import Header
+from .linear import as_kernel_model
 from .output import PathLike
 from .rows import parse_vectors
 
@@ -232,10 +234,19 @@ def _with_sorted_classes(model: FittedModel, labels: np.ndarray) -> FittedModel:
     return replace(model, dual_coef=as_csr(weights), support_vectors=model.support_vectors[columns])
 
 
-def write_libsvm(model: BaseSVM, path: PathLike) -> None:
-    """Write a fitted estimator as a model file for `svm-predict`. Column 0 is feature 1."""
-    classes = libsvm_shaped_model(model, "A LIBSVM model file").classes
-    ModelFile(model, check_labels(np.empty(0) if classes is None else classes), 1).write(path)
+def write_libsvm(model: BaseSVM | BaseLinear, path: PathLike) -> None:
+    """Write a fitted estimator as a model file for `svm-predict`. Column 0 is feature 1.
+
+    A LinearSVC or LinearSVR is written with a linear kernel, and its weights as support vectors.
+    """
+    target = "A LIBSVM model file"
+    if isinstance(model, BaseLinear):
+        check_storable(model, target)
+        model, labels = as_kernel_model(model)
+    else:
+        classes = libsvm_shaped_model(model, target).classes
+        labels = np.empty(0) if classes is None else classes
+    ModelFile(model, check_labels(labels), 1).write(path)
 
 
 def read_libsvm(path: PathLike, *, n_features: int | None = None) -> BaseSVM:

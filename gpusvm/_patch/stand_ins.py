@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from .._containers import Data, to_host
 from .._distributed.lazy import computed
 from .._estimators import models
+from .._estimators.linear import models as linear
 from .._estimators.model import ATTRIBUTES, HostMatrix
 from .._estimators.state import Versioned, is_fitted_attribute, unfitted
 
@@ -22,10 +23,11 @@ ANSWERS = ("predict", "decision_function", "predict_proba", "predict_log_proba",
 class StandInType(ABCMeta):
     """A stand-in has the instances of the two classes that it joins, such as old pickles."""
 
+    ours: Any
     original: Any
 
     def __instancecheck__(cls, instance: object) -> bool:
-        is_joined = cls in STAND_INS and isinstance(instance, (cls.__bases__[-1], cls.original))
+        is_joined = cls in STAND_INS and isinstance(instance, (cls.ours, cls.original))
         return is_joined or super().__instancecheck__(instance)
 
 
@@ -42,7 +44,7 @@ class StandIn(Versioned, metaclass=StandInType):
         """Fit the model. Attributes that a subclass has set are kept."""
         self._validate_params()
         twin = unfitted(self, **vars(self) | self._overrides())
-        super(StandIn, twin).fit(X, y, sample_weight)
+        type(self).ours.fit(twin, X, y, sample_weight)
         kept = {name: v for name, v in vars(self).items() if name not in ATTRIBUTES.values()}
         self.__dict__ = kept | {k: v for k, v in vars(twin).items() if is_fitted_attribute(k)}
         return self
@@ -99,8 +101,8 @@ def _answering_in_numpy(cls: Any, name: str) -> object:
 
 def standing_in(cls: Class) -> Class:
     """Complete the stand-in for scikit-learn's class of the same name."""
-    cls.original = getattr(originals, cls.__name__)
-    cls.__doc__ = cls.__bases__[-1].__doc__
+    cls.ours, cls.original = cls.__bases__[1], getattr(originals, cls.__name__)
+    cls.__doc__ = cls.ours.__doc__
     if hasattr(cls.original, "register"):
         cls.original.register(cls)  # For modules that imported the original before the patch
     for name in ANSWERS:
@@ -146,4 +148,14 @@ class OneClassSVM(KernelStandIn, models.OneClassSVM):
         return self.fit(X, **weights).predict(X)
 
 
-STAND_INS = (SVC, NuSVC, SVR, NuSVR, OneClassSVM)
+@standing_in
+class LinearSVC(StandIn, linear.LinearSVC, originals.LinearSVC):
+    """In place of `sklearn.svm.LinearSVC`, which has no `register` and so must be a base."""
+
+
+@standing_in
+class LinearSVR(StandIn, linear.LinearSVR):
+    """In place of `sklearn.svm.LinearSVR`."""
+
+
+STAND_INS = (SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR)

@@ -18,8 +18,10 @@ import gpusvm
 from ..conftest import ROOT
 from ..support.oracle import blobs
 
+pytestmark = pytest.mark.filterwarnings("ignore:Liblinear failed")
+
 X, Y = blobs(60)
-NAMES = [name for name in svm.__all__ if name != "l1_min_c" and "Linear" not in name]
+NAMES = [name for name in svm.__all__ if name != "l1_min_c"]
 ORIGINALS = {name: getattr(svm, name) for name in NAMES}
 
 
@@ -78,6 +80,15 @@ def test_wrappers_of_stand_ins_are_converted(patched):
     assert_allclose(
         gpusvm.from_sklearn(wrapper).predict_proba(X), wrapper.predict_proba(X), atol=2e-7
     )
+
+
+def test_scikit_learns_own_default_follows_the_patch(patched):
+    def default():
+        return type(CalibratedClassifierCV(cv=2).fit(X, Y).calibrated_classifiers_[0].estimator)
+
+    assert default() is gpusvm.patch_sklearn.LinearSVC
+    gpusvm.unpatch_sklearn()
+    assert default() is ORIGINALS["LinearSVC"]
 
 
 @pytest.mark.slow

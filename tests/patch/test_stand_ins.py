@@ -14,7 +14,7 @@ from gpusvm._patch.stand_ins import STAND_INS, SVC, SVR, NuSVC, OneClassSVM
 
 from ..support.oracle import blobs
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:Liblinear failed")
 each_stand_in = pytest.mark.parametrize("cls", STAND_INS, ids=lambda cls: cls.__name__)
 
 X, Y = blobs(60, spread=1.5)
@@ -39,6 +39,12 @@ def test_it_has_the_originals_parameters_methods_and_attributes(cls):
             found = getattr(ours, name)
             assert (type(found), np.ndim(found)) == (type(expected), np.ndim(expected)), name
     assert hasattr(ours, "predict_proba") == hasattr(theirs, "predict_proba")
+
+
+@each_stand_in
+def test_scikit_learns_solvers_never_run(cls, monkeypatch):
+    monkeypatch.setattr(cls.original, "fit", None)
+    assert cls().fit(X, Y).device_ == "cpu"
 
 
 @each_stand_in

@@ -5,14 +5,17 @@ from collections.abc import Callable
 from copy import copy, deepcopy
 
 from sklearn.base import BaseEstimator
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from ..._estimators.linear.base import BaseLinear
 from ..._estimators.state import Versioned
 from ..._search.base import BaseSearch
-from ..estimators import check_storable
-from . import single, wrappers
+from ..estimators import LINEAR_ESTIMATORS, check_storable
+from . import kernel, linear, wrappers
+from .classes import name_of
 
 
 def _converted(
@@ -33,15 +36,19 @@ def _converted(
 
 def _export(model: BaseEstimator, said: set[str]) -> BaseEstimator:
     check_storable(model, "to_sklearn")
+    if isinstance(model, BaseLinear):
+        return linear.exported(model)
     if wrappers.needs_wrapper(model):
         return wrappers.exported(model, said)
-    return single.exported(model, said)
+    return kernel.exported(model, said)
 
 
 def _import(model: BaseEstimator) -> BaseEstimator:
     if isinstance(model, wrappers.WRAPPERS):
         return wrappers.unwrapped(model)
-    return single.taken_in(model)
+    if isinstance(model, CalibratedClassifierCV) or name_of(model) not in LINEAR_ESTIMATORS:
+        return kernel.taken_in(model)
+    return linear.taken_in(model)
 
 
 def to_sklearn(model: BaseEstimator) -> BaseEstimator:

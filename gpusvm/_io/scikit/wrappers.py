@@ -17,7 +17,8 @@ from ..._estimators.state import unfitted
 from ..._kernels.formulas import Precomputed
 from ..._kernels.layout import is_sparse
 from ..estimators import imported
-from . import single
+from . import kernel
+from .classes import copy_input_attributes
 
 WRAPPERS = (OneVsRestClassifier, MultiOutputRegressor)
 
@@ -72,7 +73,7 @@ def exported(estimator: BaseSVM, said: set[str]) -> BaseEstimator:
     if is_classifier(estimator):  # The weights are for labels that the parts do not have.
         estimator = unfitted(estimator, class_weight=None)
     problems = range(len(model.intercept))
-    parts = [single.exported(with_model(estimator, _part(model, at)), said) for at in problems]
+    parts = [kernel.exported(with_model(estimator, _part(model, at)), said) for at in problems]
     if model.classes is None:
         wrapper = MultiOutputRegressor(clone(parts[0]))
     else:
@@ -82,7 +83,7 @@ def exported(estimator: BaseSVM, said: set[str]) -> BaseEstimator:
         wrapper.label_binarizer_ = LabelBinarizer(sparse_output=True).fit(y)
         wrapper.classes_ = model.classes.copy()
     wrapper.estimators_ = parts
-    single.copy_input_attributes(parts[0], wrapper)
+    copy_input_attributes(parts[0], wrapper)
     return wrapper
 
 
@@ -167,7 +168,7 @@ def unwrapped(wrapper: BaseEstimator) -> BaseSVM:
     name = type(wrapper).__name__
     # For a label that is the same in all rows, scikit-learn keeps only its value, as `y_`.
     given = wrapper.estimators_
-    svms = {at: single.taken_in(part) for at, part in enumerate(given) if not hasattr(part, "y_")}
+    svms = {at: kernel.taken_in(part) for at, part in enumerate(given) if not hasattr(part, "y_")}
     if not svms or (len(given) == 1 and not is_classifier(wrapper)):
         raise ValueError(f"This {name} has only one class or target, so there is none to convert.")
     estimator = next(iter(svms.values()))

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV, _CalibratedClassifier, _SigmoidCalibration
-from sklearn.svm import _classes as svm  # `patch_sklearn` leaves these as they are.
 from sklearn.utils.validation import check_is_fitted
 
 from ..._estimators.base import BaseSVM
@@ -15,26 +14,14 @@ from ..._estimators.fitted import model_of
 from ..._estimators.model import FittedModel, as_csr, dense
 from ..._kernels.formulas import Precomputed, kind_of
 from ..._kernels.layout import is_sparse
-from ..estimators import (
-    ESTIMATORS,
-    imported,
-    libsvm_shaped_model,
-    restored_estimator,
-    state_of_estimator,
-)
+from ..estimators import ESTIMATORS, imported, libsvm_shaped_model, plain_copy
+from .classes import copy_input_attributes, name_of, original, shared_parameters
 
 SHARED = (
     *("support", "support_vectors", "dual_coef", "intercept", "fit_status", "n_iter"),
     *("shape_fit", "n_features_in", "feature_names_in", "classes", "class_weight"),
 )
 """The fields of `FittedModel` that scikit-learn has as attributes too."""
-
-
-def _parameters(estimator: BaseEstimator, cls: type[BaseEstimator]) -> dict[str, Any]:
-    """Those of the estimator's parameters that `cls` takes in the same sense."""
-    names = cls().get_params().keys() & estimator.get_params().keys()
-    names -= {"cache_size", "probability"}
-    return {name: deepcopy(getattr(estimator, name)) for name in names}
 
 
 def _every_entry(matrix: np.ndarray) -> sparse.csr_matrix:
@@ -44,12 +31,6 @@ def _every_entry(matrix: np.ndarray) -> sparse.csr_matrix:
     return as_csr(sparse.csr_array((matrix.ravel(), indices, indptr), matrix.shape))
 
 
-def copy_input_attributes(source: BaseEstimator, target: BaseEstimator) -> None:
-    """Give a wrapper the columns of the estimator inside it."""
-    seen = {"n_features_in_", "feature_names_in_"} & vars(source).keys()
-    vars(target).update({name: getattr(source, name) for name in seen})
-
-
 def exported(model: BaseSVM, said: set[str]) -> BaseEstimator:
     """scikit-learn's estimator of the same name. What it loses is added to `said`."""
     return _with_probabilities(_export(model), model, said)
@@ -57,8 +38,8 @@ def exported(model: BaseSVM, said: set[str]) -> BaseEstimator:
 
 def _export(model: BaseSVM) -> BaseEstimator:
     """Without probabilities."""
-    ours, cls = libsvm_shaped_model(model, "scikit-learn's SVM"), getattr(svm, type(model).__name__)
-    twin, kernel = cls(**_parameters(model, cls)), ours.kernel
+    ours, cls = libsvm_shaped_model(model, "scikit-learn's SVM"), original(type(model).__name__)
+    twin, kernel = cls(**shared_parameters(model, cls)), ours.kernel
     twin.set_params(kernel=kernel.name, degree=kernel.degree, coef0=kernel.coef0)
     shared = {f"{name}_": getattr(ours, name) for name in SHARED}
     vars(twin).update(deepcopy({name: part for name, part in shared.items() if part is not None}))
@@ -76,7 +57,7 @@ def _export(model: BaseSVM) -> BaseEstimator:
     twin._n_support = np.resize(ours.n_support, ours.n_classes or 2).astype(np.int32)
     twin._num_iter = np.atleast_1d(ours.n_iter).astype(np.int32)
     twin._probA, twin._probB, twin._effective_probability = np.empty(0), np.empty(0), False
-    if isinstance(twin, svm.OneClassSVM):
+    if isinstance(twin, original("OneClassSVM")):
         twin.offset_ = -ours.intercept
     return twin
 
@@ -111,8 +92,9 @@ def _with_probabilities(twin: BaseEstimator, model: BaseSVM, said: set[str]) -> 
 
 def _without_probabilities(model: BaseEstimator) -> tuple[BaseEstimator, np.ndarray, np.ndarray]:
     """The SVM itself, and its sigmoids' A and B as LIBSVM has them."""
-    if not hasattr(model, "calibrated_classifiers_"):
+    if not isinstance(model, CalibratedClassifierCV):
         return model, np.array(getattr(model, "_probA", ())), np.array(getattr(model, "_probB", ()))
+    check_is_fitted(model)
     only, *others = model.calibrated_classifiers_
     if others or only.method != "sigmoid" or len(model.classes_) != 2:
         raise ValueError(
@@ -123,30 +105,20 @@ def _without_probabilities(model: BaseEstimator) -> tuple[BaseEstimator, np.ndar
     return only.estimator, np.array([sigmoid.a_], float), np.array([-sigmoid.b_], float)
 
 
-def _copied(model: BaseSVM, name: str, sigmoids: tuple[np.ndarray, np.ndarray] | None) -> BaseSVM:
-    """A stand-in as a plain estimator, with these sigmoids in place of its own."""
-    _, state = state_of_estimator(model)
-    if sigmoids is not None:
-        state |= {"probability": True, "probA_": sigmoids[0], "probB_": sigmoids[1]}
-    known = ESTIMATORS[name]().get_params().keys() | model_of(model).attributes().keys()
-    return restored_estimator(name, deepcopy({key: state[key] for key in known & state.keys()}))
-
-
 def taken_in(given: BaseEstimator) -> BaseSVM:
     """Our estimator of the same name."""
     model, probA, probB = _without_probabilities(given)
-    name = next((name for name in ESTIMATORS if isinstance(model, getattr(svm, name))), None)
-    if name is None:
-        kinds = ", ".join(ESTIMATORS)
-        raise TypeError(f"from_sklearn takes sklearn.svm's {kinds}, not {type(model).__name__}.")
+    if (name := name_of(model)) not in ESTIMATORS:
+        raise ValueError(f"from_sklearn takes a {name} alone or in a pipeline, but in no wrapper.")
     check_is_fitted(model)
     if callable(model.kernel):
         raise ValueError("from_sklearn cannot convert a callable kernel. Fit with gpusvm instead.")
 
     if isinstance(model, BaseSVM):  # It was made under `patch_sklearn`.
-        return _copied(model, name, None if model is given else (probA, probB))
+        sigmoids = {"probability": True, "probA_": probA, "probB_": probB}
+        return plain_copy(model, name, {} if model is given else sigmoids)
 
-    params = _parameters(model, ESTIMATORS[name])
+    params = shared_parameters(model, ESTIMATORS[name])
     parts: dict[str, Any] = {field: deepcopy(getattr(model, f"{field}_", None)) for field in SHARED}
     kind = kind_of(model.kernel)
     parts["kernel"] = kind(float(model._gamma), int(model.degree), float(model.coef0))
