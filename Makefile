@@ -24,11 +24,11 @@ test-all: test $(VENV)/has-test-cuda $(VENV)/has-test-torch
 # scikit-learn 1.6.0's checks cannot be imported without SCIPY_ARRAY_API.
 test-oldest:
 	$(PYTHON) -m venv $(VENV)-oldest
-	$(VENV)-oldest/bin/pip install -q pytest pytest-xdist pandas array-api-strict \
+	$(VENV)-oldest/bin/pip install -q pytest pytest-xdist array-api-strict \
 	    $$(sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
 	SCIPY_ARRAY_API=1 $(VENV)-oldest/bin/python -m pytest -q -n 2 -k 'not emulated and not cuda' \
 	    $(patsubst %,tests/estimators/test_%.py,answers compatibility input probability) \
-	    tests/io/test_model_files.py tests/search
+	    tests/io/test_model_files.py tests/io/tables tests/search
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -15,6 +15,31 @@ OTHER_KERNELS = ("laplacian", "chi2", "tanimoto")
 """Named again here, since their classes import NumPy. A test holds the two lists together."""
 MOST_EXPONENTS = 10_000
 """In one flag, whose values are listed before the search can count its candidates."""
+MAY_BE_NEGATIVE = ("-r", "-l", "-u", "-log2c", "-log2g", "--label", "--ignore", "--keep")
+"""The flags whose value may start with a hyphen."""
+DECIMALS = {"point": ".", "comma": ","}
+TABLE_FLAGS = {
+    "--label": "label",
+    "--ignore": "ignored",
+    "--keep": "kept",
+    "--no-header": "no_header",
+    "--decimal": "decimal",
+}
+FLAGS = {
+    "C": "-c",
+    "Cs": "-log2c",
+    "cache_size": "-m",
+    "coef0": "-r",
+    "degree": "-d",
+    "device": "--device",
+    "epsilon": "-p",
+    "gamma": "-g",
+    "gammas": "-log2g",
+    "n_jobs": "--jobs",
+    "nu": "-n",
+    "tol": "-e",
+}
+"""The flag for each of the estimators' parameters that has one."""
 
 
 class _Parser(ArgumentParser):
@@ -66,13 +91,21 @@ def _flag(
 def _add_common_flags(parser: ArgumentParser, default_label: str) -> None:
     parser.add_argument("-q", dest="quiet", action="store_true", help="print no summary")
     _flag(parser, "--device", "device", "auto", "cpu, cuda, cuda:N or auto")
-    text = f"the label's column in a .csv or .tsv file, or '' for none (default: {default_label})"
+    text = f"the label's column in a table, or '' for none (default: {default_label})"
     _flag(parser, "--label", "label", None, text, metavar="COLUMN")
+    text = "a table's first line is a row. Columns are then numbers from 1, and -1 is the last."
+    parser.add_argument("--no-header", action="store_true", help=text)
+    text = "a table's decimal mark, if its cells leave that open"
+    _flag(parser, "--decimal", "decimal", None, text, choices=DECIMALS)
 
 
 def _add_training_flags(parser: ArgumentParser, types: Sequence[int]) -> None:
     _add_common_flags(parser, "the first")
-    text = "standardise the columns, and keep that in the model"
+    columns = {"action": "append", "metavar": "COLUMN"}
+    _flag(parser, "--ignore", "ignored", None, "a table's column that is no feature", **columns)
+    text = "a table's column that is a feature, although it looks like an identifier or free text"
+    _flag(parser, "--keep", "kept", None, text, **columns)
+    text = "standardise the columns and a regression's target, and keep that in the model"
     parser.add_argument("--scale", action="store_true", help=text)
     _flag(parser, "-s", "type", 0, ", ".join(f"{s} {TYPES[s]}" for s in types), choices=types)
     text = ", ".join([*(f"{t} or {k}" for t, k in enumerate(NUMBERED_KERNELS)), *OTHER_KERNELS])
@@ -84,10 +117,11 @@ def _add_training_flags(parser: ArgumentParser, types: Sequence[int]) -> None:
     _flag(parser, "-m", "cache_size", None, "the cache in MB (default: half of free)", type=float)
     _flag(parser, "-e", "tol", 0.001, "the stopping tolerance")
     _flag(parser, "-h", "shrinking", 1, "whether to shrink", choices=(0, 1))
+    _flag(parser, "-b", "probability", 0, "whether to fit probabilities", choices=(0, 1))
     pairs = {"nargs": 2, "action": _AddWeight, "metavar": ("LABEL", "WEIGHT")}
     text = "multiply a class's C by a weight; usually joined, as in -w1 5, -w-1 0.5 or -wspam 2"
     _flag(parser, "-w", "weights", None, text, **pairs)
-    parser.add_argument("training_file", help="LIBSVM data, or a .csv or .tsv file with a header")
+    parser.add_argument("training_file", help="LIBSVM data, or a table as text or Parquet")
     parser.set_defaults(reads=["training_file"], writes=["model_file"])
 
 
@@ -110,7 +144,7 @@ def _parser() -> ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, text: str, *help_flags: str) -> ArgumentParser:
-        """Each is run by the module of its name in `commands`."""
+        """Each but `run` is the module of its name in `commands`."""
         own = commands.add_parser(name, help=text, description=text, add_help=False)
         own.add_argument(*help_flags, "--help", action="help", help="show this help")
         return own
@@ -120,13 +154,13 @@ def _parser() -> ArgumentParser:
     _flag(train, "-g", "gamma", 0.0, "the kernel's scale; 0 is 1 / features")
     _flag(train, "-c", "C", 1.0, "the cost of an error")
     _flag(train, "-n", "nu", 0.5, "nu")
-    _flag(train, "-b", "probability", 0, "whether to fit probabilities", choices=(0, 1))
     _flag(train, "-v", "folds", None, "cross-validate on this many folds instead", type=int)
     train.add_argument("model_file", nargs="?", help="default: the training file's name + .model")
 
     predict = command("predict", "apply a model, as svm-predict does", "-h")
     _add_common_flags(predict, "as in training")
     _flag(predict, "-b", "probability", 0, "whether to write probabilities", choices=(0, 1))
+    predict.add_argument("--scores", action="store_true", help="write decision values too")
     for name in ("test_file", "model_file", "output_file"):
         predict.add_argument(name)
     predict.set_defaults(reads=["test_file", "model_file"], writes=["output_file"])
@@ -148,7 +182,14 @@ def _parser() -> ArgumentParser:
     warmup = command("warmup", "compile now what fits and predictions would compile later", "-h")
     _flag(warmup, "--device", "device", "auto", "cpu, cuda or cuda:N; auto is the CPU and any GPU")
     warmup.add_argument("kernels", nargs="*", metavar="KERNEL", help="by name (default: all)")
-    command("info", "show versions, and which devices work", "-h")
+    info = command("info", "describe a model, or show versions and which devices work", "-h")
+    info.add_argument("model_file", nargs="?")
+    info.set_defaults(reads=["model_file"])
+
+    run = command("run", "run a Python program with gpusvm in place of sklearn.svm", "-h")
+    run.add_argument("-m", dest="is_module", action="store_true", help="the program is a module")
+    run.add_argument("program", help="a script or, after -m, a module")
+    run.add_argument("arguments", nargs="*", default=[], help="the program's own")
     return parser
 
 
@@ -159,11 +200,23 @@ def _model_file(options: Namespace) -> str | None:
     return options.model_file or f"{Path(options.training_file).name}.model"
 
 
+def _parse_run(words: Sequence[str]) -> Namespace:
+    """All that follows the program's name is its own, even `--` and `--help`."""
+    if len(words) > 1 and words[1].startswith("-m") and words[1] != "-m":
+        words = [words[0], "-m", words[1][2:], *words[2:]]
+    ours = 3 if len(words) > 1 and words[1] in ("-m", "--") else 2
+    options = _parser().parse_args(words[:ours])
+    options.arguments = words[ours:]
+    return options
+
+
 def parse(arguments: Sequence[str]) -> Namespace:
     """Parse, after respelling what argparse would misread: `-w-1 2`, and values like `-1e-3`."""
+    if arguments and arguments[0] == "run":
+        return _parse_run(arguments)
     words: list[str] = []
     for word in arguments:
-        if words and words[-1] in ("-r", "-l", "-u", "-log2c", "-log2g", "--label"):
+        if words and words[-1] in MAY_BE_NEGATIVE:
             words[-1] += f"={word}"
         elif word.startswith("-w") and word != "-w" and "--" not in words:
             words += ["-w", f" {word[2:]}"]  # A word that starts with a space is never a flag.

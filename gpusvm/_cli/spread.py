@@ -1,12 +1,22 @@
 """How widely columns spread: evening that out under `--scale`, and noticing when it is needed."""
 
+from dataclasses import replace
+from typing import Any, Self
+
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.preprocessing import StandardScaler
 
+from .._estimators.base import BaseSVM
+from .._estimators.fitted import model_of, with_model
+from .._estimators.models import SVR, NuSVR
 from .._io.columns import extremes
 from .._io.scaling import Scaling
 from .._kernels.formulas import Kernel, Linear
+from .._search.models import SVRCV
+from .._solvers.problem.problems import Problems
+from .._solvers.problem.tasks import Tasks
 
 UNEQUAL = 100
 """The ratio of two columns' spreads at which a distance no longer sees the narrower."""
@@ -19,21 +29,88 @@ def _moments(X: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray]:
     return scaler.mean_, np.where(np.isfinite(scaler.var_), scaler.scale_, np.inf)
 
 
-def standardisation(
-    X: sparse.csr_matrix, columns: np.ndarray, kernel: type[Kernel], one_class: bool
-) -> Scaling:
-    """Unit variance, and a mean of zero unless the kernel forbids it or it would only fill X."""
-    mean, scale = _moments(X)
-    if not np.isfinite(scale).all():
-        raise ValueError("a column's values are too large to find their variance")
-    # A linear model's intercept takes up any shift, but a one-class model is held off the origin.
-    indifferent = kernel.translation_invariant or (kernel is Linear and not one_class)
-    if kernel.needs_origin:
-        mean[:] = 0
-    elif indifferent and X.nnz < X.shape[0] * (X.shape[1] - 1) / 2:
-        # A column that lies further out is nearly full already, and would cost the solver digits.
-        mean[np.abs(mean) < 3 * scale] = 0
-    return Scaling(columns, mean, scale)
+class Standardiser(TransformerMixin, BaseEstimator):
+    """Unit variance, and a mean of zero unless the kernel forbids it or it would only fill X.
+
+    It changes only the first `measured` columns. A rare category would otherwise become huge.
+    """
+
+    def __init__(self, kernel: type[Kernel], one_class: bool, measured: int) -> None:
+        self.kernel = kernel
+        self.one_class = one_class
+        self.measured = measured
+
+    def fit(self, X: sparse.csr_matrix, y: object = None) -> Self:
+        """Find each column's mean and scale."""
+        X = sparse.csr_matrix(X)[:, : self.measured]
+        mean, scale = _moments(X)
+        if not np.isfinite(scale).all():
+            raise ValueError("a column's values are too large to find their variance")
+        # A linear model's intercept takes up a shift, but a one-class model is held off the origin.
+        has_intercept = self.kernel is Linear and not self.one_class
+        indifferent = self.kernel.translation_invariant or has_intercept
+        if self.kernel.needs_origin:
+            mean[:] = 0
+        elif indifferent and X.nnz < X.shape[0] * (X.shape[1] - 1) / 2:
+            # A column further out is nearly full already, and would cost the solver digits.
+            mean[np.abs(mean) < 3 * scale] = 0
+        self.scaling_ = Scaling(np.arange(self.measured), mean, scale)
+        return self
+
+    def transform(self, X: sparse.csr_matrix) -> sparse.csr_matrix:
+        """The scaled rows."""
+        return self.scaling_.over(np.arange(X.shape[1])).apply(sparse.csr_matrix(X))
+
+
+def _deviation(y: np.ndarray) -> float:
+    return float(y.std()) if np.ptp(y) else 1.0
+
+
+def _in_units(model: BaseSVM, unit: float) -> BaseSVM:
+    """The plain regressor that does to a target what this one would do to target / unit."""
+    params = model.get_params()
+    params |= {name: unit * params[name] for name in ("C", "epsilon") if name in params}
+    return (SVR if isinstance(model, SVR) else NuSVR)(**params)
+
+
+class _OnStandardisedTarget:
+    """A regressor whose C, epsilon and tol count in deviations of the rows that it is fitted on.
+
+    That is the fit to a standardised target, but it predicts in the target's own units. Its rows
+    may include held-out ones with no weight, but not those of several folds.
+    """
+
+    def _formulate(self: Any, tasks: Tasks) -> Problems:
+        unit = _deviation(tasks.targets[tasks.weights > 0])
+        problems = _in_units(self, unit)._formulate(tasks)
+        return replace(problems, unit=np.maximum(problems.unit, unit))
+
+
+class StandardisedSVR(_OnStandardisedTarget, SVR):
+    """`SVR` under --scale."""
+
+
+class StandardisedNuSVR(_OnStandardisedTarget, NuSVR):
+    """`NuSVR` under --scale."""
+
+
+class StandardisedSVRCV(SVRCV):
+    """`SVRCV` under --scale, where the preprocessor makes each fold a batch of its own."""
+
+    _plain = StandardisedSVR
+
+    def _target_unit(self, y: np.ndarray) -> float:
+        return 1.0
+
+
+STANDARDISED = {SVR: StandardisedSVR, NuSVR: StandardisedNuSVR, SVRCV: StandardisedSVRCV}
+
+
+def in_own_units(fitted: BaseSVM, y: np.ndarray) -> BaseSVM:
+    """The same model, as one of the public classes."""
+    if not isinstance(fitted, _OnStandardisedTarget):
+        return fitted
+    return with_model(_in_units(fitted, _deviation(y)), model_of(fitted))
 
 
 def unequal_columns(X: sparse.csr_matrix) -> tuple[int, int, float] | None:

@@ -1,37 +1,81 @@
-"""A table's columns as the label and the numbered features of a LIBSVM file."""
+"""Data files that are tables, as the flags ask for them to be read."""
 
-from collections.abc import Sequence
+import warnings
+from argparse import Namespace
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from scipy import sparse
 
-from .._io.columns import shift
-from .._io.table import Table, as_number, delimiter_of
-
-
-def open_table(path: str, label: str | None) -> Table | None:
-    """None if the name is not that of a table."""
-    if delimiter_of(path):
-        return Table(path)
-    if label is not None:
-        raise ValueError(f"--label needs a name that ends in .csv or .tsv, and {path} does not")
-    return None
+from .._io.files import decode, read_bytes
+from .._io.rows import looks_like_libsvm
+from .._io.tables import labels
+from .._io.tables.encoding import TEXT, TableEncoder
+from .._io.tables.features import NUMBERS_ROWS, Features, objection, read_column
+from .._io.tables.files import has_table_name, is_parquet, read_table
+from .._io.tables.table import Table
+from .options import DECIMALS, TABLE_FLAGS
 
 
-def split_names(table: Table, label: str | None) -> tuple[str, list[str]]:
-    """The label's name, which is empty if there is none, and the features'."""
-    chosen = next(filter(None, table.names)) if label is None else label.strip()
-    if chosen and chosen not in table.names:
-        raise table.header_fault(f"It lacks the column {chosen!r}.")
-    names = table.names_besides(chosen)
-    if not label and not np.isnan(list(map(as_number, names))).any():
-        raise table.header_fault(
-            "That looks like a row. Add a line of names above it, or, if these are the names, "
-            "give the label's with --label."
+def open_data(path: str, options: Namespace) -> Table | str:
+    """A table, or the text of LIBSVM data. The file is read once, since it may be a pipe."""
+    contents = read_bytes(path)
+    is_table = has_table_name(path) or is_parquet(contents)
+    if is_table or not looks_like_libsvm(text := decode(contents, path)):
+        return read_table(contents, path, not options.no_header, DECIMALS.get(options.decimal))
+    for flag, name in TABLE_FLAGS.items():
+        if getattr(options, name, None) not in (None, False):
+            raise ValueError(f"{flag} is for tables, but {path} is LIBSVM data")
+    return text
+
+
+def other_names(table: Table, *taken: str) -> list[str]:
+    """The named columns but these."""
+    return [name for name in table.names if name and name not in taken]
+
+
+@dataclass(frozen=True)
+class TrainingTable:
+    """A table's label and features."""
+
+    label: str  # empty if there is none
+    y: np.ndarray
+    features: Features
+    encoder: TableEncoder  # unfitted
+
+    @classmethod
+    def of(cls, table: Table, options: Namespace) -> Self:
+        """Choose the columns, and read them."""
+        labels.check_header(table, options.label)
+        ignored = [labels.named(table, given) for given in options.ignored or ()]
+        kept = [labels.named(table, given) for given in options.kept or ()]
+        label = labels.choose_label(table, options.label, ignored)
+        y = _targets(table, label, options)
+        features = Features.of(table, other_names(table, label, *ignored), kept)
+        header = table.names if table.has_header else table.names[: table.filled_width]
+        origin = tuple(header), label or None, *table.notation
+        encoder = TableEncoder(features.kinds, *origin, handle_unknown="ignore", sparse_output=True)
+        return cls(label, y, features, encoder)
+
+    @property
+    def measured(self) -> int:
+        """The number of features that are not text. They are the model's first columns."""
+        return sum(kind != TEXT for kind in self.encoder.kinds.values())
+
+
+def _targets(table: Table, label: str, options: Namespace) -> np.ndarray:
+    if options.type == 2:
+        if options.label is None:
+            message = f"the {table.called(label)} is left out as the label. --label '' keeps it."
+            warnings.warn(message, stacklevel=1)
+        return np.ones(len(table))
+    if not label:
+        raise ValueError("only -s 2 can train without a label")
+    y = labels.classes(table, label) if options.type < 2 else labels.targets(table, label)
+    is_assumed = options.label is None and y.dtype != object
+    if is_assumed and objection(label, read_column(table, label)) == NUMBERS_ROWS:
+        raise ValueError(
+            f"{table.source}: the label is the first column by default, but "
+            f"{table.called(label)} seems only to number the rows. Name the label with --label."
         )
-    return chosen, names
-
-
-def features(table: Table, names: Sequence[str], remedy: str = "") -> sparse.csr_matrix:
-    """These columns as features 1, 2, 3 and so on."""
-    return shift(sparse.csr_matrix(table.numbers(names, remedy)), 1)
+    return y

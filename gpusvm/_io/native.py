@@ -49,7 +49,7 @@ class Archive(NamedTuple):
             return Pipeline(list(zip(self.step_names, [*steps, estimator], strict=True)))
         if not steps:
             return estimator
-        if hasattr(estimator, "feature_names_in_"):  # The command line keeps a table's there.
+        if hasattr(estimator, "feature_names_in_"):  # The command line of format 2 kept them there.
             vars(steps[0])["feature_names_in_"] = vars(estimator).pop("feature_names_in_")
         return make_pipeline(*steps, estimator)
 
@@ -131,6 +131,6 @@ def save(model: BaseEstimator, path: PathLike) -> None:
 def load(path: PathLike) -> BaseEstimator:
     """Read what `save` or the command line wrote. No code in the file can run.
 
-    A model that was trained with `--scale` is a pipeline of a scaler and the estimator.
+    A model that was trained on a table or with `--scale` is a pipeline, which takes raw columns.
     """
     return Archive.from_bytes(read_bytes(path), path).as_model()

@@ -6,16 +6,23 @@ import reprlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import BytesIO
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from .files import numbered_lines, read_text, words_of
+from .files import numbered_lines, words_of
 from .output import PathLike
 
 INDEX = re.compile(r"\+?0*(\d{1,10})", re.ASCII)
 UNDERSCORE = re.compile(r"(?m)^[^#\n]*_")
 """Outside a comment. Python would read 1_0 as ten."""
+_LABEL = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
+LINE_START = re.compile(rf"(?:{_LABEL}(?:,{_LABEL})*\s+)?(?:qid|[-+]?\d+):|{_LABEL}\s*(?:#|$)")
+"""Any labels and then a pair, or a label alone."""
+LABEL_LIST = re.compile(r"(?m)^[ \t]*[^\s#:,]+,")
+TELLING_LINES = 20
 
 
 def parse_number(word: str, role: str) -> float:
@@ -40,12 +47,15 @@ def _check_finite(word: str, role: str) -> None:
         raise ValueError(f"a {role} is NaN or infinite: {reprlib.repr(word)}")
 
 
-def _check_line(line: str, role: str, count: int) -> None:
-    """Raise the first fault of a line that should start with so many numbers."""
+def _check_line(line: str, role: str, count: int | None) -> None:
+    """Raise the first fault of a line that should start with so many numbers, or with any list."""
     words = words_of(line.partition("#")[0])
-    leading, pairs = words[:count], words[count:]
-    if len(leading) < count or any(":" in word for word in leading):
-        raise ValueError(f"it must start with {count} {role}{'s' * (count > 1)}")
+    if count is None:
+        leading, pairs = ([], words) if ":" in words[0] else (words[0].split(","), words[1:])
+    else:
+        leading, pairs = words[:count], words[count:]
+        if len(leading) < count or any(":" in word for word in leading):
+            raise ValueError(f"it must start with {count} {role}{'s' * (count > 1)}")
     for word in leading:
         _check_finite(word, role)
     if pairs and pairs[0].startswith("qid:"):  # SVMlight's, which the parser passes over.
@@ -71,7 +81,7 @@ def on_line(number: int) -> Iterator[None]:
 
 
 @contextmanager
-def _explained(lines: Iterable[tuple[int, str]], role: str, count: int) -> Iterator[None]:
+def _explained(lines: Iterable[tuple[int, str]], role: str, count: int | None) -> Iterator[None]:
     """The parser is quick, but names neither line nor cause. If it fails, look for them."""
     try:
         yield
@@ -82,13 +92,13 @@ def _explained(lines: Iterable[tuple[int, str]], role: str, count: int) -> Itera
         raise ValueError("a line holds something other than numbers and index:value") from None
 
 
-def _parse(text: str) -> tuple[sparse.csr_matrix, np.ndarray]:
+def _parse(text: str, lists: bool = False) -> tuple[sparse.csr_matrix, Any]:
     from sklearn.datasets import load_svmlight_file  # It would be a third of `import gpusvm`.
 
     if "_" in text and UNDERSCORE.search(text):
         raise ValueError("an underscore")
-    X, y = load_svmlight_file(BytesIO(text.encode()), zero_based=True)
-    if not (np.isfinite(X.data).all() and np.isfinite(y).all()):
+    X, y = load_svmlight_file(BytesIO(text.encode()), zero_based=True, multilabel=lists)
+    if not (np.isfinite(X.data).all() and np.isfinite([*chain(*y)] if lists else y).all()):
         raise ValueError("NaN or infinity")
     return X, y
 
@@ -109,15 +119,63 @@ def parse_vectors(
     return coefficients, vectors
 
 
-def read_data(path: PathLike) -> tuple[sparse.csr_matrix, np.ndarray]:
-    """A data file's rows, in which index i is column i, and their labels."""
-    text = read_text(path)
-    lines = ((number, line) for number, line in numbered_lines(text) if not line.startswith("#"))
+def _data_lines(text: str) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in numbered_lines(text) if not line.startswith("#"))
+
+
+def looks_like_libsvm(text: str) -> bool:
+    """Whether the first line or most lines start as its data does, however they go on."""
+    starts = [bool(LINE_START.match(line)) for _, line in islice(_data_lines(text), TELLING_LINES)]
+    first_has_pairs = any(":" in line for _, line in islice(_data_lines(text), 1))
+    if not starts or (starts[0] and first_has_pairs):
+        return True
+    return 2 * sum(starts) > len(starts) and (starts[0] or ":" in text)
+
+
+def has_label_lists(text: str) -> bool:
+    """Whether a line has several labels, as in `1,3 1:2.5`."""
+    return "," in text and LABEL_LIST.search(text) is not None
+
+
+def lacks_labels(text: str) -> bool:
+    """Whether every line starts with a pair."""
+    return all(":" in line.split(maxsplit=1)[0] for _, line in _data_lines(text))
+
+
+def check_no_line_is_blank(text: str, path: PathLike) -> None:
+    """Where a row needs no label, a blank line between rows may be a row of zeros."""
+    last = None
+    for number, _ in numbered_lines(text):
+        if last is not None and number > last + 1:
+            cause = "it is blank, and may be a row of zeros. Write 1:0 for that, or delete it."
+            raise ValueError(f"{path}, line {last + 1}: {cause}")
+        last = number
+
+
+def _parse_data(text: str, path: PathLike, lists: bool) -> tuple[sparse.csr_matrix, Any]:
     try:
-        with _explained(lines, "label", 1):
-            X, y = _parse(text)
+        with _explained(_data_lines(text), "label", None if lists else 1):
+            X, y = _parse(text, lists)
     except ValueError as error:
         raise ValueError(f"{path} is not LIBSVM data (label index:value ...): {error}") from error
     if not len(y):
         raise ValueError(f"{path} has no rows")
     return X, y
+
+
+def parse_data(text: str, path: PathLike) -> tuple[sparse.csr_matrix, np.ndarray]:
+    """A data file's rows, in which index i is column i, and their labels."""
+    if has_label_lists(text):
+        number, line = next(each for each in _data_lines(text) if LABEL_LIST.match(each[1]))
+        raise ValueError(
+            f"{path}, line {number}: the label {reprlib.repr(line.split()[0])} has a comma. Write "
+            "a fraction like 1.5. Several labels suit only classifiers that are trained on such."
+        )
+    return _parse_data(text, path, lists=False)
+
+
+def parse_label_lists(
+    text: str, path: PathLike
+) -> tuple[sparse.csr_matrix, list[tuple[float, ...]]]:
+    """Like `parse_data`, where a line has any number of labels, with commas between them."""
+    return _parse_data(text, path, lists=True)

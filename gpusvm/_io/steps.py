@@ -16,13 +16,14 @@ from sklearn.preprocessing import (
 from sklearn.utils.validation import check_is_fitted
 
 from .scaling import Scaling
+from .tables.encoding import Encoding
 
-Step: TypeAlias = Scaling | BaseEstimator | str | None
+Step: TypeAlias = Encoding | Scaling | BaseEstimator | str | None
 """One of ours, one of scikit-learn's scalers, or what a Pipeline takes for a step left out."""
 
 State: TypeAlias = dict[str, Any]
 
-OWN_STEPS = (Scaling,)
+OWN_STEPS = (Encoding, Scaling)
 """The command line's: named tuples with `check`, `as_transformer` and `from_transformer`."""
 
 FIGURES: dict[type[BaseEstimator], dict[str, str | None]] = {
@@ -122,6 +123,8 @@ def check_steps(steps: Sequence[Step], width: int) -> None:
     own = [type(step) for step in steps if isinstance(step, OWN_STEPS)]
     if len(own) > len(set(own)):
         raise ValueError("a step of the command line's is repeated")
+    if any(isinstance(step, Encoding) for step in steps[1:]):
+        raise ValueError("the table's encoding is not the first step")
     for step in steps:
         if isinstance(step, OWN_STEPS):
             step.check(width)

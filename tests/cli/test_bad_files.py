@@ -86,9 +86,9 @@ def test_a_bad_label_is_named_with_its_line(run, line, cause):
 
 
 def test_a_long_name_in_a_table_gets_a_short_line(run):
-    Path("a.csv").write_text(f"y,{'n' * 100_000}\n1,x\n")
+    Path("a.csv").write_text(f"y,{'n' * 100_000}\n1,2\n1,x\n")
     error = run("train a.csv", status=1)
-    assert re.fullmatch("gpusvm: error: a.csv, line 2, .*'x' is not a number.*\n", error)
+    assert re.fullmatch("gpusvm: error: a.csv, line 3, .*'x' is not a number.*\n", error)
     assert len(error) < 500
 
 

@@ -58,7 +58,8 @@ def test_train_and_predict_as_libsvm(run, svmutil, flags):
     assert_allclose(np.loadtxt("out"), expected, atol=1e-4)
     if re.search("-s [34]", flags):
         numbers = re.findall(r"= (\S+) \(regression\)", printed)
-        assert_allclose(np.array(numbers, float), [error, correlation], rtol=1e-3)
+        r2 = 1 - error / LABELS[60:].var()
+        assert_allclose(np.array(numbers, float), [error, correlation, r2], rtol=1e-3, atol=1e-4)
     else:
         assert (
             printed == f"Accuracy = {accuracy:g}% ({round(accuracy * 0.3)}/30) (classification)\n"
@@ -235,7 +236,7 @@ def test_file_variants(run, name, rewrite):
     [
         (b"", "no rows"),
         (b"1 1:x\n", "line 1: the value 'x' is not a number"),
-        (b"1,0.5,0.7\n", "not LIBSVM data"),
+        (b"1,0.5,0.7\n2,1,1\n", "looks like a row"),
         (b"1 2:1 1:1\n", "sorted"),
         (b"1 1:nan\n2 1:1\n", "NaN"),
         (b"1 99999999999999999999:1\n", "not LIBSVM data"),

@@ -63,12 +63,13 @@ def test_kernels_by_name(run):
     ("command", "offered", "absent"),
     [
         ("train", "nu-SVR|--scale|--label|tanimoto", "--scoring|-log2c"),
-        ("tune", "0 C-SVC, 3 epsilon-SVR|--scoring", "nu-SV|one-class| -c | -b "),
-        ("predict", "--label| -b ", "--scale| -s | -t "),
+        ("tune", "0 C-SVC, 3 epsilon-SVR|--scoring| -b |--ignore", "nu-SV|one-class| -c | -n "),
+        ("predict", "--label| -b |--scores|--no-header", "--scale| -s | -t "),
         ("scale", "-y LOWER UPPER|-r RESTORE_FILE", "--device|--label| -q"),
     ],
 )
-def test_help_offers_what_the_command_takes(capsys, command, offered, absent):
+def test_help_offers_what_the_command_takes(capsys, monkeypatch, command, offered, absent):
+    monkeypatch.setenv("COLUMNS", "1000")  # A line may break at a hyphen.
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     text = " ".join(capsys.readouterr().out.split())

@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.model_selection import KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -131,7 +132,10 @@ def test_the_model_repeats_the_scaling(run, rows, flags, model, fills):
     assert run.warnings == []
     run("predict test model out")
     model = clone(model).set_params(gamma=1 / 6, tol=1e-8)
-    expected = make_pipeline(StandardScaler(), model).fit(rows[:60], LABELS[:60])
+    if isinstance(model, SVR):
+        expected = TransformedTargetRegressor(model, transformer=StandardScaler())
+    expected = make_pipeline(StandardScaler(), expected if isinstance(model, SVR) else model)
+    expected.fit(rows[:60], LABELS[:60])
     loaded = gpusvm.load("model")
     assert loaded[0].with_mean == (fills or rows is RAW)
     method = "predict" if isinstance(model, SVR) else "decision_function"
@@ -142,13 +146,15 @@ def test_the_model_repeats_the_scaling(run, rows, flags, model, fills):
 
 
 def test_held_out_rows_have_no_say_in_the_scaling(run):
-    rows, y = RAW.copy(), X[:, 0]
+    rows, y = RAW.copy(), 1000 * X[:, 0] + 1e5 * (np.arange(90) == 1)
     rows[0, 0] = 1e6  # A scaler that sees this row flattens the column that matters.
     write("train", rows, y)
     folds = KFold(2, shuffle=True, random_state=0)
 
     def pipeline(C):
-        return make_pipeline(StandardScaler(), SVR(C=C, gamma=0.125, tol=1e-8))
+        model = SVR(C=C, gamma=0.125, tol=1e-8)
+        scaled = TransformedTargetRegressor(model, transformer=StandardScaler())
+        return make_pipeline(StandardScaler(), scaled)
 
     said = run("train -s 3 --scale -v 2 -g 0.125 -e 1e-8 train")
     expected = np.mean((cross_val_predict(pipeline(1), rows, y, cv=folds) - y) ** 2)
@@ -160,10 +166,14 @@ def test_held_out_rows_have_no_say_in_the_scaling(run):
     assert_allclose([float(line.split()[-1]) for line in said.splitlines()[:2]], expected, 1e-4)
 
 
-def test_a_scaled_search_takes_the_default_grid_and_doubts_its_edge(run):
-    write("train", RAW, 1e5 * X[:, 0])
-    assert len(run("tune -s 3 --scale train").splitlines()) == 9 * 5 + 1
-    assert "The best C, 1000, is the largest" in run.warnings[0]
+def test_a_scaled_search_does_not_depend_on_the_targets_unit(run):
+    found = []
+    for unit in (1, 1e5):
+        write("train", RAW, unit * (X[:, 0] + np.sin(np.arange(90))))
+        found.append(run("tune -q -s 3 --scale -log2g -5,-3,2 train").split())
+    assert found[0][:6] == found[1][:6]
+    assert float(found[1][6]) == pytest.approx(float(found[0][6]), abs=1e-3)
+    assert float(found[1][6]) > 0.5
 
 
 def test_a_scaled_model_of_huge_indices_loads_cheaply(run):
@@ -225,8 +235,9 @@ def test_scaled_models_take_other_widths(run, mask):
 def test_scaled_models_keep_their_probabilities(run, kind):
     scaled = StandardScaler().fit(X[:60]).transform(X)
     order = np.argsort(LABELS[:60])  # So that both formats number the classes alike.
+    unit = LABELS[:60].std() if kind == 3 else 1
     write("train", X[order], LABELS[order])
-    write("ready", scaled[order], LABELS[order])
+    write("ready", scaled[order], LABELS[order] / unit)
     write("ready.t", scaled[60:], LABELS[60:])
     run(f"train -s {kind} -b 1 -e 1e-8 --scale train model")
     run(f"train -s {kind} -b 1 -e 1e-8 ready plain")
@@ -235,7 +246,7 @@ def test_scaled_models_keep_their_probabilities(run, kind):
         ours, theirs = (float(re.search(r"sigma=(\S+)", text)[1]) for text in said)
     else:
         ours, theirs = (np.loadtxt(f, skiprows=1) for f in ("out", "other"))
-    assert_allclose(ours, theirs, atol=1e-4)
+    assert_allclose(ours, unit * theirs, atol=1e-4)
 
 
 @pytest.mark.parametrize("params", [{"multi_class": "ovr"}, {"kernel": "precomputed"}])
@@ -248,8 +259,7 @@ def test_predict_takes_what_python_saved(run, params):
 
 
 def test_what_cannot_be_scaled_or_applied_gets_one_line(run):
-    gpusvm.save(SVR().fit(X, X[:, :2]), "model")
-    assert "several targets" in run("predict test model out", status=1)
+    gpusvm.save(SVR().fit(X, X[:, 0]), "model")
     Path("model").write_bytes(Path("model").read_bytes()[:-9])
     assert "model is damaged" in run("predict test model out", status=1)
     Path("a").write_text("1 0:1 1:1e200\n2 0:1 1:-1e200\n")
@@ -292,8 +302,3 @@ def test_ordinary_data_gets_no_warning():
         assert unequal_columns(sparse.csr_matrix(rows, dtype=float)) is None
     income = np.column_stack([one_hot[:, :9], random.uniform(0, 9e4, 3000)])
     assert unequal_columns(sparse.csr_matrix(income))[0] == 9
-
-
-def test_a_saved_step_is_never_passed_over(run):
-    gpusvm.save(make_pipeline(MinMaxScaler(), SVC()).fit(X, LABELS), "model")
-    assert "holds a pipeline" in run("predict test model out", status=1)

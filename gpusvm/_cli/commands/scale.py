@@ -11,9 +11,10 @@ import numpy as np
 from scipy import sparse
 
 from ..._io.columns import extremes, narrow, pick, used_columns
+from ..._io.files import read_text
 from ..._io.ranges import Ranges, rescale
-from ..._io.rows import read_data
-from ..._io.table import delimiter_of
+from ..._io.rows import parse_data
+from ..._io.tables.files import has_table_name
 from ..reporting import about
 
 
@@ -70,9 +71,9 @@ def run(options: Namespace) -> None:
     for lower, upper in filter(None, [(options.lower, options.upper), options.y_limits]):
         if lower >= upper:
             raise ValueError(f"the lower limit {lower:g} is not below the upper limit {upper:g}")
-    if delimiter_of(path := options.data_file):
+    if has_table_name(path := options.data_file):
         raise ValueError(f"{path} is a table. Scale it with train --scale or tune --scale.")
-    X, y = read_data(path)
+    X, y = parse_data(read_text(path), path)
     ranges = _ranges(options, X, y)
     with about(path):
         lines = _lines(X, y, ranges)

@@ -1,23 +1,20 @@
 """`gpusvm tune`."""
 
-import warnings
 from argparse import Namespace
-from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import compress
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from ..._containers import Input
-from ..._estimators.input.limits import check_folds
 from ..._search.base import BaseSearch
 from ..._search.models import SVCCV, SVRCV
-from ..._search.reporting import doubts
-from ..._search.results import Results
-from ..reporting import about, speaker
-from ..training_file import TrainingFile, lone_class
+from .. import summary
+from ..reporting import about, r_squared, speaker
+from ..saving import write_model
+from ..training import Prepared, lone_class, make_folds
+from ..training_file import TrainingFile
 
 
 def _needs_probabilities(scoring: str, classifies: bool) -> bool:
@@ -31,37 +28,12 @@ def _needs_probabilities(scoring: str, classifies: bool) -> bool:
     return bool(method == "predict_proba")
 
 
-def _search_scaled(
-    data: TrainingFile, search: BaseSearch, splits: Iterable[tuple[np.ndarray, np.ndarray]]
-) -> Results:
-    """One grid, searched a fold at a time, since each is scaled by its own training rows."""
-    candidates = search._candidates(Input.of(data.X), data.y)
-    check_folds(min(data.options.folds, len(data.y)), len(candidates))
-    axes = {name: [params[name] for params in candidates] for name in candidates[0]}
-    grid = {f"{name}s": list(dict.fromkeys(values)) for name, values in axes.items()}
-    results: Results = {f"param_{name}": values for name, values in axes.items()}
-    results["params"] = candidates
-    scores = []
-    for fold, split in enumerate(splits):
-        own = clone(search).set_params(cv=[split], **grid)
-        found = own.fit(data.scaled_by(split[0]).X, data.y).cv_results_
-        keys = (tuple(params.values()) for params in found["params"])
-        score_of = dict(zip(keys, found["mean_test_score"], strict=True))
-        scores.append([score_of[tuple(params.values())] for params in candidates])
-        results[f"split{fold}_test_score"] = scores[-1]
-    results["mean_test_score"] = means = np.mean(scores, axis=0)
-    best = int(np.nan_to_num(means, nan=-np.inf).argmax())
-    for doubt in doubts(results, "score", best, search._default_axes(candidates[best])):
-        warnings.warn(doubt, stacklevel=1)
-    return results
-
-
 def _search(
-    data: TrainingFile, search: BaseSearch, folds: int
+    prepared: Prepared, data: TrainingFile, search: BaseSearch
 ) -> tuple[list[dict[str, float]], np.ndarray]:
     """The candidates and their mean scores. A fold left with one class scores alike for all."""
-    contested, settled = [], []
-    for rows, held_out in data.splits(folds):
+    folds, contested, settled = make_folds(data, data.options.folds), [], []
+    for rows, held_out in folds.split():
         winner = lone_class(search, data.y[rows])
         contested.append(winner is None)
         if winner is None:
@@ -70,45 +42,55 @@ def _search(
             raise ValueError(f"a fold is left with one class, so {search.scoring} cannot judge it")
         settled.append(np.mean(data.y[held_out] == winner))
     if not any(contested):
-        candidates = search._candidates(Input.of(data.X), data.y)
+        candidates = search._candidates(Input.of(prepared.X), data.y)
         return candidates, np.full(len(candidates), np.mean(settled))
-    splits = compress(data.splits(folds), contested)
-    if data.scaling is None:
-        results = search.set_params(cv=splits).fit(data.X, data.y).cv_results_
-    else:
-        results = _search_scaled(data, search, splits)
+    search.set_params(cv=compress(folds.split(), contested), preprocessor=data.preprocessor())
+    results = search.fit(data.X, data.y).cv_results_
     total = sum(contested) * results["mean_test_score"] + sum(settled)
     if np.isnan(total).all():
         raise ValueError(f"{search.scoring} is undefined on a fold. Take fewer folds with -v.")
     return results["params"], total / len(contested)
 
 
-def run(options: Namespace) -> None:
-    """Print each cross-validated score and the best flags; write that model if asked."""
-    say, classifies, scoring = speaker(options), options.type == 0, options.scoring
-    options.probability = scoring is not None and _needs_probabilities(scoring, classifies)
-    judged = data = TrainingFile.read(options)
+def _as_judged(data: TrainingFile, scoring: str | None) -> TrainingFile:
+    """Scorers take class number 1 as positive. Make that the label 1, or else the greater."""
+    if scoring is None or data.is_multilabel:
+        return data
     wider = {f"{scoring}_macro", f"{scoring}_ovr"}.intersection(get_scorer_names())
     if wider and len(data.labels) > 2:
         raise ValueError(f"--scoring {scoring} is for two classes. For more, take {wider.pop()}.")
-    if scoring and len(data.labels) == 2:
-        # Scorers take class number 1 as positive. Make that the label 1, or else the greater.
-        judged = data.with_classes(sorted(data.labels, key=lambda label: (label == 1, label)))
-    search = judged.configure(SVCCV() if classifies else SVRCV(scoring="neg_mean_squared_error"))
-    search.set_params(refit=False, verbose=not options.quiet)
+    if len(data.labels) != 2:
+        return data
+    return data.with_classes(sorted(data.labels, key=lambda label: (label == 1, label)))
+
+
+def _describe(data: TrainingFile, params: dict[str, float], score: float) -> str:
+    flags = f"-c {params['C']:g}" + (f" -g {params['gamma']:g}" if "gamma" in params else "")
+    if data.options.scoring:
+        return f"{flags}  {data.options.scoring} {score:g}"
+    if data.options.type == 0:
+        return f"{flags}  accuracy {100 * score:g}%"
+    return f"{flags}  R^2 {r_squared(-score, data.y):g}  mean squared error {-score:g}"
+
+
+def run(options: Namespace) -> None:
+    """Print each cross-validated score and the best flags; write that model if asked."""
+    say, classifies, scoring = speaker(options), options.type == 0, options.scoring
+    if scoring is not None and _needs_probabilities(scoring, classifies):
+        options.probability = 1
+    data = TrainingFile.read(options)
+    say(*summary.of_data(data))
+    judged = _as_judged(data, scoring)
+    search = SVCCV() if classifies else data.kind(SVRCV)(scoring="neg_mean_squared_error")
+    judged.configure(search).set_params(refit=False, verbose=not options.quiet)
     with about(options.training_file):
-        candidates, scores = _search(judged, search, options.folds)
+        prepared = Prepared.of(data)
+        candidates, scores = _search(prepared, judged, search)
 
-    def describe(params: dict[str, float], score: float) -> str:
-        flags = f"-c {params['C']:g}" + (f" -g {params['gamma']:g}" if "gamma" in params else "")
-        result = f"accuracy {100 * score:g}%" if classifies else f"mean squared error {-score:g}"
-        return f"{flags}  {scoring} {score:g}" if scoring else f"{flags}  {result}"
-
-    for params, score in zip(candidates, scores, strict=True):
-        say(describe(params, score))
+    say(*(_describe(data, *each) for each in zip(candidates, scores, strict=True)))
     best = int(np.nanargmax(scores))
-    print(f"Best: {describe(candidates[best], scores[best])}")
+    print(f"Best: {_describe(data, candidates[best], scores[best])}")
     if options.model_file is not None:
         with about(options.training_file):
-            model = data.fit(data.estimator().set_params(**candidates[best]))
-        data.write(model, options.model_file)
+            model = prepared.fit(data.estimator().set_params(**candidates[best]))
+        write_model(prepared, model, options.model_file)
