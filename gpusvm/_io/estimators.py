@@ -68,8 +68,7 @@ def restored_estimator(kind: str, state: dict[str, Any]) -> BaseEstimator:
     estimator = STORABLE[kind]()
     if unknown := state.keys() - _stored(state, estimator).keys():
         raise ValueError(f"{reprlib.repr(min(unknown))} is not an attribute of a model")
-    for name, value in state.items():
-        setattr(estimator, name, value)
+    vars(estimator).update(state)
     _check_whole(estimator)
     return estimator
 

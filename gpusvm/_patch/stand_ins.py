@@ -14,10 +14,15 @@ from .._distributed.lazy import computed
 from .._estimators import models
 from .._estimators.linear import models as linear
 from .._estimators.model import ATTRIBUTES, HostMatrix
-from .._estimators.state import Versioned, is_fitted_attribute, unfitted
+from .._estimators.state import FORMAT, Versioned, is_fitted_attribute, unfitted
+from .._io.scikit import from_sklearn
 
 ANSWERS = ("predict", "decision_function", "predict_proba", "predict_log_proba", "score_samples")
 """The methods that give something for each row."""
+
+
+def _fitted_attributes(estimator: object) -> dict[str, Any]:
+    return {name: value for name, value in vars(estimator).items() if is_fitted_attribute(name)}
 
 
 class StandInType(ABCMeta):
@@ -46,8 +51,17 @@ class StandIn(Versioned, metaclass=StandInType):
         twin = unfitted(self, **vars(self) | self._overrides())
         type(self).ours.fit(twin, X, y, sample_weight)
         kept = {name: v for name, v in vars(self).items() if name not in ATTRIBUTES.values()}
-        self.__dict__ = kept | {k: v for k, v in vars(twin).items() if is_fitted_attribute(k)}
+        self.__dict__ = kept | _fitted_attributes(twin)
         return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Also take the state of a subclass that was pickled when its base was scikit-learn's."""
+        if "_format" not in state:
+            theirs = type(self).original()
+            vars(theirs).update(state)
+            fitted = _fitted_attributes(from_sklearn(theirs)) if "intercept_" in state else {}
+            state = state | fitted | {"_format": FORMAT}
+        super().__setstate__(state)
 
 
 def _in_libsvms_sign(public: str) -> property:

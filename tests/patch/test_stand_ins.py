@@ -109,6 +109,17 @@ def test_a_subclass_keeps_its_parameters_and_attributes(cls):
     assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-5)
 
 
+@each_stand_in
+def test_a_subclass_that_was_pickled_without_the_patch_opens_under_it(cls):
+    theirs = scaling(cls.original)(tol=1e-3)
+    for is_fitted in (False, True):
+        ours = object.__new__(scaling(cls))
+        ours.__setstate__(dict(vars(theirs.fit(X, Y) if is_fitted else theirs)))
+        assert ours.get_params() == theirs.get_params()
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-9)
+    assert ours.fit(X, Y).device_ == "cpu"
+
+
 def test_fit_predict_goes_through_a_subclass():
     model = scaling(OneClassSVM)()
     assert_array_equal(model.fit_predict(100 * X), model.predict(100 * X))

@@ -14,8 +14,8 @@ LAYERS = [
     "_distributed",
     "_estimators",
     "_search",
-    "_patch",
     "_io",
+    "_patch",
     "_cli",
 ]
 SOLVER_LAYERS = ["problem", "plan", "checks", "smo", "other_methods", "methods", "engine"]

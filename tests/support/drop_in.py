@@ -12,6 +12,7 @@ EXPECTED_FAILURES = {
     "test_probability_raises_futurewarning": "gpusvm keeps `probability`",
     "test_svc_nusvc_probA_probB_deprecated": "gpusvm keeps `probability`",
     "test_libsvm_convergence_warnings": "gpusvm converges in one step, under max_iter=2",
+    "test_linear_svm_convergence_warnings": "gpusvm converges within max_iter=2",
     "test_svr_errors": "a kernel of the wrong shape is refused by fit, and not only by predict",
     "test_svc_ovr_tie_breaking[42-NuSVC]": "needs a tie that rests on a rounding error",
 }
