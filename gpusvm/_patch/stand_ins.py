@@ -56,19 +56,19 @@ class StandIn(Versioned, metaclass=StandInType):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Also take the state of a subclass that was pickled when its base was scikit-learn's."""
-        if "_format" not in state:
+        is_fitted_by_sklearn = "intercept_" in state and "device_" not in state
+        if is_fitted_by_sklearn and "_format" not in state:
             theirs = type(self).original()
             vars(theirs).update(state)
-            fitted = _fitted_attributes(from_sklearn(theirs)) if "intercept_" in state else {}
-            state = state | fitted | {"_format": FORMAT}
-        super().__setstate__(state)
+            state = state | _fitted_attributes(from_sklearn(theirs))
+        super().__setstate__({"_format": FORMAT} | state)
 
 
-def _in_libsvms_sign(public: str) -> property:
-    """A fitted attribute as LIBSVM has it, which for two classes is negated."""
+def _private_name_of(public: str, signed: bool = False) -> property:
+    """Another name for a fitted attribute. LIBSVM's sign is the opposite for two classes."""
 
     def negated_if_binary(estimator: StandIn, values: HostMatrix) -> HostMatrix:
-        return -values if len(getattr(estimator, "classes_", ())) == 2 else values
+        return -values if signed and len(getattr(estimator, "classes_", ())) == 2 else values
 
     def read(self: StandIn) -> HostMatrix:
         values = negated_if_binary(self, own := getattr(self, public))
@@ -85,16 +85,10 @@ def _in_libsvms_sign(public: str) -> property:
 class KernelStandIn(StandIn):
     """Adds the private attributes of scikit-learn's that scripts and exporters read."""
 
-    @property
-    def _gamma(self) -> float:
-        return float(self.gamma_)
-
-    @property
-    def _n_support(self) -> np.ndarray:
-        return np.asarray(self.n_support_)
-
-    _dual_coef_ = _in_libsvms_sign("dual_coef_")
-    _intercept_ = _in_libsvms_sign("intercept_")
+    _gamma = _private_name_of("gamma_")
+    _n_support = _private_name_of("n_support_")
+    _dual_coef_ = _private_name_of("dual_coef_", signed=True)
+    _intercept_ = _private_name_of("intercept_", signed=True)
 
 
 Class = TypeVar("Class", bound=StandInType)

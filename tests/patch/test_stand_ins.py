@@ -77,7 +77,7 @@ def test_the_private_attributes_that_exporters_read(y):
     for name in ("_gamma", "_n_support", "_dual_coef_", "_intercept_"):
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-4)
     for model in (ours, theirs):
-        model._intercept_ = model._intercept_ + 0.5
+        model._intercept_, model._gamma = model._intercept_ + 0.5, 0.3
     assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-4)
 
 
@@ -118,6 +118,12 @@ def test_a_subclass_that_was_pickled_without_the_patch_opens_under_it(cls):
         assert ours.get_params() == theirs.get_params()
     assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-9)
     assert ours.fit(X, Y).device_ == "cpu"
+
+
+def test_a_subclass_may_pickle_its_plain_dict():
+    model, again = SVC().fit(X, Y), object.__new__(SVC)
+    again.__setstate__(dict(vars(model)))
+    assert_array_equal(again.predict(X), model.predict(X))
 
 
 def test_fit_predict_goes_through_a_subclass():
