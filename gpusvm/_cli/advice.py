@@ -13,9 +13,9 @@ NAME = "|".join(FLAGS)
 
 
 def _grid(found: re.Match[str]) -> str:
-    first, second, *_, last = (math.log2(float(value)) for value in found[2].split(","))
-    step = math.floor(100 * (second - first)) / 100  # Rounded up, it would fall short of the end.
-    return f"{FLAGS[found[1]]} {first:.2f},{last:.2f},{step:g}"
+    first, *others = (math.log2(float(value)) for value in found[2].split(","))
+    begin, step = round(first, 2), round((others[-1] - first) / len(others), 2)
+    return f"{FLAGS[found[1]]} {begin:g},{begin + step * len(others):g},{step:g}"
 
 
 def _candidate(found: re.Match[str]) -> str:
@@ -32,6 +32,7 @@ REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"\b(Raise|raise|Lower|lower|finite|this|specified|The best) (nu|C|tol|gamma)\b": (
         lambda found: f"{found[1]} {FLAGS[found[2]]}"
     ),
+    r"\bn_jobs == 0 in Parallel": "--jobs 0",
     r"\bgammas is ignored": "-log2g is ignored",
     r"\bagainst tol=": "against -e ",
     r"\bpassed to kernel='(\w+)'": r"passed to -t \1",

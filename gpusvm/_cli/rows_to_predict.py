@@ -30,7 +30,8 @@ class Rows(NamedTuple):
 
 def read_rows(trained: TrainedModel, options: Namespace) -> Rows:
     """A test file's rows, and their targets if it has any."""
-    found = open_data(options.test_file, options)
+    names = trained.names or []
+    found = open_data(options.test_file, options, names[0] if len(names) == 1 else None)
     if not isinstance(found, Table):
         return _of_text(trained, found, options.test_file)
     if trained.encoding is not None:

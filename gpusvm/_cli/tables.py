@@ -17,12 +17,13 @@ from .._io.tables.table import Table
 from .options import DECIMALS, TABLE_FLAGS
 
 
-def open_data(path: str, options: Namespace) -> Table | str:
+def open_data(path: str, options: Namespace, sole_name: str | None = None) -> Table | str:
     """A table, or the text of LIBSVM data. The file is read once, since it may be a pipe."""
     contents = read_bytes(path)
     is_table = has_table_name(path) or is_parquet(contents)
     if is_table or not looks_like_libsvm(text := decode(contents, path)):
-        return read_table(contents, path, not options.no_header, DECIMALS.get(options.decimal))
+        decimal = DECIMALS.get(options.decimal)
+        return read_table(contents, path, not options.no_header, decimal, sole_name)
     for flag, name in TABLE_FLAGS.items():
         if getattr(options, name, None) not in (None, False):
             raise ValueError(f"{flag} is for tables, but {path} is LIBSVM data")

@@ -39,7 +39,7 @@ class TrainedModel:
     first_index: int = 0  # a data file's index of its column 0
     encoding: Encoding | None = None
     scalers: tuple[Scaling | BaseEstimator, ...] = ()
-    names: list[str] | None = None  # of its columns, if it has no encoding
+    names: list[str] | None = None  # of the columns that it takes from a table
     label: str | None = None
     is_libsvm: bool = False
 
@@ -59,7 +59,9 @@ class TrainedModel:
         names = None if all_names[0] is None else all_names[0].tolist()
         labels = getattr(archive.estimator, "classes_", np.empty(0, int))
         labels = labels if labels.dtype.kind in "iuf" else labels.astype(str).astype(object)
-        label = archive.label if encoding is None else encoding.label
+        label = archive.label
+        if encoding is not None:
+            names, label = list(encoding.kinds), encoding.label
         first = archive.first_index
         return cls(archive.estimator, labels, first, encoding, scalers, names, label)
 

@@ -19,8 +19,9 @@ INDEX = re.compile(r"\+?0*(\d{1,10})", re.ASCII)
 UNDERSCORE = re.compile(r"(?m)^[^#\n]*_")
 """Outside a comment. Python would read 1_0 as ten."""
 _LABEL = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
-LINE_START = re.compile(rf"(?:{_LABEL}(?:,{_LABEL})*\s+)?(?:qid|[-+]?\d+):|{_LABEL}\s*(?:#|$)")
-"""Any labels and then a pair, or a label alone."""
+_LABELS = rf"{_LABEL}(?:,{_LABEL})*|[^\W\d]\w*"
+LINE_START = re.compile(rf"(?:(?:{_LABELS})\s+)?(?:qid|[-+]?\d+):|{_LABEL}\s*(?:#|$)")
+"""Any labels and then a pair, or a label alone. A word is no label, but was meant as one."""
 LABEL_LIST = re.compile(r"(?m)^[ \t]*[^\s#:,]+,")
 TELLING_LINES = 20
 

@@ -237,6 +237,7 @@ def test_file_variants(run, name, rewrite):
         (b"", "no rows"),
         (b"1 1:x\n", "line 1: the value 'x' is not a number"),
         (b"1,0.5,0.7\n2,1,1\n", "looks like a row"),
+        (b"cat 1:2\ndog 1:3\n", "the label 'cat' is not a number"),
         (b"1 2:1 1:1\n", "sorted"),
         (b"1 1:nan\n2 1:1\n", "NaN"),
         (b"1 99999999999999999999:1\n", "not LIBSVM data"),

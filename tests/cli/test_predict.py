@@ -14,6 +14,8 @@ from sklearn.preprocessing import MinMaxScaler, Normalizer, RobustScaler, Standa
 
 import gpusvm
 from gpusvm import SVC, SVR, LinearSVC, LinearSVR, OneClassSVM
+from gpusvm._cli.advice import in_flags
+from gpusvm._cli.options import powers_of_two
 
 from ..support.cli_files import LABELS, X, write
 
@@ -118,6 +120,13 @@ def test_lines_with_several_labels(run):
     assert accuracy in run("train -q -v 3 -e 1e-8 train")
     assert "f1_micro" in run("tune -q --scoring f1_micro -log2c 0,0,1 -log2g 0,0,1 train model")
     assert re.search("line .*has a comma", run("train -s 3 train", status=1))
+
+
+def test_advice_to_search_further_is_a_flag_that_covers_it():
+    advice = in_flags("Search further, as with Cs=[1000, 3160, 10000].")
+    flag = re.fullmatch("Search further, as with -log2c (.*).", advice)[1]
+    assert_allclose(powers_of_two(flag), [1000, 3160, 10000], rtol=0.02)
+    assert in_flags("among them {'C': 0.1, 'gamma': 2e-05}") == "among them -c 0.1 -g 2e-05"
 
 
 @pytest.mark.parametrize(

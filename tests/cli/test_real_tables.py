@@ -171,6 +171,14 @@ def test_one_row_is_read_in_the_notation_of_training(run):
     assert_allclose(scores(run, "b.csv"), scores(run, "a.csv")[1:])
 
 
+@pytest.mark.parametrize("cells", [("1,5", "2,25"), ("New York", "Los Angeles")])
+def test_a_table_of_one_column_is_not_split(run, cells):
+    Path("a.csv").write_text("y;a\n" + "0;{}\n1;{}\n".format(*cells) * 2)
+    run("train a.csv model")
+    Path("b.csv").write_text("a\n{}\n{}\n".format(*cells))
+    assert_allclose(scores(run, "b.csv"), scores(run, "a.csv")[:2])
+
+
 def test_an_identifier_is_no_feature_unasked(run):
     noise = np.random.default_rng(0).normal(size=(90, 2))
     frame = pd.DataFrame({"y": np.repeat(list("abc"), 30), "n": range(90), "p": noise[:, 0]})

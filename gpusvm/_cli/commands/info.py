@@ -23,7 +23,7 @@ def _flags(trained: TrainedModel) -> str:
 
 def _features(trained: TrainedModel) -> Iterator[str]:
     encoding = trained.encoding
-    if names := trained.names if encoding is None else list(encoding.kinds):
+    if names := trained.names:
         yield f"Features ({len(names):,}): {summary.named(names)}"
     elif indices := trained.indices:
         yield f"Features: indices {indices[0]} to {indices[-1]}"

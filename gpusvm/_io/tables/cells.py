@@ -16,6 +16,8 @@ NO_NUMBER = re.compile(r"n/?a|n\.a\.|nan|null|\\n|[-–—.?]+|#n/a|#[a-z/0]+[!?
 """How else programs and people mark a number as missing or failed."""
 STRAY = math.inf
 """The value of a cell that is neither missing nor what its column should hold."""
+MOST_SLIPS = 20
+"""Cells of text after which a column is no longer searched for its decimal mark."""
 
 TRUTHS = {"true": 1.0, "false": 0.0}
 CURRENCY = "[$€£¥₹]"
@@ -67,9 +69,14 @@ def is_number(cell: str) -> bool:
 
 def numbers(cells: list[str], decimal: str) -> np.ndarray:
     """`number` of each cell."""
-    if decimal == "." and "_" not in "".join(cells):  # Python would read 1_0 as ten.
+    joined = "".join(cells)
+    # Python would read 1_0 as ten, and knows no thousands.
+    if "_" not in joined and (decimal == "." or "." not in joined):
+        plain = ["nan" if cell in ABSENT else cell for cell in cells]
         with suppress(ValueError):
-            return np.array([cell if cell not in ABSENT else "nan" for cell in cells], float)
+            return np.array(
+                plain if decimal == "." else [c.replace(",", ".") for c in plain], float
+            )
     value_of = {cell: number(cell, decimal) for cell in set(cells)}
     return np.array([value_of[cell] for cell in cells])
 
@@ -79,15 +86,16 @@ def decimal_clue(cells: Iterable[str]) -> tuple[str, str | None]:
 
     Failing that, it is a cell like 1,234 that needs the mark, or an empty one if none does.
     """
-    doubtful = ""
+    doubtful, strays = "", 0
     for cell in cells:
         if ("." in cell or "," in cell) and not is_missing(cell):
             marks = [mark for mark, numeral in NUMERALS.items() if numeral.fullmatch(cell)]
             if len(marks) == 1:
                 return cell, marks[0]
-            if not marks:
-                break
-            doubtful = doubtful or cell
+            if marks:
+                doubtful = doubtful or cell
+            elif (strays := strays + 1) > MOST_SLIPS:
+                return "", None
     return doubtful, None
 
 

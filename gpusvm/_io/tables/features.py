@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import compress, islice
+from itertools import compress, filterfalse, islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -31,7 +31,15 @@ IDENTIFIER = re.compile(
     re.IGNORECASE,
 )
 """Names such as id, sample_id and PassengerId, but not acid or paid."""
-WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?(?P<unit>[^\W\d_]{1,6}[²³]?|°\w?|\w+/\w+)")
+NEARLY_NUMBER = re.compile(
+    rf"[<>≤≥~≈(]?=?\s?[-+]?{cells.CURRENCY}?(?:\d[\d,]*(?:\.\d+)?|\d[\d.]*,\d+)"
+    r"\s?(?P<unit>[^\W\d_]{1,6}[²³]?|°\w?|[^\W\d_]{1,6}/\w{1,6})?\)?"
+)
+"""Such as 12 kg, <0.5 and (1,200)."""
+MOST_UNITS = 3
+"""As in g, kg and lb. With more, the letters are part of a code."""
+MOST_GRADES = 5
+"""So few values with a unit, such as 36 months and 60 months, lose nothing as categories."""
 
 NUMBERS_ROWS, NAMES_ROWS = "numbers the rows", "names the rows"
 REMEDY = "Or leave the column out with --ignore."
@@ -47,6 +55,8 @@ class Column(NamedTuple):
 def _are_codes(texts: list[str], stray: np.ndarray) -> bool:
     """Whether a column with numbers in it is text all the same, rather than numbers with slips."""
     strays = Counter(compress(texts, stray))
+    if all(map(cells.is_number, strays)):  # with the other decimal mark
+        return False
     numbers = sum(not cells.is_missing(text) for text in set(texts) - strays.keys())
     is_few = numbers + len(strays) <= FEW and min(strays.values()) > 1  # 0, 1, 2 and 3+
     is_many = len(strays) > max(FEW, numbers / 10)  # tickets and part numbers
@@ -106,11 +116,16 @@ def objection(name: str, column: Column) -> str | None:
     return f"text of over {MOST_CATEGORIES} values" if distinct > MOST_CATEGORIES else None
 
 
-def _refuse_units(table: Table, name: str, values: np.ndarray) -> None:
-    """Measurements with their unit would be left out as text, which nobody intends."""
-    found = [WITH_UNIT.fullmatch(value) for value in set(values) - {""}]
-    if all(found) and len({match["unit"] for match in found if match}) <= 3:
-        table.refuse(name, values != "", f"is not a number. Delete the unit. {REMEDY}")
+def _refuse_measurements(table: Table, name: str, values: np.ndarray, is_left_out: bool) -> None:
+    """Numbers with a unit or the like would be taken for text, which nobody intends."""
+    texts = set(filterfalse(cells.is_number, set(values) - {""}))
+    found = [match for match in map(NEARLY_NUMBER.fullmatch, texts) if match]
+    if len(found) < len(texts) or len({match["unit"] for match in found}) > MOST_UNITS:
+        return
+    if is_left_out or len(found) > MOST_GRADES:
+        remedy = "Write one like -1234.5, or pass --keep to take the column as text, or --ignore."
+        faulty = np.array([value in texts for value in values])
+        table.refuse(name, faulty, f"is not a number. {remedy}")
 
 
 def _warn_of_misspellings(table: Table, name: str, values: np.ndarray) -> None:
@@ -145,14 +160,15 @@ class Features:
                 left_out[name] = "empty"
                 continue
             column = read_column(table, name)
-            if name in kept or not (reason := objection(name, column)):
-                columns[name] = column
-                if column.kind == TEXT:
-                    _warn_of_misspellings(table, name, column.values)
+            reason = None if name in kept else objection(name, column)
+            if column.kind == TEXT and name not in kept:
+                _refuse_measurements(table, name, column.values, is_left_out=bool(reason))
+            if reason:
+                left_out[name] = reason
                 continue
+            columns[name] = column
             if column.kind == TEXT:
-                _refuse_units(table, name, column.values)
-            left_out[name] = reason
+                _warn_of_misspellings(table, name, column.values)
         if not columns:
             reasons = ", ".join(f"{name!r} ({reason})" for name, reason in left_out.items())
             remedy = f" Left out: {reasons}. --keep makes one a feature." if left_out else ""

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..files import OPENERS, decode, writing_text
+from ..files import FREELY_UNPACKED, MOST_GROWTH, OPENERS, decode, writing_text
 from ..output import PathLike
 from .layout import read_grid
 from .table import Table, clean, unnamed
@@ -36,12 +36,25 @@ def is_parquet(contents: bytes) -> bool:
     return contents[:4] == contents[-4:] == b"PAR1"
 
 
+def _parquet_frame(contents: bytes) -> pd.DataFrame:
+    from pyarrow import parquet
+
+    shape = parquet.read_metadata(BytesIO(contents))
+    # As text, a cell and its separator would take at least two bytes.
+    most = max(FREELY_UNPACKED, MOST_GROWTH * len(contents)) // 2
+    if shape.num_rows * shape.num_columns > most:
+        raise ValueError(f"it has over {most:,} cells, which is the limit for a file of its size")
+    return pd.read_parquet(BytesIO(contents), engine="pyarrow")
+
+
 def _read_parquet(contents: bytes, path: str) -> Table:
     try:
-        frame = pd.read_parquet(BytesIO(contents), engine="pyarrow")
+        frame = _parquet_frame(contents)
     except ImportError as error:
         raise ValueError(f"{path}: {NO_PYARROW}") from error
-    except (ValueError, OSError, NotImplementedError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # The bytes are in memory, so whatever fails is their fault.
         raise ValueError(f"{path} cannot be read as Parquet: {error}") from error
     if named := [name for name in frame.index.names if name is not None and name not in frame]:
         frame = frame.reset_index(named)
@@ -50,11 +63,13 @@ def _read_parquet(contents: bytes, path: str) -> Table:
     return Table.of_frame(frame.rename(columns=str), path)
 
 
-def read_table(contents: bytes, path: str, has_header: bool, decimal: str | None) -> Table:
+def read_table(
+    contents: bytes, path: str, has_header: bool, decimal: str | None, sole_name: str | None = None
+) -> Table:
     """The table in a file's contents. No library sees the path, which it might take for a URL."""
     if _suffix(path) == PARQUET or is_parquet(contents):
         return replace(_read_parquet(contents, path), has_header=has_header, decimal=decimal)
-    grid = read_grid(clean(decode(contents, path)).encode(), path, has_header)
+    grid = read_grid(clean(decode(contents, path)).encode(), path, has_header, sole_name)
     return Table(
         path,
         grid.header.cells if grid.header else list(map(unnamed, range(grid.cells.shape[1]))),

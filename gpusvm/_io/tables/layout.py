@@ -49,7 +49,7 @@ class Row(NamedTuple):
 class Grid(NamedTuple):
     """The cells of a text's table."""
 
-    separator: str
+    separator: str | None
     header: Row | None
     cells: np.ndarray  # (rows, columns)
     lines: np.ndarray  # of each row
@@ -169,11 +169,15 @@ def _ends_in_totals(cells: np.ndarray) -> bool:
     return bool(TOTALS.fullmatch(last[at])) and last[at] not in cells[:-1, at].tolist()
 
 
-def read_grid(contents: bytes, path: str, has_header: bool) -> Grid:
-    """The table in a UTF-8 text, without its titles and totals."""
+def read_grid(contents: bytes, path: str, has_header: bool, sole_name: str | None) -> Grid:
+    """The table in a UTF-8 text, without its titles and totals.
+
+    A first line that is just `sole_name` heads a table of one column, and so is no title.
+    """
     if not contents.strip():
         raise ValueError(f"{path} has no rows")
-    separator = _separator(contents)
+    is_lone = sole_name and [row.cells for row in _head(contents, "\t")[:1]] == [[sole_name]]
+    separator = "\t" if is_lone else _separator(contents)
     head, start = _head(contents, separator), 0
     while start < len(head) - 1 and _is_title(head[start:], has_header):
         start += 1
@@ -196,4 +200,4 @@ def read_grid(contents: bytes, path: str, has_header: bool) -> Grid:
     if len(cells) > 2 and _ends_in_totals(cells):
         warnings.warn(f"{path}, line {lines[-1]}: left out, as it holds totals.", stacklevel=1)
         cells, lines = cells[:-1], lines[:-1]
-    return Grid(separator, header, cells, lines, empty_rows)
+    return Grid(None if is_lone else separator, header, cells, lines, empty_rows)

@@ -42,10 +42,13 @@ def unnamed(place: int) -> str:
 
 def _column(series: pd.Series) -> np.ndarray:
     """A frame's column that is not of numbers, as text."""
-    missing = series.isna().tolist()
-    texts = (spelled(value) if type(value) is float else str(value) for value in series.tolist())
-    pairs = zip(texts, missing, strict=True)
-    return np.array(["" if gone else clean(text).strip() for text, gone in pairs], object)
+    try:
+        codes, values = series.factorize()
+    except TypeError:  # Its cells are lists or the like.
+        codes, values = series.astype(str).factorize()
+    texts = (spelled(value) if type(value) is float else str(value) for value in values.tolist())
+    # The code of a missing value is -1.
+    return np.array([*(clean(text).strip() for text in texts), ""], object)[codes]
 
 
 def _gist(name: str) -> str:
@@ -174,14 +177,14 @@ class Table:
         cell, mark = cells.decimal_clue(texts)
         if mark or not cell:
             return mark or "."
-        if self.notation.decimal:
-            return self.notation.decimal
-        if self.assumed.decimal == "," and self.separator != ",":
-            return ","
+        shown, assumed = self.notation.decimal, self.assumed.decimal
+        if "." in cell and self.separator == ",":
+            if shown != ",":  # Such a file's "1,2" may as well be a list.
+                return "."
+        elif shown or assumed == ",":
+            return shown or ","
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
-        if "." in cell and self.separator != ";":
-            return "."
-        if self.assumed.decimal == "." and self.separator != ";":
+        elif self.separator != ";" and ("." in cell or assumed):
             return "."
         raise ValueError(
             f"{self.about(name, texts.index(cell))} may have a decimal mark or a thousands mark. "
@@ -221,8 +224,11 @@ class Table:
 
     def check_numbers(self, name: str, values: np.ndarray, remedy: str = "") -> None:
         """Raise an error unless each cell is missing or a number, all in the same unit."""
-        cause = f"is not a number. Write one like -1234.5, or leave the cell empty. {remedy}"
-        self.refuse(name, np.isinf(values), cause)
+        if (stray := np.isinf(values)).any():
+            cause = "is not a number. Write one like -1234.5, or leave the cell empty."
+            if cells.is_number(self.texts(name)[stray.argmax()]):
+                cause = f"does not have the decimal mark {self._decimal(name, self.texts(name))!r}."
+            self.refuse(name, stray, f"{cause} {remedy}")
         if self._is_text(name) and UNIT.search("".join(texts := self.texts(name))):
             units = np.array(["".join(UNIT.findall(text)) for text in texts])
             usual = units[units != ""][0]

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+from gpusvm._io.tables import files
 from gpusvm._io.tables.features import Features, objection, read_column
 from gpusvm._io.tables.files import read_table
 from gpusvm._io.tables.labels import check_header
@@ -177,7 +178,9 @@ MEASURED = [f"{at}.5" for at in range(30)]
     [
         (["1,234", "5"], ",", "line 2, column 'x': '1,234' may have a decimal.*--decimal"),
         (["5", "1.234"], ";", "line 3, column 'x': '1.234' may have a decimal"),
-        (["1.5", "2,5"], ";", "'2,5' is not a number"),
+        (["1.5", "2,5"], ";", "'2,5' does not have the decimal mark '.'"),
+        (["2,5", *MEASURED], ";", "'0.5' does not have the decimal mark ','"),
+        (["ca. 3", *(cell.replace(".", ",") for cell in MEASURED)], ";", "'ca. 3' is not a"),
         (["01/02/2024", "03/04/2024"], ",", "may start with the day or the month"),
         (["31/01/2024", "01/31/2024"], ",", "'01/31/2024' is not a date"),
         (["2024-02-30", "2024-02-01"], ",", "'2024-02-30' is not a date"),
@@ -242,9 +245,29 @@ def test_identifiers_are_told_from_measurements(name, cells, reason):
     assert found is None if reason is None else found.startswith(reason)
 
 
-def test_measurements_with_a_unit_are_not_dropped_as_text():
+def test_a_list_does_not_make_points_thousands():
+    with pytest.raises(ValueError, match=r"'1\.234' may have a decimal"):
+        read('a,b\n1.234,"1,2"\n').numbers("a")
+
+
+def test_measurements_are_not_dropped_as_text():
+    debts = "a,b\n" + "".join(f"({at}.5),1\n{at},2\n" for at in range(30))
+    with pytest.raises(ValueError, match=r"'\(0.5\)' is not a number"):
+        Features.of(read(debts), ["a", "b"], ())
     with pytest.raises(ValueError, match="'1 kg' is not a number"):
         Features.of(read("a,b\n1 kg,1\n2.5 kg,1\n3 kg,2\n"), ["a", "b"], ())
+    years = "a,b\n" + "".join(f"{at % 6} years,{at % 2} h\n" for at in range(60))
+    with pytest.raises(ValueError, match="'0 years' is not a number"):
+        Features.of(read(years), ["b", "a"], ())
+    assert Features.of(read(years), ["a", "b"], ["a"]).kinds == {"a": "text", "b": "text"}
+
+
+def test_a_small_parquet_file_of_too_many_cells_is_refused(monkeypatch):
+    pytest.importorskip("pyarrow")
+    monkeypatch.setattr(files, "FREELY_UNPACKED", 1000)
+    contents = pd.DataFrame({"a": np.zeros(10**6)}).to_parquet()
+    with pytest.raises(ValueError, match="which is the limit"):
+        read_table(contents, "a.parquet", True, None)
 
 
 def test_parquet_keeps_its_types():
