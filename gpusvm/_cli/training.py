@@ -20,7 +20,8 @@ from .._io.estimators import constant, imported
 from .._kernels.formulas import KERNELS
 from .._search.resampling import cross_val_predict
 from . import calibration
-from .spread import UNEQUAL, in_own_units, unequal_columns
+from .scaled_target import in_own_units
+from .spread import UNEQUAL, unequal_columns
 from .training_file import TrainingFile
 
 

@@ -24,7 +24,8 @@ from .._io.tables.labels import FEW_CLASSES
 from .._io.tables.table import Table, clean
 from .._kernels.formulas import KERNELS, Kernel, Precomputed
 from .reporting import about
-from .spread import STANDARDISED, Standardiser
+from .scaled_target import STANDARDISED
+from .spread import Standardiser
 from .tables import TrainingTable, open_data
 
 NONE = np.empty(0, np.int64)

@@ -16,16 +16,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cells import is_missing, is_number
+from .cells import NUMERALS, is_missing, is_number, numbers
 
 SEPARATORS = "\t;|, "
 """Of two that split a text equally well the first wins, as the later ones also occur in cells."""
 HEAD = 100
 """The rows that decide the layout, and the cells of each that are looked at."""
 TEXT_AS_FLAW = 0.1
+"""Spaces are common in cells, so one that holds a space only counts as text. That breaks ties."""
 CELLS_AT_ONCE = 100_000
 """Python's strings take four times the memory of NumPy's, so only so many are held."""
-TOTALS = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+TOTALS = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -93,7 +94,6 @@ def _merit(head: list[Row], most_rows: int) -> float:
     cells = list(chain(*regular))
     texts = [cell for cell in cells if cell and not is_number(cell)]
     joined = sum(any(mark in text for mark in SEPARATORS if mark != " ") for text in texts)
-    # Spaces are common in cells, so a cell that has one only counts as text, which breaks ties.
     flaws = (joined + TEXT_AS_FLAW * len(texts)) / len(cells)
     return (titles + len(regular)) / most_rows + max(1 - flaws, 0)
 
@@ -123,17 +123,25 @@ def _is_title(rows: list[Row], has_header: bool) -> bool:
     return stands_apart and names_follow and (is_comment or rows[-1].has_numbers)
 
 
-def _names(header: Row, body: list[Row]) -> list[str]:
+def _are_row_names(cells: list[str], separator: str) -> bool:
+    """Between commas, numbers must count the rows: else a decimal comma may have split a cell."""
+    if len(set(cells)) < len(cells):
+        return False
+    if separator != "," and all(map(str.isdigit, cells)):
+        return True
+    counts_rows = cells == [str(at + 1) for at in range(len(cells))]
+    return len(cells) > 1 and (counts_rows or not any(map(is_number, cells)))
+
+
+def _names(header: Row, body: list[Row], separator: str) -> list[str]:
     """A name for each column, which is empty where the header gives none."""
     names, width = list(header.cells), _usual_width(body)
     names[0] = re.sub(r"^# +", "", names[0])  # as NumPy writes it
     if names[0] == "#" and len(names) == width + 1:
         del names[0]
-    if len(names) == width - 1 and any(row.cells[-1] for row in body):
-        firsts = [row.cells[0] for row in body]
-        counts_rows = firsts == [str(at + 1) for at in range(len(body))]
-        if len(set(firsts)) == len(body) > 1 and (counts_rows or not any(map(is_number, firsts))):
-            names.insert(0, "")  # R's write.table has no cell above its row names.
+    is_one_short = len(names) == width - 1 and any(row.cells[-1] for row in body)
+    if is_one_short and _are_row_names([row.cells[0] for row in body], separator):
+        names.insert(0, "")  # R's write.table has no cell above its row names.
     return names
 
 
@@ -162,11 +170,19 @@ def _stack(rows: Iterator[Row], width: int, first: Row) -> tuple[np.ndarray, np.
     return np.concatenate(blocks), np.array(lines), empty_rows
 
 
+def _ends_in_sum(column: list[str]) -> bool:
+    """To within the rounding of what a spreadsheet shows."""
+    readings = (numbers(column, decimal) for decimal in NUMERALS)
+    finite = (values for values in readings if not np.isinf(values).any())
+    return any(
+        values[-1] and np.isclose(np.nansum(values[:-1]), values[-1], 0.01) for values in finite
+    )
+
+
 def _ends_in_totals(cells: np.ndarray) -> bool:
-    """Whether the last row starts with a word for totals, which no other row does."""
-    last = cells[-1].tolist()
-    at = next(at for at, cell in enumerate(last) if cell)
-    return bool(TOTALS.fullmatch(last[at])) and last[at] not in cells[:-1, at].tolist()
+    """Whether the last row says that it holds totals, and does."""
+    says_so = any(map(TOTALS.fullmatch, cells[-1].tolist()))
+    return says_so and any(_ends_in_sum(column.tolist()) for column in cells.T)
 
 
 def read_grid(contents: bytes, path: str, has_header: bool, sole_name: str | None) -> Grid:
@@ -187,7 +203,7 @@ def read_grid(contents: bytes, path: str, has_header: bool, sole_name: str | Non
         if (first := next((row for row in rows if row.filled), None)) is None:
             raise ValueError("line 1: no cell from here on has a value.")
         if has_header:
-            names = _names(first, head[start + 1 :])
+            names = _names(first, head[start + 1 :], separator)
             header = Row(first.line, names[: (width := _width(names))])
         else:
             header, rows = None, chain([first], rows)

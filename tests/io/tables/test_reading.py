@@ -38,7 +38,7 @@ def column(cells, separator="\t", name="x", **more):
         CLEAN.replace("1200", "$1200").replace("-", "−").replace("0.5", "5e-1"),
         "  kind      a     b\n   oak    1.5  1200 \n   elm\t-2.25     3\n   oak    0.5     4\n",
         "kind a b\noak 1,5 1200\nelm -2,25 3\noak 0,5 4\n",
-        '"kind" "a" "b"\n"1" "oak" 1.5 1200\n"2" "elm" -2.25 3\n"3" "oak" 0.5 4\n',
+        '"kind" "a" "b"\n"57" "oak" 1.5 1200\n"2" "elm" -2.25 3\n"3" "oak" 0.5 4\n',
         '"","kind","a","b"\n"1","oak",1.5,1200\n"2","elm",-2.25,3\n"3","oak",0.5,4\n',
         "# " + CLEAN.replace(",", " "),
         "# " + CLEAN,
@@ -85,7 +85,7 @@ def test_a_row_with_many_gaps_is_no_title():
 def test_totals_are_left_out_with_a_warning():
     with pytest.warns(UserWarning, match="line 5: left out, as it holds totals"):
         assert len(read(CLEAN + "Total,-0.25,1207\n")) == 3
-    assert len(read(CLEAN + "total,1,2\ntotal,3,4\n")) == 5
+    assert len(read(CLEAN + "total,1,2\n")) == 4
 
 
 @pytest.mark.parametrize(
