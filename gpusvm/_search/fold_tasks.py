@@ -34,6 +34,7 @@ class FoldTasks:
     weights: np.ndarray  # (folds, rows)
     y: np.ndarray  # (folds, rows) numbers of classes, or (folds, rows, targets)
     is_permuted: bool  # If not, all folds share one line of y.
+    stride: int = 0  # from one fold's rows to the next's, if each has its own: see stacks.py
 
     @classmethod
     def of(cls, fit: Fit, cases: list[Case]) -> tuple[Self, np.ndarray]:
@@ -65,6 +66,11 @@ class FoldTasks:
     def __len__(self) -> int:
         return len(self.weights)
 
+    @property
+    def are_alike(self) -> bool:
+        """Whether the folds differ only in their weights."""
+        return not (self.is_permuted or self.stride)
+
     def take(self, folds: np.ndarray | slice) -> Self:
         """Those of some folds."""
         y = self.y[folds] if self.is_permuted else self.y
@@ -76,6 +82,11 @@ class FoldTasks:
         places = np.empty_like(self.y)
         places[:, self.whole.labels.argsort(kind="stable")] = self.y.argsort(kind="stable")
         return places
+
+    @cached_property
+    def everything(self) -> Chosen:
+        """All problems of all folds."""
+        return self.choose(np.ones((len(self.whole), len(self)), bool))
 
     def choose(self, wanted: np.ndarray) -> Chosen:
         """The problems of a (tasks, folds) mask. A task's copies lie together, to share work."""
@@ -94,7 +105,9 @@ class FoldTasks:
         cells = folds * self.weights.shape[1] + rows
         weights, partition = self.weights.take(cells), whole.partition.of(task)
         tasks = Tasks(rows, offsets_of(counts), targets, weights, partition, whole.labels)
-        tasks = without_classes(tasks) if self.is_permuted else tasks
+        if self.stride:
+            tasks = replace(tasks, rows=cells, labels=np.zeros(self.weights.size, np.int64))
+        tasks = tasks if self.are_alike else without_classes(tasks)
         return Chosen(tasks, task, fold, origin, cells)
 
 

@@ -106,9 +106,10 @@ class HeldOutRows:
         table = np.zeros((len(self.values), len(support)))
         table[self.lines[used], column[vectors]] = self.coefficients[fold, used]
         sizes = np.bincount(labels[support], minlength=len(table) + 1)
-        model = self._model(support, table, self.intercepts[fold])
+        first = fold * self.folds.stride
+        model = self._model(first + support, table, self.intercepts[fold])
         model = replace(model, n_support=sizes, pairs=True)
-        rows = self.engine.backend.asarray(rows)
+        rows = self.engine.backend.asarray(first + rows)
         return self._ask(method, model, lambda predictor: predictor.decisions(rows))
 
     def _model(self, support: np.ndarray, table: np.ndarray, intercept: np.ndarray) -> FittedModel:

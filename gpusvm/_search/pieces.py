@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress, groupby
 
 import numpy as np
@@ -19,14 +19,14 @@ from .._estimators.input import limits
 from .._estimators.input.dataset import Dataset
 from .._estimators.state import unfitted
 from .._solvers.clock import Clock
-from . import by_decisions
+from . import by_decisions, stacks
 from .batch import Batch, Setting, fit_of_all
 from .by_decisions import ByDecisions
 from .by_models import ByModels, fit_of
 from .fold_tasks import FoldTasks
 from .folds import Fold
 from .judging import Candidate, Judge, Outcome, Report
-from .views import Case, View, Viewer, stored_bytes
+from .views import Case, Group, View, Viewer, stored_bytes
 
 USUAL_FOLDS = 10
 """So many folds are one batch if memory allows. More join them only while they are small."""
@@ -96,21 +96,54 @@ def _run_piece(
         if tick is not None:
             tick(len(some))
 
-    for folds, make_view in piece.viewer.views(piece.template, data, piece.folds):
+    for batch in _batches(piece, data, clock, report):
+        _run_around_failures(batch, piece.candidates.copy(), report)
         if clock.check():
             break
-        try:
-            view = make_view()
-            whole = fit_of_all(unfitted(piece.template, **view.params), view.data)
-        except Exception as error:
-            for fold in folds:
-                report(piece.judge.failures(error, fold, piece.candidates))
-            continue
-        setting = Setting(data, view, whole, piece.judge, clock)
-        for cases in _in_bounded_memory(view, whole):
-            for batch in _batches(setting, cases, piece.candidates, report):
-                _run_around_failures(batch, piece.candidates.copy(), report)
     return outcomes
+
+
+def _batches(piece: Piece, data: Dataset, clock: Clock, report: Report) -> Iterator[Batch]:
+    """The folds that can be fitted, each in the quickest kind of batch. Others are failures."""
+    template, judge, stacked = piece.template, piece.judge, set()
+    groups = piece.viewer.groups(template, data, piece.folds)
+    for batch in _stacks(piece, data, groups, clock):
+        stacked.update(case.fold.number for case in batch.cases)
+        yield batch
+    for group in groups:
+        left = group._replace(folds=[fold for fold in group.folds if fold.number not in stacked])
+        for folds, make_view in piece.viewer.views(template, data, left):
+            try:
+                view = make_view()
+                whole = fit_of_all(unfitted(template, **view.params), view.data)
+            except Exception as error:
+                for fold in folds:
+                    report(judge.failures(error, fold, piece.candidates))
+                continue
+            setting = Setting(data, view, whole, judge, clock)
+            for cases in _in_bounded_memory(view, whole):
+                yield from _of_one_view(setting, cases, piece.candidates, report)
+
+
+def _stacks(piece: Piece, data: Dataset, groups: list[Group], clock: Clock) -> Iterator[Batch]:
+    """Batches of folds that would otherwise be nearly alone, if they can be stacked."""
+    template, few = piece.template, stacks.FEWEST_FOLDS
+    small = (group for group in groups if group.is_own and len(group.folds) < few)
+    lone = [fold for group in small for fold in group.folds]
+    if len(lone) < few or not by_decisions.suffices(piece.judge, template, data.y):
+        return
+    if (stacker := stacks.Stacker.of(template, piece.viewer.steps, data)) is None:
+        return
+    whole = fit_of_all(template, data)
+    for run in stacker.runs(lone):
+        view = View.of_given_rows(data, run)
+        for cases in _in_bounded_memory(view, whole):
+            folds, is_full = FoldTasks.of(whole, cases)
+            if cases := list(compress(cases, is_full)):
+                folds = replace(folds.take(is_full), stride=data.rows.count)
+                rows = stacker.rows([case.fold for case in cases])
+                setting = Setting(data, view, whole, piece.judge, clock)
+                yield ByDecisions(setting, cases, folds, rows)
 
 
 def _in_bounded_memory(view: View, whole: Fit) -> Iterator[list[Case]]:
@@ -125,11 +158,10 @@ def _in_bounded_memory(view: View, whole: Fit) -> Iterator[list[Case]]:
         yield cases[start : start + size]
 
 
-def _batches(
+def _of_one_view(
     setting: Setting, cases: list[Case], candidates: list[Candidate], report: Report
 ) -> Iterator[Batch]:
-    """The folds that can be fitted, in batches. The others are reported as failures."""
-    if by_decisions.suffices(setting):
+    if by_decisions.suffices(setting.judge, setting.whole.estimator, setting.view.data.y):
         folds, is_full = FoldTasks.of(setting.whole, cases)
         if is_full.any():
             yield ByDecisions(setting, list(compress(cases, is_full)), folds.take(is_full))

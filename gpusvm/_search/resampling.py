@@ -147,7 +147,8 @@ class Parts(NamedTuple):
         shares = [folds]
         if (workers := min(effective_n_jobs(n_jobs), len(folds))) > 1:
             # Folds that share kernel values stay together.
-            grouped = [fold for _, group in viewer.groups(template, data, folds) for fold in group]
+            groups = viewer.groups(template, data, folds)
+            grouped = [fold for group in groups for fold in group.folds]
             size = -(-len(folds) // workers)
             shares = [grouped[at : at + size] for at in range(0, len(folds), size)]
         pieces = [Piece(template, viewer, judge, share, [{}]) for share in shares]

@@ -36,7 +36,7 @@ def steps(engine: Engine, fit: Fit, folds: FoldTasks, path: Iterable[Candidate])
     """The folds' solutions at rising values of C."""
     weighed = folds.weights > 0
     left_out = 1 - weighed.mean() / weighed.any(axis=0).mean()
-    if len(folds) > 1 and not folds.is_permuted and left_out < FEW_LEFT_OUT:
+    if len(folds) > 1 and folds.are_alike and left_out < FEW_LEFT_OUT:
         return _from_all_rows(engine, fit, folds, path)
     return _from_last_c(engine, fit, folds, path)
 
@@ -52,7 +52,7 @@ def _from_last_c(
     engine: Engine, fit: Fit, folds: FoldTasks, path: Iterable[Candidate]
 ) -> Iterator[Step]:
     live = np.ones((len(folds.whole), len(folds)), bool)
-    chosen = folds.choose(live)
+    chosen = folds.everything
     last: tuple[Candidate, Solution] | None = None
     for params in path:
         formulate = fit.with_params(**params).formulate

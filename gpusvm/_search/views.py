@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -43,6 +43,17 @@ class View:
     cases: list[Case]
     params: dict[str, float] = field(default_factory=dict)  # that its training rows decide
     steps: Transformer | None = None  # that its rows have been through
+
+    @classmethod
+    def of_given_rows(cls, data: Dataset, folds: list[Fold]) -> Self:
+        return cls(data, [Case(fold, fold.uses, fold.test, fold.labels(data.y)) for fold in folds])
+
+
+class Group(NamedTuple):
+    """Folds that may be able to share a view."""
+
+    folds: list[Fold]
+    is_own: bool  # whether they are of one split, whose training rows decide something
 
 
 def unread(X: Data, y: Data, sample_weight: Data) -> Dataset:
@@ -104,34 +115,32 @@ class Viewer:
     drops_classes: bool = False  # whether a fold forgets a class that it lacks, even without steps
     kept: dict[int, _Transformed] | None = None  # by fold, if there will be more calls
 
-    def views(
-        self, template: BaseSVM, data: Dataset, folds: list[Fold]
-    ) -> Iterator[tuple[list[Fold], Callable[[], View]]]:
-        """Each group of folds that share a view, and a function that makes it, or may fail."""
-        for is_own, group in self.groups(template, data, folds):
-            if not is_own:
-                cases = [Case(fold, fold.uses, fold.test, fold.labels(data.y)) for fold in group]
-                yield group, partial(View, data, cases)
-            elif self.steps is None:
-                yield group, partial(_selected, template, data, group)
-            elif len(group) > 1 and (blind := self._without_labels(template, data, group[0])):
-                yield group, partial(_preprocessed, template, data, group, blind)
-            else:
-                yield from (([f], partial(self._alone, template, data, f)) for f in group)
-
-    def groups(
-        self, template: BaseSVM, data: Dataset, folds: list[Fold]
-    ) -> list[tuple[bool, list[Fold]]]:
+    def groups(self, template: BaseSVM, data: Dataset, folds: list[Fold]) -> list[Group]:
         """The folds that take the caller's rows as they are, and those of each other split."""
         all_own = self.steps is not None or _scales(template)
         codes = _class_codes(template, data.y) if all_own or self.drops_classes else None
         groups = defaultdict(list)
         for fold in folds:
             lacking = () if codes is None else _lacking(fold, codes)
-            split = (fold.uses, fold.test) if fold.shuffled is None else (fold.shuffled, fold.test)
+            split = fold.uses if fold.shuffled is None else fold.shuffled, fold.test
             key = (lacking, *(part.tobytes() for part in split)) if all_own or lacking else None
             groups[key].append(fold)
-        return [(key is not None, group) for key, group in groups.items()]
+        return [Group(group, is_own=key is not None) for key, group in groups.items()]
+
+    def views(
+        self, template: BaseSVM, data: Dataset, group: Group
+    ) -> Iterator[tuple[list[Fold], Callable[[], View]]]:
+        """The folds that share each view, and a function that makes it, or may fail."""
+        if not (folds := group.folds):
+            return
+        if not group.is_own:
+            yield folds, partial(View.of_given_rows, data, folds)
+        elif self.steps is None:
+            yield folds, partial(_selected, template, data, folds)
+        elif len(folds) > 1 and (blind := self._without_labels(template, data, folds[0])):
+            yield folds, partial(_preprocessed, template, data, folds, blind)
+        else:
+            yield from (([fold], partial(self._alone, template, data, fold)) for fold in folds)
 
     def _without_labels(self, template: BaseSVM, data: Dataset, fold: Fold) -> _Transformed | None:
         """The transformed rows, if the steps do not so much as look at y."""
