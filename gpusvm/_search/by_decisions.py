@@ -2,31 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from .._containers import Input
-from .._estimators.base import BaseSVM
 from .._estimators.fitting.fit import Fit
 from .._estimators.fitting.reporting import complaints
-from .._estimators.models import SVC, SVR
 from .._solvers.engine import Engine
 from .batch import Setting
 from .fold_tasks import FoldTasks
 from .held_out import HeldOutRows
-from .judging import Candidate, Judge, Outcome, Score
+from .judging import Candidate, Outcome, Score
+from .stacks import Stack
 from .starts import Step, steps
 from .views import Case
-
-
-def suffices(judge: Judge, estimator: BaseSVM, y: np.ndarray) -> bool:
-    """Whether decision values are all that the judge needs, and a fit adds nothing to them."""
-    if judge.may_need_probabilities or judge.scores_training:
-        return False
-    return type(estimator) is SVR or (type(estimator) is SVC and y.size == len(y))
 
 
 class Answers(BaseEstimator):
@@ -61,19 +52,18 @@ class ByDecisions:
     setting: Setting
     cases: list[Case]
     folds: FoldTasks
-    stack: np.ndarray | None = None  # each fold's own rows, if it has any: see stacks.py
+    stack: Stack | None = None  # if each fold has its own kernel
 
     def engine(self, fit: Fit, solves: int) -> AbstractContextManager[Engine]:
-        if self.stack is not None:
-            stacked = replace(fit.data, rows=Input(self.stack, None))
-            fit = replace(fit.with_params(gamma=1.0), data=stacked)
-        return fit.engine(self.folds.everything.tasks, solves=solves, clock=self.setting.clock)
+        tasks, clock = self.folds.everything.tasks, self.setting.clock
+        if self.stack is None:
+            return fit.engine(tasks, solves=solves, clock=clock)
+        return self.stack.engine(fit, tasks, solves=solves, clock=clock)
 
     def apart(self) -> Iterator["ByDecisions"]:
-        stride = self.folds.stride
         for at, case in enumerate(self.cases):
-            own = None if self.stack is None else self.stack[at * stride : (at + 1) * stride]
-            yield ByDecisions(self.setting, [case], self.folds.take(slice(at, at + 1)), own)
+            stack = None if self.stack is None else self.stack.of(at)
+            yield ByDecisions(self.setting, [case], self.folds.take(slice(at, at + 1)), stack)
 
     def walk(self, engine: Engine, path: Iterable[Candidate]) -> Iterator[list[Outcome]]:
         whole, methods = self.setting.whole, self.setting.judge.methods or ()

@@ -33,9 +33,6 @@ class Outcome(NamedTuple):
     train_score: Score | None = None
 
 
-Report: TypeAlias = Callable[[list[Outcome]], None]
-
-
 def methods_of(scoring: object) -> frozenset[str] | None:
     """The model's methods that a `scoring` parameter calls. A plain function may do anything."""
     if isinstance(scoring, dict):

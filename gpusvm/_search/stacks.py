@@ -5,10 +5,10 @@ Such folds share no kernel value. But with their scaled rows end to end, they sh
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -17,12 +17,17 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array
 
 from .._backends.types import Term
+from .._containers import Input
 from .._estimators.base import BaseSVM
+from .._estimators.fitting.fit import Fit
 from .._estimators.input.dataset import Dataset
 from .._estimators.kernels import gamma_for
-from .._kernels.formulas import Formula, kind_of
+from .._kernels.formulas import Formula, Linear, Precomputed, kind_of
 from .._kernels.layout import spans
+from .._solvers.engine import Engine
+from .._solvers.problem.tasks import Tasks
 from .folds import Fold
+from .rescaling import RescalingEngine, TooFarError
 from .views import Transformer
 
 FEWEST_FOLDS, MOST_ROWS = 10, 1000
@@ -54,9 +59,52 @@ def _narrowed(rows: np.ndarray) -> np.ndarray:
     return narrow
 
 
+class Stacked(NamedTuple):
+    """Each fold's own rows. Its gamma has gone into them."""
+
+    rows: np.ndarray  # (folds, rows, columns)
+
+    def of(self, fold: int) -> "Stacked":
+        return Stacked(self.rows[fold : fold + 1])
+
+    def engine(self, fit: Fit, tasks: Tasks, **options: Any) -> AbstractContextManager[Engine]:
+        data = replace(fit.data, rows=Input(self.rows.reshape(-1, self.rows.shape[2]), None))
+        return replace(fit.with_params(gamma=1.0), data=data).engine(tasks, **options)
+
+
+class Rescaled(NamedTuple):
+    """Each fold's kernel as Z D Zᵀ: see rescaling.py."""
+
+    rows: np.ndarray  # Z
+    products: np.ndarray  # Z Zᵀ
+    diagonals: np.ndarray  # (folds, columns)
+
+    def of(self, fold: int) -> "Rescaled":
+        return self._replace(diagonals=self.diagonals[fold : fold + 1])
+
+    @contextmanager
+    def engine(self, fit: Fit, tasks: Tasks, **options: Any) -> Iterator[Engine]:
+        data = replace(fit.data, rows=Input(self.products, None))
+        fit = replace(fit.with_params(kernel=Precomputed.name), data=data)
+        # The folds are then left unreported, for another kind of batch.
+        with suppress(TooFarError), fit.engine(tasks, **options) as shared:
+            yield RescalingEngine(shared, self.rows, self.diagonals)
+
+
+Stack: TypeAlias = Stacked | Rescaled
+
+
+class Moments(NamedTuple):
+    """(folds, columns) arrays, of the folds' centred training rows."""
+
+    means: np.ndarray
+    variances: np.ndarray
+    varies: np.ndarray
+
+
 @dataclass(frozen=True)
 class Stacker:
-    """Makes the rows of stacks. A fold's gamma goes into its rows, so the stack's own is 1."""
+    """Makes the stacks of some data."""
 
     template: BaseSVM
     centre: np.ndarray  # each column's median, so that a column which is nearly constant is zero
@@ -78,10 +126,18 @@ class Stacker:
                 return cls(template, centre, rows - centre, steps is not None)
         return None
 
-    def runs(self, folds: list[Fold]) -> Iterator[list[Fold]]:
+    @property
+    def is_wide_and_linear(self) -> bool:
+        """Whether the folds suit `rescaled`."""
+        count, width = self.centred.shape
+        return self.standardises and self.template.kernel == Linear.name and width > count
+
+    def runs(self, folds: list[Fold], *, rescaled: bool) -> Iterator[list[Fold]]:
         """The folds of each stack."""
         count, width = self.centred.shape
-        each = 8 * max(count * min(count, width), width, STACK_BYTES // (8 * MOST_FOLDS))
+        each = 8 * width
+        if not rescaled:
+            each = max(each, 8 * count * min(count, width), STACK_BYTES // MOST_FOLDS)
         return (folds[span] for span in spans(len(folds), each, STACK_BYTES))
 
     @cached_property
@@ -93,31 +149,46 @@ class Stacker:
         is_movable = kind_of(self.template.kernel).translation_invariant
         return _narrowed(self.centred if is_movable else self.centred + self.centre)
 
-    def _moments(self, folds: list[Fold]) -> tuple[np.ndarray, np.ndarray]:
-        """(folds, columns): the means and variances of the centred training rows."""
-        shares = np.stack([fold.uses / fold.uses.sum() for fold in folds])
-        means = shares @ self.centred
-        variances = shares @ self._squares - means**2
-        for at in np.flatnonzero((means**2 > CANCELLATION * variances).any(axis=1)):
-            variances[at] = self.centred[folds[at].train].var(axis=0)
-        return means, variances
+    @cached_property
+    def _standard(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The columns' variances over all rows, those rows standardised, and their dot products."""
+        variances = self.centred.var(axis=0)
+        scales = np.sqrt(np.where(variances > 0, variances, 1.0))
+        rows = (self.centred - self.centred.mean(axis=0)) / scales
+        return variances, rows, rows @ rows.T
 
-    def rows(self, folds: list[Fold]) -> np.ndarray:
-        """All rows as each fold sees them, one fold after another."""
-        means, variances = self._moments(folds)
+    def _moments(self, folds: list[Fold]) -> Moments:
+        uses = np.stack([fold.uses for fold in folds])
+        counts = uses.sum(axis=1, keepdims=True)
+        means = uses / counts @ self.centred
+        squared_means = means**2
+        variances = uses / counts @ self._squares
+        variances -= squared_means
+        for at in np.flatnonzero((squared_means > CANCELLATION * variances).any(axis=1)):
+            variances[at] = self.centred[folds[at].train].var(axis=0)
+        # StandardScaler leaves a column unscaled if its deviation may be mere rounding.
+        rounding = counts * np.finfo(float).eps * (means + self.centre)
+        return Moments(means, variances, variances > rounding**2)
+
+    def stacked(self, folds: list[Fold]) -> Stack:
+        """All rows as each fold sees them."""
+        means, variances, varies = self._moments(folds)
         if not self.standardises:
             spreads = variances.mean(axis=1) + (means + self.centre).var(axis=1)
-            return np.concatenate([self._unscaled * self._root_of_gamma(s) for s in spreads])
-        # As in StandardScaler, a column whose deviation may be mere rounding is left unscaled.
-        rounding = np.array([fold.uses.sum() for fold in folds])[:, None] * np.finfo(float).eps
-        squared_scales = np.where(variances > (rounding * (means + self.centre)) ** 2, variances, 1)
-        spreads = (variances / squared_scales).mean(axis=1)
-        parts = []
+            return Stacked(np.stack([self._unscaled * self._root_of_gamma(s) for s in spreads]))
+        squared_scales = np.where(varies, variances, 1.0)
+        spreads, parts = (variances / squared_scales).mean(axis=1), []
         for mean, scale, spread in zip(means, np.sqrt(squared_scales), spreads, strict=True):
             rows = self.centred - mean
             rows *= self._root_of_gamma(spread) / scale
             parts.append(_narrowed(rows))
-        return np.concatenate(parts)
+        return Stacked(np.stack(parts))
+
+    def rescaled(self, folds: list[Fold]) -> Stack:
+        """The same kernels, as corrections to one. A constant column has no weight in any model."""
+        (overall, rows, products), (_, variances, varies) = self._standard, self._moments(folds)
+        diagonals = np.divide(overall, variances, out=np.zeros_like(variances), where=varies)
+        return Rescaled(rows, products, diagonals)
 
     def _root_of_gamma(self, spread: float) -> float:
         if "gamma" not in kind_of(self.template.kernel).parameters:

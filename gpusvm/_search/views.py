@@ -131,8 +131,7 @@ class Viewer:
         self, template: BaseSVM, data: Dataset, group: Group
     ) -> Iterator[tuple[list[Fold], Callable[[], View]]]:
         """The folds that share each view, and a function that makes it, or may fail."""
-        if not (folds := group.folds):
-            return
+        folds = group.folds
         if not group.is_own:
             yield folds, partial(View.of_given_rows, data, folds)
         elif self.steps is None:

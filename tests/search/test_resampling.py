@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection, svm
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -24,6 +26,7 @@ from gpusvm import (
     SVC,
     SVCCV,
     SVR,
+    LinearSVC,
     NuSVC,
     NuSVR,
     OneClassSVM,
@@ -31,6 +34,8 @@ from gpusvm import (
     permutation_test_score,
 )
 from gpusvm._estimators.input import limits
+from gpusvm._search.by_decisions import ByDecisions
+from gpusvm._solvers.engine import Engine
 
 from ..support.oracle import blobs, kernel_values, noisy_wave, thinned
 
@@ -234,10 +239,11 @@ def test_permutations_share_only_steps_that_ignore_the_labels(peeks, monkeypatch
     "model",
     [
         SVCCV(Cs=[1, 4], gammas=1, cv=2),
+        make_pipeline(StandardScaler(), LinearSVC()),
         SVC(kernel=lambda a, b: a @ b.T / b.var()),
         TransformedTargetRegressor(SVR(), transformer=StandardScaler()),
     ],
-    ids=["search", "function", "wrapper"],
+    ids=["search", "linear", "function", "wrapper"],
 )
 def test_other_estimators_are_fitted_fold_by_fold(model):
     X, y = blobs(30, spread=2)
@@ -270,3 +276,91 @@ def test_faults_are_named_and_the_estimator_is_untouched():
     with pytest.warns(ConvergenceWarning, match="6 of 6 fits did not converge"):
         permutation_test_score(model.set_params(svc__max_iter=1), X, y, cv=2, n_permutations=2)
     assert not hasattr(model[0], "mean_") and not hasattr(model[1], "support_")
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """The kind of stack, if any, of each batch whose folds were judged by their decisions."""
+    kinds, walk = [], ByDecisions.walk
+
+    def noted(batch, *arguments):
+        yield from walk(batch, *arguments)
+        kinds.append(type(batch.stack).__name__)
+
+    monkeypatch.setattr(ByDecisions, "walk", noted)
+    return kinds
+
+
+def awkward(columns, classes):
+    """Columns of all sizes: far out, constant, and constant but for one row."""
+    X, y = blobs(36, columns, classes=classes, spread=0.5 * columns**0.5)
+    X = X * np.geomspace(0.1, 10, columns) + 1
+    X[:, 0], X[:, 1], X[:, 2] = X[:, 0] + 30, 0.1, np.arange(36) == 5
+    return X, y
+
+
+@pytest.mark.parametrize(
+    ("scaled", "model", "columns", "classes", "stack"),
+    [
+        (False, SVC(), 6, 3, "Stacked"),
+        (False, SVC(kernel="poly", C=0.01), 50, 2, "Stacked"),
+        (True, SVC(gamma="auto"), 6, 2, "Stacked"),
+        (True, SVC(kernel="linear"), 50, 3, "Stacked"),
+        (True, SVC(kernel="linear", class_weight="balanced"), 300, 2, "Rescaled"),
+        (True, SVC(kernel="linear", multi_class="ovr"), 300, 3, "Rescaled"),
+        (True, SVR(kernel="linear"), 300, 3, "Rescaled"),
+    ],
+)
+def test_stacks(device, batches, scaled, model, columns, classes, stack):
+    model = clone(model).set_params(tol=1e-6, device=device)
+    method = "predict" if isinstance(model, SVR) else "decision_function"
+    model = make_pipeline(StandardScaler(), model) if scaled else model
+    reference = clone(model).set_params(**{k: "cpu" for k in model.get_params() if "device" in k})
+    X, y = awkward(columns, classes)
+    assert_same_predictions(model, X, y, reference=twin(reference), cv=KFold(12), method=method)
+    assert batches == [stack]
+    if device == "cpu":
+        assert_same_test(model, X, y, cv=KFold(10), n_permutations=1)
+
+
+def test_folds_that_are_too_unlike_to_rescale_are_stacked(batches):
+    X, y = awkward(50, 2)
+    X[7] *= 1000
+    model = make_pipeline(StandardScaler(), SVC(kernel="linear", **TIGHT))
+    assert_same_predictions(model, X, y, reference=model, cv=12, method="decision_function")
+    assert batches == ["Stacked"]
+
+
+def test_leaving_out_a_row_that_is_no_support_vector_solves_nothing(monkeypatch):
+    (X, y), model = blobs(100, classes=2, spread=0.5), SVC(gamma=0.1, **TIGHT)
+    support, sizes, solve = len(model.fit(X, y).support_), [], Engine.solve
+
+    def noted(engine, problems, *start):
+        sizes.append(len(problems))
+        return solve(engine, problems, *start)
+
+    monkeypatch.setattr(Engine, "solve", noted)
+    cross_val_predict(model, X, y, cv=LeaveOneOut())
+    assert sizes == [1, support] and support < 40
+
+
+@settings(max_examples=25)
+@given(st.data())
+def test_any_folds_give_what_lone_fits_give(data):
+    draw, random = data.draw, np.random.default_rng(data.draw(st.integers(0, 999)))
+    X, y = blobs(40, draw(st.sampled_from([3, 90])), classes=draw(st.integers(2, 4)), spread=3)
+    shared = {
+        "kernel": draw(st.sampled_from(["rbf", "linear", "laplacian"])),
+        "gamma": draw(st.sampled_from(["scale", 0.02])),
+        "C": draw(st.sampled_from([0.7, 20])),
+        **TIGHT,
+    }
+    kinds = SVC(), SVC(class_weight="balanced"), SVC(multi_class="ovr"), SVR()
+    kind = draw(st.sampled_from(kinds))
+    steps = [("scaler", StandardScaler())] if draw(st.booleans()) else []
+    model = Pipeline([*steps, ("svm", clone(kind).set_params(**shared))])
+    weights = random.uniform(0.5, 2, 40) * (random.random(40) > 0.1)
+    cv = KFold(draw(st.sampled_from([3, 10, 40])), shuffle=True, random_state=0)
+    method = "predict" if isinstance(model[-1], SVR) else "decision_function"
+    options = {"reference": model, "cv": cv, "params": {"svm__sample_weight": weights}}
+    assert_same_predictions(model, X + random.random(X.shape), y, method=method, **options)
