@@ -71,6 +71,10 @@ class FoldTasks:
         """Whether the folds differ only in their weights."""
         return not (self.is_permuted or self.stride)
 
+    def labels(self, fold: int) -> np.ndarray:
+        """The number of each row's class in a fold."""
+        return np.asarray(self.y[fold if self.is_permuted else 0])
+
     def take(self, folds: np.ndarray | slice) -> Self:
         """Those of some folds."""
         y = self.y[folds] if self.is_permuted else self.y
@@ -78,7 +82,7 @@ class FoldTasks:
 
     @cached_property
     def stand_ins(self) -> np.ndarray:
-        """(folds or 1, rows): the row that takes each row's place among the rows of its class."""
+        """(folds, rows): the row that takes each row's place among the rows of its class."""
         places = np.empty_like(self.y)
         places[:, self.whole.labels.argsort(kind="stable")] = self.y.argsort(kind="stable")
         return places

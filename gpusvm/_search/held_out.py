@@ -1,22 +1,39 @@
 """The decision values of many folds' test rows, kept up to date along a path of C."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
+from .._backends import serial_blas
 from .._backends.types import Array
 from .._estimators.fitted import with_model
 from .._estimators.fitting.fit import Fit
 from .._estimators.model import FittedModel, HeldOut
-from .._estimators.prediction.predictor import Predictor
-from .._estimators.prediction.preparation import training_predictor
+from .._estimators.prediction.predictor import Pairs, Predictor
+from .._kernels.expansion import TrainingExpansion
 from .._kernels.gram import Gram
-from .._kernels.jobs import grouped
+from .._kernels.jobs import grouped, offsets_of
+from .._kernels.layout import spans
 from .._solvers.engine import Engine
 from .._solvers.problem.solution import Solution
 from .fold_tasks import Chosen, FoldTasks
 from .starts import Step
+
+
+class _ByClass(TrainingExpansion):
+    """A matrix product for each class. With tens of them, that is far quicker than a fused one."""
+
+    def row_bytes(self, X: Array) -> float:
+        return 8.0 * (self.outputs + self.sources.shape[0])
+
+    def sums(self, X: Array) -> Array:
+        xp = self.backend.xp
+        if not self.sources.shape[0]:
+            return super().sums(X)
+        values = xp.astype(self.gram.matrix(self.sources, X), xp.float64, copy=False).T
+        classes = pairwise(offsets_of(self.counts).tolist())
+        with serial_blas(values.size * self.weights.shape[0]):
+            return xp.concat([self.weights[:, a:b] @ values[a:b, :] for a, b in classes])
 
 
 class HeldOutRows:
@@ -40,8 +57,9 @@ class HeldOutRows:
         self.ends = np.cumsum([len(test) for test in tests])[:-1]
         self.values = np.empty((height, len(self.cells)))
 
+        self.pairs = Pairs(engine.backend, height + 1) if whole.are_pairs else None
         self.coefficients = np.empty((count, len(whole.rows) * whole.are_pairs))
-        self.intercepts = np.empty((count, len(whole)))
+        self.intercepts = np.zeros((count, len(whole)))
         self.gram: Gram
 
     def update(self, step: Step) -> None:
@@ -75,60 +93,59 @@ class HeldOutRows:
 
     def answers(self, method: str) -> list[np.ndarray]:
         """What that method of each fold's model would return for its test rows."""
-        if not self.folds.whole.are_pairs:
-            height = len(self.values)
-            model = self._model(np.empty(0, np.int64), np.empty((height, 0)), np.zeros(height))
+        if self.pairs is None:
             decisions = self.engine.backend.asarray(self.values.take(self.listed, axis=1))
-            return np.split(self._ask(method, model, lambda _: decisions), self.ends)
+            idle = self._predictor(np.empty((1, 0)), np.empty(0), np.zeros(1, np.int64), 0)
+            return np.split(self._ask(method, idle, decisions), self.ends)
         if method != "predict":
             return [self._of_pairs(method, fold, test) for fold, test in enumerate(self.tests)]
 
         classes, found = np.asarray(self.fit.targets.classes), []
         is_open = np.split(~(self.values > 0).all(axis=0)[self.listed], self.ends)
         for fold, test in enumerate(self.tests):
-            found.append(classes[self._labels(fold)[test]])
+            found.append(classes[self.folds.labels(fold)[test]])
             if is_open[fold].any():
                 found[fold][is_open[fold]] = self._of_pairs(method, fold, test[is_open[fold]])
         return found
 
-    def _labels(self, fold: int) -> np.ndarray:
-        return np.asarray(self.folds.y[fold % len(self.folds.y)])
-
     def _of_pairs(self, method: str, fold: int, rows: np.ndarray) -> np.ndarray:
         """The answers for some rows, by all of a fold's pairs."""
-        whole, labels = self.folds.whole, self._labels(fold)
-        (used,) = self.coefficients[fold].nonzero()
-        vectors = self.folds.stand_ins[fold % len(self.folds.y)][whole.rows[used]]
+        folds, labels, backend = self.folds, self.folds.labels(fold), self.engine.backend
+        (used,) = (self.coefficients[fold] != 0).nonzero()
+        vectors = folds.whole.rows[used]
+        vectors = folds.stand_ins[fold][vectors] if folds.is_permuted else vectors
         (support,) = np.bincount(vectors).nonzero()
         support = support[grouped(labels[support])]
         column = np.empty(len(labels), np.int64)
         column[support] = np.arange(len(support))
         table = np.zeros((len(self.values), len(support)))
         table[self.lines[used], column[vectors]] = self.coefficients[fold, used]
-        sizes = np.bincount(labels[support], minlength=len(table) + 1)
-        first = fold * self.folds.stride
-        model = self._model(first + support, table, self.intercepts[fold])
-        model = replace(model, n_support=sizes, pairs=True)
-        rows = self.engine.backend.asarray(first + rows)
-        return self._ask(method, model, lambda predictor: predictor.decisions(rows))
 
-    def _model(self, support: np.ndarray, table: np.ndarray, intercept: np.ndarray) -> FittedModel:
-        """One that holds no rows."""
-        return FittedModel(
+        sizes, first = np.bincount(labels[support], minlength=len(table) + 1), fold * folds.stride
+        predictor = self._predictor(table, first + support, sizes, fold)
+        row_bytes = predictor.expansion.row_bytes(rows)
+        tiles = (rows[span] for span in spans(len(rows), row_bytes, backend.tuning.tile_bytes))
+        decisions = (predictor.decisions(backend.asarray(first + tile)) for tile in tiles)
+        return np.concatenate([self._ask(method, predictor, own) for own in decisions])
+
+    def _predictor(
+        self, table: np.ndarray, support: np.ndarray, sizes: np.ndarray, fold: int
+    ) -> Predictor:
+        intercept = self.engine.backend.asarray(self.intercepts[fold][:, None])
+        return Predictor(_ByClass(self.gram, table, sizes, support), intercept, self.pairs)
+
+    def _ask(self, method: str, predictor: Predictor, decisions: Array) -> np.ndarray:
+        """Let the estimator itself turn decision values into answers. It needs no true model."""
+        nothing = np.empty((0, 0))
+        model = FittedModel(
             kernel=self.engine.data.kernel,
-            support=support,
-            support_vectors=np.empty((0, 0)),
-            n_support=np.array([len(support)]),
-            dual_coef=table,
-            intercept=intercept,
-            shape_fit=(self.folds.weights.shape[1],),
+            support=nothing,
+            support_vectors=nothing,
+            n_support=nothing,
+            dual_coef=nothing,
+            intercept=nothing,
+            shape_fit=(),
             classes=self.fit.targets.classes,
+            held_out=HeldOut(nothing, predictor, decisions),
         )
-
-    def _ask(
-        self, method: str, model: FittedModel, decide: Callable[[Predictor], Array]
-    ) -> np.ndarray:
-        """Let the estimator itself turn decision values into answers."""
-        predictor, X = training_predictor(model, self.gram), np.empty(0)
-        model = replace(model, held_out=HeldOut(X, predictor, decide(predictor)))
-        return np.asarray(getattr(with_model(self.fit.estimator, model), method)(X))
+        return np.asarray(getattr(with_model(self.fit.estimator, model), method)(nothing))

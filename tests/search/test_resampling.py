@@ -3,14 +3,13 @@
 import contextlib
 import warnings
 from functools import partial
+from random import Random
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection, svm
 from sklearn.base import BaseEstimator, TransformerMixin, clone
@@ -38,7 +37,9 @@ from gpusvm._search.by_decisions import ByDecisions
 from gpusvm._solvers.engine import Engine
 
 from ..support.oracle import blobs, kernel_values, noisy_wave, thinned
+from ..support.thresholds import turn_down
 
+SLOW = pytest.mark.slow
 TIGHT = {"tol": 1e-8}
 WEIGHTS = 1.0 + np.arange(60) % 3
 GROUPS = np.arange(60) * 7 % 5
@@ -344,23 +345,20 @@ def test_leaving_out_a_row_that_is_no_support_vector_solves_nothing(monkeypatch)
     assert sizes == [1, support] and support < 40
 
 
-@settings(max_examples=25)
-@given(st.data())
-def test_any_folds_give_what_lone_fits_give(data):
-    draw, random = data.draw, np.random.default_rng(data.draw(st.integers(0, 999)))
-    X, y = blobs(40, draw(st.sampled_from([3, 90])), classes=draw(st.integers(2, 4)), spread=3)
-    shared = {
-        "kernel": draw(st.sampled_from(["rbf", "linear", "laplacian"])),
-        "gamma": draw(st.sampled_from(["scale", 0.02])),
-        "C": draw(st.sampled_from([0.7, 20])),
-        **TIGHT,
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(n, marks=SLOW) for n in range(6, 60))])
+def test_any_folds_give_what_lone_fits_give(seed, monkeypatch):
+    choose, random = Random(seed).choice, np.random.default_rng(seed)
+    X, y = blobs(40, choose([3, 90]), classes=choose([2, 3, 4]), spread=3)
+    X, weights = X + random.random(X.shape), random.uniform(0.5, 2, 40) * (random.random(40) > 0.1)
+    model = choose([SVC(), SVC(class_weight="balanced"), SVC(multi_class="ovr"), SVR()])
+    model.set_params(kernel=choose(["rbf", "linear", "laplacian"]), gamma=choose(["scale", 0.02]))
+    model.set_params(C=choose([0.7, 20]), device="cpu", **TIGHT)
+    options = {
+        "cv": KFold(choose([3, 10, 40]), shuffle=True, random_state=0),
+        "method": "predict" if isinstance(model, SVR) else choose(["predict", "decision_function"]),
+        "params": {"svm__sample_weight": weights},
     }
-    kinds = SVC(), SVC(class_weight="balanced"), SVC(multi_class="ovr"), SVR()
-    kind = draw(st.sampled_from(kinds))
-    steps = [("scaler", StandardScaler())] if draw(st.booleans()) else []
-    model = Pipeline([*steps, ("svm", clone(kind).set_params(**shared))])
-    weights = random.uniform(0.5, 2, 40) * (random.random(40) > 0.1)
-    cv = KFold(draw(st.sampled_from([3, 10, 40])), shuffle=True, random_state=0)
-    method = "predict" if isinstance(model[-1], SVR) else "decision_function"
-    options = {"reference": model, "cv": cv, "params": {"svm__sample_weight": weights}}
-    assert_same_predictions(model, X + random.random(X.shape), y, method=method, **options)
+    pipeline = Pipeline([*choose([[], [("scaler", StandardScaler())]]), ("svm", model)])
+    expected = model_selection.cross_val_predict(pipeline, X, y, **options)
+    model.set_params(cache_size=turn_down(monkeypatch, choose, 40))
+    assert_allclose(cross_val_predict(pipeline, X, y, **options), expected, atol=2e-4)
