@@ -42,6 +42,7 @@ REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"Consider pre-processing your data with \w+ or \w+": "Consider --scale",
     r"for example with StandardScaler, or lower -g or degree": "as --scale does, or lower -g or -d",
     r"Scale the features, ": "Add --scale, ",
+    r"or a larger epsilon": "or a larger -p",
     r"change the kernel\.": "change -t.",
     r"If y is a regression target, use SVR": "If the labels are measurements, use -s 3",
     r"`y` could represent a regression problem.*": "For regression, use -s 3.",
