@@ -1,6 +1,6 @@
 """What the solvers ask of a device. types.py states the problem and defines the terms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -11,9 +11,12 @@ from .types import (
     DType,
     Matrix,
     Namespace,
+    Part,
     Prepared,
+    Result,
     Source,
     Spacing,
+    Stored,
     Tuning,
     Variables,
     WorkingSets,
@@ -76,6 +79,9 @@ class Backend(Protocol):
         A device may replay the first call's primitives, so nothing else in it may write an array.
         """
 
+    def each(self, work: Callable[[Part], Result], parts: Iterable[Part]) -> list[Result]:
+        """The results of some array work on independent tiles. Threads may take several at once."""
+
     def scatter(self, into: Array, index: Array, values: Array) -> None:
         """into[..., index] = values, for distinct indices."""
 
@@ -135,6 +141,7 @@ class Backend(Protocol):
         reduction: float,
         relaxation: float,
         report: Array,
+        stored: Stored | None = None,
     ) -> None:
         """Run SMO inside each requested working set, and update its row of the `Report`.
 
@@ -145,6 +152,9 @@ class Backend(Protocol):
 
         A pair moves `relaxation` times as far as its own optimum, or to a bound if that is nearer.
         A backend may take longer moves between pair updates. They are not counted as steps.
+
+        Given a `stored` matrix of one block, `sets.blocks` is only memory that the backend may use.
+        It takes the kernel values that it needs from the matrix.
         """
 
     def screen(

@@ -13,7 +13,7 @@ solver state is float64, except where a field says otherwise.
 
 from enum import IntEnum
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +26,9 @@ Namespace: TypeAlias = ModuleType
 
 DType: TypeAlias = type[np.floating] | np.dtype
 """The floating type of kernel values."""
+
+Part = TypeVar("Part")
+Result = TypeVar("Result")
 
 
 class Csr(NamedTuple):
@@ -245,7 +248,8 @@ class Tuning(NamedTuple):
     """All that the layers above know of a device: sizes, and the costs that set other sizes."""
 
     tile_bytes: int  # temporary arrays of this size run at full speed
-    sub_batch_bytes: int  # the size of the kernel blocks to work on at once
+    sub_batch_bytes: int  # the size of what the problems that advance together use again and again
+    block_bytes: int  # the size of the kernel blocks that exist at a time
     sparse_below: float  # density under which CSR beats dense rows
     binary_below: float  # the same for binary rows, or 0 if they are no faster than others
     cache_above: float  # cost of a value over which reading it back beats computing it

@@ -63,7 +63,7 @@ class ShardedEngine(Engine):
         count = len(self.data.facts)
         where = f"the rows are in {count} shards on {self.data.device}"
         reasons = {**plan.reasons, "method": where, "kernel values": where}
-        sub_batch = plan.sub_batch
+        sub_batch = min(plan.sub_batch, max(plan.block_bytes // (8 * plan.set_size**2), 1))
         # Each shard proposes at least a grain of a working set, so many shards make larger blocks.
         size = count * costs.GRAIN * problems.constraints
         if self.data.shards.keep_state and size > plan.set_size:

@@ -30,6 +30,8 @@ ENLARGEMENT = 1.5
 class ShardedState:
     """The coordinator's `home` state, on the shards. `DualState` has each method's contract."""
 
+    is_taken_whole = False  # The shards choose the members.
+
     def __init__(self, home: DeviceState, gram: ShardedGram) -> None:
         self.home, self.batch = home, home.batch
         self.gram, self.data = gram, gram.data
@@ -44,7 +46,9 @@ class ShardedState:
     def _send(self) -> None:
         """Send each shard its variables. Its share of a working set follows its share of those."""
         batch = self.batch
-        size = self.home.subproblems.sets.members.shape[1]
+        sets = self.home.subproblems.sets
+        # Here all blocks exist at once, as the plan's do.
+        size = sets.members.shape[1] if len(sets.blocks) == len(batch) else self.home.plan.set_size
         if size >= costs.LARGEST_SET:
             size *= ENLARGEMENT
         grain = costs.GRAIN * self.constraints
@@ -138,7 +142,6 @@ class ShardedState:
         size = sets.members.shape[1]
         members = np.concatenate(list(self._members.values()))
         self._rows = stack([own.rows for own in self._proposals.values()])
-        gram.workspace.claim(None)
         if len(members):
             with gram.holding(batch.variables.rows[members % batch.offsets[-1]], self._rows):
                 gram.write_blocks(sets.rows.ravel(), burst.problems, size, sets.blocks.ravel())

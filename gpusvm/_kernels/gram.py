@@ -11,6 +11,9 @@ from .._backends.types import Array, DType, Epilogue, Source, Stored, whole_job
 from .jobs import block_jobs, product_jobs
 from .layout import spans
 
+NARROWEST = 16
+"""A block of fewer rows takes no less time."""
+
 
 class Hint(NamedTuple):
     """What the host knows of a product. It saves a cache a wait, and the unused classes."""
@@ -25,7 +28,6 @@ class Workspace:
     def __init__(self, backend: Backend, dtype: np.dtype) -> None:
         self.backend, self.dtype = backend, dtype
         self._values: Array | None = None
-        self._writer: object = None
 
     def blocks(self, count: int, size: int) -> Array:
         """(count, size, size), with whatever was left there."""
@@ -34,12 +36,6 @@ class Workspace:
             self._values = None  # The old is freed before the new is taken.
             self._values = self.backend.zeros(needed, self.dtype)
         return self.backend.xp.reshape(self._values[:needed], (count, size, size))
-
-    def claim(self, writer: object) -> bool:
-        """Take the memory. Return whether what this writer last wrote is still there."""
-        unchanged = self._writer is writer
-        self._writer = writer
-        return unchanged
 
 
 class Gram:
@@ -54,10 +50,14 @@ class Gram:
     decays = False
     """Whether a value is known to fall with the distance between its rows."""
 
+    stored: Stored | None = None
+    """The whole matrix, if it lies in memory."""
+
     def __init__(self, backend: Backend, source: Source, dtype: DType = np.float64) -> None:
         """`dtype` is that in which a stored source's blocks are wanted."""
         self.backend, self.source = backend, source
         self.dtype = np.dtype(dtype) if isinstance(source, Stored) else source.left.shift.dtype
+        self.stored = source if isinstance(source, Stored) else None
         self.cost = source.cost(backend.tuning)
         self.decays = not isinstance(source, Stored) and source.epilogue is Epilogue.EXP2
         # Whether one triangle of a block is computed and mirrored: see `block_jobs`.
@@ -113,6 +113,20 @@ class Gram:
         self.add_products(index, index[:sources], weights, jobs, out)
         self.backend.download(out)
         return targets * sources * self.cost
+
+    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+        """Each of these rows' value against itself, on the host."""
+        backend, xp, size = self.backend, self.backend.xp, NARROWEST
+        found = np.empty(len(rows))
+        for span in spans(len(rows), 8 * size, backend.tuning.tile_bytes):
+            count = span.stop - span.start
+            runs = np.arange(-(-count // size))
+            padded = backend.asarray(np.resize(rows[span], len(runs) * size))
+            out = xp.empty(len(runs) * size * size, dtype=self.dtype)
+            self.write_rectangles(padded, padded, block_jobs(runs, size), out)
+            values = xp.reshape(out, (len(runs), size * size))[:, :: size + 1]
+            found[span] = backend.download(xp.reshape(values, (-1,)))[0][:count]
+        return found
 
     def matrix(self, targets: Array, sources: Array) -> Array:
         """The kernel between two lists of rows, with a row for each source."""

@@ -1,12 +1,16 @@
 """Dense and CSR matrices on a device: moving, slicing, converting and measuring them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from .._backends import Backend
 from .._backends.types import MOST_ONES, Array, Csr, Matrix, Namespace
+
+Each: TypeAlias = Callable[..., Iterable[Array]]
+"""`map`, or `Backend.each`."""
 
 
 def is_sparse(X: Array) -> bool:
@@ -103,17 +107,21 @@ def unit_of(xp: Namespace, matrix: Matrix) -> float:
     return float(first) if xp.max(matrix.indptr[1:] - matrix.indptr[:-1]) <= MOST_ONES else 0.0
 
 
-def variance(xp: Namespace, matrix: Matrix, tile_bytes: int = 1 << 20) -> float:
+def variance(xp: Namespace, matrix: Matrix, tile_bytes: int = 1 << 20, each: Each = map) -> float:
     """The variance of all entries, in float64. Constant data gives exactly zero."""
     size = matrix.shape[0] * matrix.shape[1]
     values = matrix.values[:, None] if isinstance(matrix, Csr) else matrix
     # Measuring from one of the entries avoids cancellation far from the origin.
     origin = float(values[0, 0]) if values.shape[0] * values.shape[1] == size else 0.0
-    total = squares = 0.0
-    for span in spans(values.shape[0], 8 * values.shape[1], tile_bytes):
-        offsets = xp.reshape(xp.astype(values[span, :], xp.float64, copy=False) - origin, (-1,))
-        total += xp.sum(offsets)
+
+    def sums(span: slice) -> tuple[Array, Array]:
+        offsets = xp.astype(values[span, :], xp.float64)
+        offsets -= origin
+        total = xp.sum(offsets)
         offsets *= offsets
-        squares += xp.sum(offsets)
+        return total, xp.sum(offsets)
+
+    found = list(each(sums, spans(values.shape[0], 8 * values.shape[1], tile_bytes)))
+    total, squares = sum(own for own, _ in found), sum(own for _, own in found)
     mean = float(total) / size
     return max(float(squares) / size - mean * mean, 0.0)

@@ -29,6 +29,7 @@ class Reference(NamedTuple):
 
     values: Callable[[np.ndarray], Array]  # (rows given, sample), on the backend's device
     row_bytes: float  # the memory that each given row takes, besides its values
+    is_callers: bool = False  # whether `values` runs the caller's code, which threads must not
 
 
 Totals: TypeAlias = Callable[[Matrix], tuple[Array, Array, Array]]

@@ -44,20 +44,25 @@ def textbook_sums(
     vectors, column, owners, values = terms
     lengths = np.diff(wanted.offsets)
     count = len(lengths)
-    scores = np.zeros(len(wanted.columns))
-    starts = np.empty(count, np.int64)  # of each problem's row, in a tile's flat weights
     most_problems = int(np.bincount(column).max(initial=0))  # that one vector is in
     vector_bytes = reference.row_bytes + 8 * sample + min(count / 2, 16 * most_problems)
+
+    def tile_sums(span: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The scores to which some vectors add, and what they add."""
+        own = slice(*column.searchsorted([span.start, span.stop]))
+        is_used = np.bincount(owners[own]) > 0
+        (problems,) = is_used.nonzero()
+        weights = np.zeros((len(problems), span.stop - span.start))
+        weights[is_used.cumsum()[owners[own]] - 1, column[own] - span.start] = values[own]
+        (sums,) = backend.download(backend.asarray(weights) @ reference.values(vectors[span]))
+        at = ranges(wanted.offsets[problems], lengths[problems])
+        rows = np.arange(len(problems)).repeat(lengths[problems])
+        return at, sums[rows, wanted.columns[at]]
+
+    tiles = spans(len(vectors), vector_bytes, backend.tuning.tile_bytes)
+    scores = np.zeros(len(wanted.columns))
     with serial_blas(len(vectors) * sample * (reference.row_bytes / 8 + count)):
-        for span in spans(len(vectors), vector_bytes, backend.tuning.tile_bytes / 2):
-            own = slice(*column.searchsorted([span.start, span.stop]))
-            problems = np.bincount(owners[own]).nonzero()[0]
-            weights = np.zeros((len(problems), span.stop - span.start))
-            starts[problems] = np.arange(len(problems)) * weights.shape[1] - span.start
-            weights.ravel()[starts[owners[own]] + column[own]] = values[own]
-            tile = reference.values(vectors[span])
-            (sums,) = backend.download(backend.asarray(weights) @ tile)
-            at = ranges(wanted.offsets[problems], lengths[problems])
-            rows = np.arange(len(problems)).repeat(lengths[problems])
-            scores[at] += sums[rows, wanted.columns[at]]
+        found = map(tile_sums, tiles) if reference.is_callers else backend.each(tile_sums, tiles)
+        for at, sums in found:
+            scores[at] += sums
     return scores

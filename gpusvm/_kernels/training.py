@@ -202,8 +202,11 @@ class FeatureSet(TrainingSet):
         if isinstance(given, Csr):
             return host_csr(backend, take_rows(backend, given, rows))
         found = np.empty((len(rows), given.shape[1]))
-        for span in spans(len(rows), 8 * given.shape[1], backend.tuning.tile_bytes):
+
+        def copy(span: slice) -> None:
             (found[span],) = backend.download(take_rows(backend, given, rows[span]))
+
+        backend.each(copy, spans(len(rows), 8 * given.shape[1], backend.tuning.tile_bytes))
         return found
 
     def gram(self, dtype: DType) -> Gram:
@@ -263,7 +266,7 @@ class CallableSet(TrainingSet):
             pieces = [self.backend.asarray(self.piece(sample[run], rows)) for run in runs]
             return xp.astype(xp.concat(pieces), xp.float64, copy=False).T
 
-        return Reference(values, 0)
+        return Reference(values, 0, is_callers=True)
 
     def resolution(self, dtype: DType) -> float:
         # The function may work in float32, and round differently in pieces of another shape.

@@ -18,6 +18,7 @@ class Clock:
         self.seconds = math.inf if seconds is None else seconds
         self.deadline = began + self.seconds
         self.stopped = self.ran_out = False
+        self.may_stop = self.limited  # whether outer steps must be short, so that it is seen soon
         self.pace = 0.0  # seconds for a multiply-add
 
     @property

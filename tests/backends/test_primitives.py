@@ -110,6 +110,11 @@ def test_subproblems(backend, form, dtype):
 
 
 @pytest.mark.parametrize("form", ["svc", "svr", "nu"])
+def test_subproblems_that_read_a_stored_matrix(backend, form):
+    check_subproblems(backend, form, from_matrix=True)
+
+
+@pytest.mark.parametrize("form", ["svc", "svr", "nu"])
 def test_screen(backend, form):
     now, batch, _, _ = midway(backend, form)
     p = now.problems

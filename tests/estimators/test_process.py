@@ -162,7 +162,7 @@ def test_the_first_use_of_a_name_after_the_main_thread_has_ended():
 def test_a_fit_where_no_more_threads_can_be_started(monkeypatch, started):
     expected, pool, refusals = fit_decisions(), Pool(7), []
     for _ in range(started):
-        pool.offer(lambda: None).result()
+        pool.offer(lambda: None)
 
     def refuse(thread):
         refusals.append(thread)
@@ -176,15 +176,34 @@ def test_a_fit_where_no_more_threads_can_be_started(monkeypatch, started):
 
 
 def test_the_pool_runs_tasks_together_passes_errors_on_and_keeps_nothing():
-    pool, together, freed = Pool(3), threading.Barrier(3, timeout=120), threading.Event()
-    futures = [pool.offer(together.wait) for _ in range(3)]
-    assert sorted(future.result() for future in futures) == [0, 1, 2]
+    pool, together, freed = Pool(3), threading.Barrier(4, timeout=120), threading.Event()
+    array = np.ones(3)
+    weakref.finalize(array, freed.set)
+
+    def fail():
+        together.wait()
+        raise ZeroDivisionError
+
+    tasks = together.wait, lambda kept=array: together.wait(), fail
+    *sound, failing = [pool.offer(task) for task in tasks]
+    del array, tasks
+    ran = []
+    pool.offer(lambda: ran.append(True)).withdraw_or_wait()  # All threads are busy.
+    together.wait()
+    for offer in sound:
+        offer.withdraw_or_wait()
     with pytest.raises(ZeroDivisionError):
-        pool.offer(lambda: 1 / 0).result()
-    weakref.finalize(array := np.ones(3), freed.set)
-    pool.offer(array.sort).result()
-    del array
-    assert freed.wait(120)
+        failing.withdraw_or_wait()
+    assert freed.wait(120) and not ran
+
+
+def test_tiles_keep_their_order_and_settings_and_an_error_ends_them(monkeypatch):
+    monkeypatch.setattr(threads, "thread_limit", lambda: 2)
+    with np.errstate(over="raise"):
+        found = threads.each(lambda k: (k, np.geterr()["over"]), range(200))
+    assert found == [(k, "raise") for k in range(200)]
+    with pytest.raises(ZeroDivisionError):
+        threads.each(lambda k: 1 / (k - 7), range(200))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -79,7 +79,8 @@ def corrupt(patch, device, primitive, harm, times=np.inf, after=0):
         sound(self, *arguments)
         calls.append(primitive)
         if len(calls) > after and len(harmed) < times:
-            outputs = (*arguments[: 2 * (primitive == "solve_subproblems")], arguments[-1])
+            solves = primitive == "solve_subproblems"
+            outputs = (*arguments[:2], arguments[6]) if solves else arguments[-1:]
             harmed.append(harm(*map(memory, outputs)))
 
     patch.setattr(cls, primitive, broken)

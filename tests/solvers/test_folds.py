@@ -1,5 +1,7 @@
 """Work that folds share saves values and changes no answer."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,7 +9,9 @@ from sklearn.model_selection import KFold
 
 from gpusvm import SVCCV, SVRCV
 from gpusvm._backends.cpu import CpuBackend
+from gpusvm._backends.types import Report
 from gpusvm._kernels.jobs import offsets_of
+from gpusvm._kernels.training import Storage
 from gpusvm._solvers.clock import Clock
 from gpusvm._solvers.plan.planner import Method, Plan
 from gpusvm._solvers.problem import formulations
@@ -91,15 +95,24 @@ def test_folds_of_a_pair_share_a_block_and_solve_as_if_alone(backend, formulate)
     assert_allclose(together.objective, alone, rtol=1e-10)
 
 
-def test_a_whole_block_is_written_only_when_its_problem_is_wanted(backend):
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("blocks", [1, 2, 3])
+def test_whole_problems_take_turns_at_the_blocks_that_fit(backend, blocks, stored):
     X, y = blobs(47)
     problems, engine = formulations.c_svc(folded_pairs(y), 2.0), engine_for(backend, X)
     batch = Batch.upload(backend, problems, np.zeros(len(problems.rows)), 0)
-    subproblems = Subproblems(batch, engine.data.gram(np.float64), PLAN)
-    sets = subproblems.sets
-    for wanted, written in [([4], [0, 1, 0]), ([3, 8], [0, 1, 1])]:
-        subproblems.write_blocks(sets, np.array(wanted))
-        assert backend.download(sets.blocks)[0][:, 0, 0].round().tolist() == written
+    storage = Storage.MATRIX if stored else Storage.NONE
+    gram = engine.data.storing_gram(np.float64, storage, problems.partition, 0)
+    subproblems = Subproblems(batch, gram, replace(PLAN, block_bytes=blocks * 8 * 64**2), 64)
+    assert subproblems.whole and len(subproblems.sets.blocks) == blocks
+
+    wanted = np.array([1, 2, 8])
+    report = backend.xp.zeros((len(wanted), int(Report.WIDTH)))
+    subproblems.move(subproblems.sets, batch.requests(wanted, steps=10**6, tol=1e-9), report)
+    is_wanted = problems.per_position(np.isin(np.arange(9), wanted))
+    expected = engine.solve(problems).point.dual_coef * is_wanted
+    assert_allclose(batch.download()[0][0], expected, atol=1e-5)
+    assert backend.download(report)[0][:, Report.STEPS].all()
 
 
 def test_folds_that_shrink_to_the_same_rows_stay_folds(backend):

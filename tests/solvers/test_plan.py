@@ -13,8 +13,8 @@ from gpusvm._kernels.training import FeatureSet, Storage
 from gpusvm._solvers import engine
 from gpusvm._solvers.plan import costs
 from gpusvm._solvers.plan.planner import Method, Settings, make_plan
-from gpusvm._solvers.problem.formulations import c_svc
-from gpusvm._solvers.problem.tasks import one_vs_one
+from gpusvm._solvers.problem.formulations import c_svc, epsilon_svr
+from gpusvm._solvers.problem.tasks import columns, one_vs_one
 from gpusvm._solvers.smo import state
 
 from ..support.oracle import assert_truthful, blobs, noisy_sign, noisy_wave
@@ -61,6 +61,14 @@ def test_storage(given, storage):
     assert 4 * chosen.capacity <= given.get("cache_size", np.inf) * 2**20
 
 
+@pytest.mark.parametrize(("epsilon", "storage"), [(0.1, Storage.MATRIX), (2.0, Storage.CACHE)])
+def test_a_regression_stores_its_matrix_if_most_rows_will_be_support(epsilon, storage):
+    X = np.random.default_rng(0).standard_normal((6000, 200))
+    data = FeatureSet(cpu_backend(), Rbf(1 / 200), X, None)
+    problems = epsilon_svr(columns(X[None, :, 0], np.ones(6000)), 1.0, epsilon)
+    assert make_plan(data, problems, Settings(1e-3), None).storage is storage
+
+
 def test_stored_values_are_kept_only_in_their_own_precision():
     last = plan(6000, 200, solves=100)
     assert plan(6000, 200, last=last).storage is Storage.MATRIX
@@ -86,7 +94,7 @@ def test_sizes():
     assert plan(rows=500).set_size == 512
     assert plan(rows=50_000).set_size == 960 > plan(rows=5000, features=500).set_size
     many = plan(rows=30_000, classes=100)
-    assert 1 < many.sub_batch < 4950 and 4 * many.sub_batch * many.set_size**2 <= 24 << 20
+    assert 1 < many.sub_batch < 4950 and many.block_bytes <= CpuBackend.tuning.block_bytes
 
 
 def test_verbose_prints_the_plan_from_two_on(capsys):

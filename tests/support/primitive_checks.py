@@ -7,9 +7,10 @@ from scipy import sparse
 from gpusvm._backends.types import JOB, MOST_ONES, Report, Term, table
 from gpusvm._kernels.formulas import KERNELS as KINDS
 from gpusvm._kernels.formulas import Rbf
-from gpusvm._kernels.gram import Gram, stored
+from gpusvm._kernels.gram import Gram, MatrixGram, stored
 from gpusvm._kernels.layout import to_device
 from gpusvm._kernels.row_format import RowFormat
+from gpusvm._solvers.plan import costs
 from gpusvm._solvers.plan.planner import Method, Plan
 from gpusvm._solvers.problem import formulations
 from gpusvm._solvers.problem.feasible import restart
@@ -111,8 +112,9 @@ def midway(backend, form, dtype=np.float64):
     form_of_rows = RowFormat(backend, Rbf(0.5), matrix)
     features, _ = form_of_rows.prepare(matrix, dtype)
     gram = Gram(backend, form_of_rows.source(features, features))
-    subproblems = Subproblems(batch, gram, Plan(dtype, Method.SMO, reasons={}, block_bytes=0))
-    assert not subproblems.whole
+    size = costs.set_size(batch, gram.cost, backend.tuning, 0)
+    subproblems = Subproblems(batch, gram, Plan(dtype, Method.SMO, reasons={}), size)
+    assert not subproblems.whole and len(subproblems.sets.blocks) == len(problems)
     return Iterate.of(problems, problems.start, scores), batch, subproblems, K
 
 
@@ -144,13 +146,17 @@ def check_selection(backend, form="svc"):
         before = members
 
 
-def check_subproblems(backend, form="svc", dtype=np.float32, steps=60):
+def check_subproblems(backend, form="svc", dtype=np.float32, steps=60, from_matrix=False):
     now, batch, subproblems, K = midway(backend, form, dtype)
     p, requests = now.problems, batch.requests(np.arange(len(now.problems)), steps=steps, tol=1e-3)
-    subproblems.write_blocks(subproblems.select(requests["problem"]), requests["problem"])
     report = backend.xp.zeros((len(p), int(Report.WIDTH)))
-    sets = subproblems.sets
-    backend.solve_subproblems(batch.variables, sets, requests, p.constraints, 0.01, 1.3, report)
+    sets, stored = subproblems.select(requests["problem"]), None
+    if from_matrix:
+        stored = MatrixGram(subproblems.gram, np.arange(len(K))[::-1].copy()).stored
+    else:
+        subproblems.write_blocks(sets, requests)
+    settings = p.constraints, 0.01, 1.3
+    backend.solve_subproblems(batch.variables, sets, requests, *settings, report, stored)
     report, moved_rows, moved_by = backend.download(report, sets.moved_rows, sets.moved_by)
     after = batch.download()[0]
 

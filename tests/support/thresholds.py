@@ -31,6 +31,7 @@ def turn_down(patch, choose, rows):
         "largest_set": slots,
         "cache_above": 1e9 if cache == "none" else 0,
         "sub_batch_bytes": choose([1 << 24, 1 << 13]),
+        "block_bytes": choose([1 << 25, 1 << 15]),
         "sparse_below": 0.2,
         "steps_per_wait": choose([1, 1, 3]),
         "shrink_above": 0,

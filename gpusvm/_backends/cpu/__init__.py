@@ -1,8 +1,8 @@
 """The CPU backend: NumPy arrays and vectorised Numba loops on a pool of threads."""
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..protocol import LinearMap
-from ..types import Array, Matrix, Namespace, Tuning
+from ..types import Array, Matrix, Namespace, Part, Result, Tuning
 from . import memory, threads
 
 PRIMITIVES = f"{__name__}.primitives"
@@ -42,6 +42,7 @@ class CpuBackend:
     tuning = Tuning(
         tile_bytes=1 << 20,
         sub_batch_bytes=24 << 20,
+        block_bytes=max(threads.cores(), 2) << 24,  # a block of the largest set for each core
         sparse_below=0.2,
         binary_below=0.5,
         cache_above=120,
@@ -60,7 +61,7 @@ class CpuBackend:
         return PRIMITIVES in sys.modules or self._done_without > LOADING_COST
 
     def active(self, *, release: bool = False) -> AbstractContextManager[None]:
-        return nullcontext()
+        return threads.limit_read_once()
 
     def free_bytes(self) -> int:
         # A worker that was given a share of the cores has siblings who want the rest.
@@ -79,6 +80,9 @@ class CpuBackend:
     def repeat(self, step: Callable[[], None], times: int) -> None:
         for _ in range(times):
             step()
+
+    def each(self, work: Callable[[Part], Result], parts: Iterable[Part]) -> list[Result]:
+        return threads.each(work, parts)
 
     def scatter(self, into: Array, index: Array, values: Array) -> None:
         # NumPy's fast path takes only a flat array and a bare index.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .fetching import Fetcher, fetch
 from .jit import inlined
 from .simd import (
     absolute,
@@ -143,6 +144,7 @@ def follow(
     ray: Ray,
     diagonal: np.ndarray,
     blocks: np.ndarray,
+    fetcher: Fetcher | None,
     corner: int,
     per_constraint: int,
     left: float,
@@ -163,9 +165,11 @@ def follow(
         row = corner + hit * size
         first = per_constraint if hit >= per_constraint else 0
         ray.b[hit] = get(ray.upper, hit) if amount > 0 else get(ray.lower, hit)
+        fetch(fetcher, blocks, hit)
         heir = nearest_free(ray, diagonal, blocks, row, first, first + per_constraint)
         if heir < 0:
             return
+        fetch(fetcher, blocks, heir)
         ray.direction[heir] = get(ray.direction, heir) + amount
         ray.direction[hit] = 0
         for at in range(0, size, lanes(ray.b)):

@@ -39,6 +39,7 @@ from . import (
     tiles,
 )
 from .extrapolation import PERIOD, Ray
+from .fetching import Fetcher
 from .memory import aligned
 from .simd import VECTOR_BYTES
 from .work import Work
@@ -251,6 +252,7 @@ class SubproblemSolver:
         reduction: float,
         relaxation: float,
         report: Array,
+        matrix: Stored | None = None,
         period: int = PERIOD,
     ) -> None:
         size, dtype = sets.members.shape[1], sets.blocks.dtype
@@ -259,7 +261,8 @@ class SubproblemSolver:
         def run(requests: np.ndarray, report: Array, extrapolates: bool) -> None:
             def arguments() -> tuple[object, ...]:
                 local, ray = _subproblem_scratch(size, dtype, extrapolates)
-                return variables, sets, requests, *settings, report, local, ray
+                own_sets, fetcher = (sets, None) if matrix is None else _fetching(sets, matrix)
+                return variables, own_sets, requests, *settings, report, local, ray, fetcher
 
             cost = 20 * size * size * len(requests)
             threads.run(subproblem.solve, arguments, len(requests), cost)
@@ -286,6 +289,14 @@ def _subproblem_scratch(
     in_block_type = aligned(4 * size, dtype, np.empty).reshape(4, size)
     local = subproblem.Local(b, lower, upper, *in_block_type)
     return local, Ray._make([*of_ray, lower, upper]) if extrapolates else None
+
+
+def _fetching(sets: WorkingSets, matrix: Stored) -> tuple[WorkingSets, Fetcher]:
+    """The sets with a block for one thread, and what fills that."""
+    size = sets.members.shape[1]
+    block = aligned(size * size, sets.blocks.dtype, np.empty).reshape(1, size, size)
+    frozen = matrix._replace(values=_frozen(matrix.values))
+    return sets._replace(blocks=block), Fetcher(frozen, *np.empty((3, size), np.int64))
 
 
 def screen(variables: Variables, requests: np.ndarray, extremes: Array, active: Array) -> Array:

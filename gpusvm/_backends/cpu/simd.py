@@ -206,13 +206,16 @@ def add_pair_products(_: Context, total: Vector, x: Vector, z: types.Integer) ->
 
 @intrinsic
 def as_floats(_: Context, vector: Vector, like: types.Array) -> Definition:
-    """A vector's numbers in an array's floating type."""
+    """A vector's numbers in an array's floating type, which is no narrower than their own."""
     floats = Vector(like.dtype, vector.lanes)
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
         if vector == floats:
             return values[0]
-        convert = builder.sitofp if vector.dtype.signed else builder.uitofp
+        if isinstance(vector.dtype, types.Float):
+            convert = builder.fpext
+        else:
+            convert = builder.sitofp if vector.dtype.signed else builder.uitofp
         return convert(values[0], context.get_value_type(floats))
 
     return floats(vector, like), generate

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..types import Report, Variables, WorkingSets
 from .extrapolation import Ray, aim, follow, trusted_length
+from .fetching import Fetcher, begin, fetch
 from .jit import compiled, inlined
 from .simd import (
     claim,
@@ -147,6 +148,7 @@ def take_steps(
     local: Local,
     ray: Ray | None,
     blocks: np.ndarray,
+    fetcher: Fetcher | None,
     block: int,
     constraints: int,
     relaxation: float,
@@ -174,6 +176,7 @@ def take_steps(
     peak = 0.0  # the highest violation so far
     i = j = first = 0
     step = 0.0  # of the last pair update, which the gradient does not have yet
+    fetch(fetcher, blocks, i)
     while True:
         row_i, row_j = corner + i * size, corner + j * size
         worst = -np.inf
@@ -190,14 +193,16 @@ def take_steps(
                 return PUT_OFF
             aim(ray, local.b, local.gradient, per_constraint)
             farthest = trusted_length(worst, peak, local.gradient)
-            follow(ray, local.diagonal, blocks, corner, per_constraint, farthest)
+            follow(ray, local.diagonal, blocks, fetcher, corner, per_constraint, farthest)
             catch_up(local, ray)
             due = steps + period
             step = 0.0
             continue
+        fetch(fetcher, blocks, i)
         j = partner(local, blocks, corner + i * size, i, first, first + filled)
         if j < 0:
             return steps
+        fetch(fetcher, blocks, j)
 
         between = np.float64(get(blocks, corner + i * size + j))
         curvature = np.float64(local.diagonal[i]) + local.diagonal[j] - 2 * between
@@ -222,8 +227,9 @@ def solve(
     report: np.ndarray,
     local: Local,
     ray: Ray | None,
+    fetcher: Fetcher | None,
 ) -> None:
-    """See `Backend.solve_subproblems`."""
+    """See `Backend.solve_subproblems`. With a fetcher, `sets.blocks` is this thread's own."""
     size = len(local.b)
     positions = len(variables.rows)
     per_constraint = size // constraints
@@ -248,9 +254,13 @@ def solve(
 
         folds = len(sets.members) // len(sets.blocks)  # that share a block
         block = problem // folds
+        if fetcher is not None:
+            block = 0
+            begin(fetcher, sets, problem)
         tol = larger(reduction * violation, request.tol / 2)
+        limit = request.steps
         steps = take_steps(
-            local, ray, sets.blocks, block, constraints, relaxation, period, tol, request.steps
+            local, ray, sets.blocks, fetcher, block, constraints, relaxation, period, tol, limit
         )
         if steps == PUT_OFF:
             report[number, MOVED] = PUT_OFF

@@ -7,15 +7,17 @@ item has one owner and a fixed order of summation, so the number of threads chan
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache, partial
 
 import joblib
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from ..types import Part, Result
 from .pool import Pool
 
 THREAD_COST = 3e6
@@ -109,11 +111,38 @@ def granted(threads: int) -> Iterator[None]:
         _granted.reset(token)
 
 
-def thread_limit() -> int:
-    """The threads allowed now by the usual variables, joblib and `threadpool_limits`."""
+def _allowed() -> int:
     settings = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
     limits = [int(setting) for setting in settings if setting.isdigit()]
-    return max(min([cores(), *limits, blas_limit.threads()]), _granted.get())
+    return min([cores(), *limits, blas_limit.threads()])
+
+
+_ask = ContextVar[Callable[[], int]]("ask", default=_allowed)
+
+
+@contextmanager
+def limit_read_once() -> Iterator[None]:
+    """Ask for the user's limit only once in a fit, since asking is slow."""
+    token = _ask.set(cache(_allowed))
+    try:
+        yield
+    finally:
+        _ask.reset(token)
+
+
+def thread_limit() -> int:
+    """The threads allowed now by the usual variables, joblib and `threadpool_limits`."""
+    return max(_ask.get()(), _granted.get())
+
+
+def _together(own: Callable[[], None], others: Iterable[Callable[[], None]]) -> None:
+    """Do one task here, while any idle threads do the others. Those are dropped if none begins."""
+    helpers = [_pool().offer(task) for task in others]
+    try:
+        own()
+    finally:
+        for helper in helpers:
+            helper.withdraw_or_wait()
 
 
 def run(
@@ -126,13 +155,31 @@ def run(
     threads = min(items, int(cost / THREAD_COST))
     threads = min(threads, thread_limit()) if threads > 1 else 1
     stride = threads * max(int(items * SLICE_COST / max(cost, SLICE_COST)), 1)
-    own, *others = (arguments() for _ in range(threads))
+    each_threads = [arguments() for _ in range(threads)]
     for start in range(0, items, stride):
         queue = np.array([start, min(start + stride, items)], np.int64)
-        helpers = [_pool().offer(partial(loop, queue, *theirs)) for theirs in others]
+        own, *others = [partial(loop, queue, *theirs) for theirs in each_threads]
+        _together(own, others)
+
+
+def each(work: Callable[[Part], Result], parts: Iterable[Part]) -> list[Result]:
+    """See `Backend.each`. NumPy releases the GIL, so threads can share work on large arrays."""
+    waiting = deque(enumerate(parts))
+    if len(waiting) < 2:
+        return [work(part) for _, part in waiting]
+    results: dict[int, Result] = {}
+
+    def take_parts() -> None:
         try:
-            loop(queue, *own)
-        finally:
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
+            while True:
+                try:
+                    number, part = waiting.popleft()
+                except IndexError:
+                    return
+                results[number] = work(part)
+        finally:  # After an error or Ctrl-C, no thread begins another.
+            waiting.clear()
+
+    helpers = range(min(len(waiting), thread_limit()) - 1)
+    _together(take_parts, [partial(copy_context().run, take_parts) for _ in helpers])
+    return [results[number] for number in range(len(results))]

@@ -1,6 +1,6 @@
 """The CUDA backend: CuPy arrays, and one launch of our own kernels for each primitive."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
@@ -12,11 +12,15 @@ from ..types import (
     DType,
     Matrix,
     Namespace,
+    Part,
     Prepared,
+    Result,
     Source,
     Spacing,
+    Stored,
     Variables,
     WorkingSets,
+    whole_job,
 )
 from .errors import is_exhaustion
 from .launch import C_NAMES, Launcher, ceil_div
@@ -38,6 +42,15 @@ That copies through page-locked host memory, rounded up to a power of two, and k
 
 LONGEST_SCATTER = 2**31 - 1
 """CuPy 13 holds the length of an axis in 32 bits when it assigns through an index array."""
+
+
+def _block_jobs(problems: np.ndarray, folds: int, size: int) -> np.ndarray:
+    """The jobs that write these problems' blocks, from the rows of all working sets."""
+    blocks = np.unique(problems // folds)
+    jobs = whole_job(size, size).repeat(len(blocks))
+    jobs["target_start"] = jobs["source_start"] = blocks * folds * size
+    jobs["out_start"] = blocks * size * size
+    return jobs
 
 
 def _without_rows(v: Variables) -> tuple[Array, ...]:
@@ -116,6 +129,9 @@ class CudaBackend:
         else:
             self.launch.repeat(step, times)
 
+    def each(self, work: Callable[[Part], Result], parts: Iterable[Part]) -> list[Result]:
+        return [work(part) for part in parts]
+
     def scatter(self, into: Array, index: Array, values: Array) -> None:
         if into.shape[-1] <= LONGEST_SCATTER:
             into[..., index] = values
@@ -182,9 +198,13 @@ class CudaBackend:
         reduction: float,
         relaxation: float,
         report: Array,
+        stored: Stored | None = None,
     ) -> None:
         size = sets.members.shape[1]
         folds = len(sets.members) // len(sets.blocks)
+        if stored is not None:
+            rows, jobs = sets.rows.reshape(-1), _block_jobs(requests["problem"], folds, size)
+            self.kernel_blocks(stored, rows, rows, jobs, sets.blocks.reshape(-1))
         kernel = f"solve_subproblems<{C_NAMES[sets.blocks.dtype]}>"
         threads = constraints * ceil_div(size // constraints, SLOTS_PER_WARP) * WARP
         state = *_without_rows(variables), variables.rows.size

@@ -9,6 +9,7 @@ from ..types import Tuning
 H100 = Tuning(
     tile_bytes=64 << 20,
     sub_batch_bytes=2 << 30,
+    block_bytes=2 << 30,
     sparse_below=0.02,
     binary_below=0,
     cache_above=200,
@@ -48,6 +49,7 @@ def scaled(tuning: Tuning, card: Card) -> Tuning:
     speed = card.lanes / H100_LANES
     return tuning._replace(
         sub_batch_bytes=min(tuning.sub_batch_bytes, card.memory // 16),
+        block_bytes=min(tuning.block_bytes, card.memory // 16),
         step_cost=tuning.step_cost * speed,
         shrink_above=tuning.shrink_above * speed,
         speed=tuning.speed * speed,

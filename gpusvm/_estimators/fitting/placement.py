@@ -16,7 +16,7 @@ from ..._distributed.engine import ShardedEngine
 from ..._distributed.kernel import ShardedSet
 from ..._distributed.out_of_core import OutOfCore, is_too_large
 from ..._kernels.formulas import Formula, Kernel, kind_of
-from ..._kernels.layout import to_device
+from ..._kernels.layout import to_device, variance
 from ..._kernels.training import CallableSet, FeatureSet, PrecomputedSet, TrainingSet, from_function
 from ..._solvers.engine import Engine
 from ..._solvers.plan.planner import Settings
@@ -24,7 +24,7 @@ from ..._solvers.problem.tasks import Tasks
 from ..input.dataset import Dataset
 from ..input.symmetry import check_matrix, check_pieces
 from ..input.validation import check_rows
-from ..kernels import KernelFunction, call_kernel, gamma_for, resolve_gamma
+from ..kernels import KernelFunction, call_kernel, gamma_for
 from ..parameters import ModelParameters
 
 
@@ -117,7 +117,11 @@ class Placement:
 
     def _formula_for(self, backend: Backend, matrix: Matrix) -> Formula:
         """The kernel for the rows, once they are known to be finite."""
-        xp = backend.xp
-        if self.data.may_hold_nan and not math.isfinite(float(xp.sum(matrix))):
+        xp, gamma = backend.xp, self.given.gamma
+        spread = 0.0
+        if gamma == "scale":
+            spread = variance(xp, matrix, backend.tuning.tile_bytes, backend.each)
+        # A variance is finite only if all entries are, which saves a pass.
+        if self.data.may_hold_nan and not math.isfinite(spread or float(xp.sum(matrix))):
             check_rows(self.data.rows)
-        return self._formula(resolve_gamma(self.given.gamma, xp, matrix, backend.tuning.tile_bytes))
+        return self._formula(gamma_for(gamma, matrix.shape[1], lambda: spread))

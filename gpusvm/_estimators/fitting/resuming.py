@@ -59,6 +59,7 @@ def start_from(
 @contextmanager
 def deferring_ctrl_c(clock: Clock) -> Iterator[None]:
     """Let Ctrl-C stop the clock, and raise it after the block. A second one raises at once."""
+    clock.may_stop = True
     ours = threading.current_thread() is threading.main_thread()
     if not ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield

@@ -89,14 +89,19 @@ def _from_rounding(
     return np.asarray(epsilon * (SLACK * walk + aligned)[p.owners(positions)])
 
 
-def largest_error(errors: np.ndarray, owners: np.ndarray, length: np.ndarray) -> np.ndarray:
-    """Each problem's largest error on any row, estimated from those on a sample.
+def typical_error(errors: np.ndarray, owners: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """Each problem's root-mean-square error, estimated from those on a sample.
 
     Errors grow with the `length` of a problem's coefficients. Scaled by that, the samples of all
     problems are taken together, since each of thousands of class pairs has only a few rows.
     """
     scaled = errors / np.maximum(length, 1e-100)[owners]
-    largest = DEVIATIONS * np.sqrt(scaled @ scaled / len(scaled)) * length
+    return np.asarray(np.sqrt(np.square(scaled).sum() / len(scaled)) * length)
+
+
+def largest_error(errors: np.ndarray, owners: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """The same for its largest error on any row."""
+    largest = DEVIATIONS * typical_error(errors, owners, length)
     np.maximum.at(largest, owners, errors)
     return np.asarray(largest)
 

@@ -13,13 +13,17 @@ from ..clock import Clock
 from ..plan import costs
 from ..problem.iterate import Iterate
 from ..problem.solution import Findings
-from .audit import DEVIATIONS, HARMLESS
+from .audit import DEVIATIONS, HARMLESS, OF_EACH_KIND, typical_error
 
 INHERITED = 0.1
 """The error of a warm start's scores, in tolerances, that a float64 fit accepts."""
 
 SIX_DIGITS = 5e-7
 """The expected relative error over which a reported objective is computed again."""
+
+SLIGHT = 3
+"""The diagonal's errors are mended on their own up to so many times that. Rows that repeat have the
+same errors off the diagonal, where they may cancel."""
 
 PANEL = 128
 """Support vectors in a panel of the triangle of their kernel matrix."""
@@ -54,7 +58,7 @@ def suffices(point: Iterate, error: np.ndarray, tol: float) -> bool:
 
 
 def with_exact_norms(data: TrainingSet, point: Iterate, found: Findings, clock: Clock) -> Findings:
-    """Compute bᵀKb again in the problems where float32 would show, if there is time."""
+    """Mend bᵀKb in the problems where float32 would show, if there is time."""
     if not point.rounded.any():
         return found
     support, count = point.support, len(point.problems)
@@ -64,18 +68,44 @@ def with_exact_norms(data: TrainingSet, point: Iterate, found: Findings, clock: 
         return np.bincount(owners, values, count)
 
     # Independent errors add like a random walk. A common one cancels unless b has a sum.
-    weight = np.sqrt(total(b * b * point.rounded[support])) + np.abs(total(b))
-    expected = weight * point.partly_rounded * found.error / (2 * DEVIATIONS)
-    doubtful = expected > SIX_DIGITS * np.abs(point.squared_norm / 2 + point.linear_term)
-    values = total(b != 0) ** 2 @ doubtful / 2
-    if not doubtful.any() or not clock.affords(values * data.gram(np.float64).cost):
+    squares = b * b * point.rounded[support]
+    weight = (np.sqrt(total(squares)) + np.abs(total(b))) * point.partly_rounded / 2
+    allowed = SIX_DIGITS * np.abs(point.squared_norm / 2 + point.linear_term)
+    if not (weight * found.error / DEVIATIONS > allowed).any():
         return found
-    norms = _squared_norms(data, point, support[doubtful[owners]])
-    norms = np.where(doubtful, norms, point.squared_norm)
+    # The diagonal's errors are the largest, and have one sign. They are cheap to take out.
+    lost = total(squares * _diagonal_errors(data, point.problems.rows[support]))
+    is_slight = np.abs(lost) / 2 <= SLIGHT * allowed
+    norms = point.squared_norm + lost * is_slight
+    doubtful = (weight * _typical_error(point, found) > allowed) | ~is_slight
+    values = total(b != 0) ** 2 @ doubtful / 2
+    if doubtful.any() and clock.affords(values * data.gram(np.float64).cost):
+        norms = np.where(doubtful, _squared_norms(data, point, support[doubtful[owners]]), norms)
     possible = DEVIATIONS * found.error * total(np.abs(b))
     if not (np.abs(norms - point.squared_norm) <= possible).all():
         return found._replace(fault="the objective does not agree with the scores")
     return found._replace(squared_norm=norms)
+
+
+def _typical_error(point: Iterate, found: Findings) -> np.ndarray:
+    """The root-mean-square error of each problem's float32 scores."""
+    rounded = point.rounded[found.positions]
+    if np.count_nonzero(rounded) < OF_EACH_KIND:
+        return found.error / DEVIATIONS
+    positions = found.positions[rounded]
+    errors = point.scores[positions] - found.scores[rounded]
+    owners, count = point.problems.owners(positions), len(point.problems)
+    own = np.bincount(owners, errors**2, count) / np.maximum(np.bincount(owners, None, count), 1)
+    return np.asarray(np.maximum(typical_error(errors, owners, point.length), np.sqrt(own)))
+
+
+def _diagonal_errors(data: TrainingSet, rows: np.ndarray) -> np.ndarray:
+    """What float32 takes from each of these rows' kernel value against itself."""
+    (distinct,) = np.bincount(rows).nonzero()
+    errors = np.empty(distinct[-1] + 1)
+    errors[distinct] = data.gram(np.float64).diagonal(distinct)
+    errors[distinct] -= data.gram(np.float32).diagonal(distinct)
+    return errors[rows]
 
 
 def _squared_norms(data: TrainingSet, point: Iterate, support: np.ndarray) -> np.ndarray:

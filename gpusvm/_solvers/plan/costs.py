@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..._backends.types import Tuning
+from ..._backends.types import STORED_COST, Tuning
 
 # Precision and duplicates
 
@@ -37,7 +37,7 @@ GRAIN = 32
 ROWS_IN_A_STEP = 12
 """The kernel rows that an outer step computes anyway, at the least."""
 
-WHOLE_SET_FACTOR = 8
+WHOLE_SET_FACTOR = 5
 """A set that takes a whole problem needs only one block, so it may be this much larger."""
 
 REDUCTION = 0.2
@@ -62,6 +62,12 @@ SWEEPS = 4
 CACHE_PLANNING = 250
 """What a cache costs a fit for each step that a burst loses by it, in fixed costs of an outer step.
 The host must plan every one of a cached fit's hundreds of steps."""
+
+STAY_OUTSIDE = 0.7
+"""Of the rows outside a regression's tube at the start, the share that become support vectors."""
+
+BYTES_PER_SLOT = 160
+"""What a step on a whole problem reads and writes for each slot, besides kernel values."""
 
 BYTES_PER_VARIABLE = 400
 """Solver state, with its shrunk copies and temporaries."""
@@ -127,27 +133,30 @@ def whole_set(shape: Shape) -> int:
     return int(shape.counts.max()) * shape.sides * shape.constraints
 
 
-def largest_shared_set(shape: Shape, tuning: Tuning, block_bytes: float) -> float:
-    """The most slots in sets whose folds share a block, if all blocks may take `block_bytes`."""
-    return min(math.sqrt(block_bytes / 8 * shape.folds / len(shape.counts)), tuning.largest_set)
+def block_bytes(shape: Shape, tuning: Tuning) -> int:
+    """The memory for working sets' blocks: enough for the largest, and no more than for all."""
+    largest = 8 * min(whole_set(shape) + 2 * GRAIN, tuning.largest_set) ** 2
+    return max(min(largest * len(shape.counts), tuning.block_bytes), largest)
 
 
-def set_size(shape: Shape, value_cost: float, tuning: Tuning, block_bytes: float) -> int:
-    """The slots in each working set, when a kernel value costs `value_cost`.
+def set_size(shape: Shape, value_cost: float | None, tuning: Tuning, block_bytes: float) -> int:
+    """The slots in each working set, when a kernel value costs `value_cost`, or None if stored.
 
     Larger sets need fewer outer steps and fewer moves, but their blocks cost size² values. So a
     block may cost what an outer step costs anyway: its share of the fixed cost, and a few rows.
+    Of stored values a subproblem need read only the rows that it moves, so it may as well be whole.
     """
     counts, grain = shape.counts, GRAIN * shape.constraints
+    in_a_step = ROWS_IN_A_STEP * int(counts.sum()) / len(counts)
 
     def worth(blocks: int) -> float:
-        values = tuning.step_cost / (blocks * value_cost) + ROWS_IN_A_STEP * float(counts.mean())
+        values = tuning.step_cost / (blocks * (value_cost or STORED_COST)) + in_a_step
         return min(math.sqrt(values) * shape.constraints, LARGEST_SET)
 
-    size, affordable = worth(len(counts)), WHOLE_SET_FACTOR * worth(len(counts) // shape.folds)
-    fitting = max(largest_shared_set(shape, tuning, block_bytes), size)
-    if whole_set(shape) <= min(affordable, fitting):
-        size = whole_set(shape)
+    size, whole = worth(len(counts)), whole_set(shape)
+    fits = whole <= max(min(math.sqrt(block_bytes / 8), tuning.largest_set), size)
+    if fits and (not value_cost or whole <= WHOLE_SET_FACTOR * worth(len(counts) // shape.folds)):
+        size = whole
     return int(-(-size // grain) * grain)
 
 

@@ -4,7 +4,7 @@ What follows from the errors that a solve turns out to have is in `checks/precis
 of memory that kernel values may take is `TrainingSet.budget`.
 """
 
-import math
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..._backends.types import STORED_COST, DType
+from ..._backends.types import DType
 from ..._kernels.cache import CachedGram
 from ..._kernels.formulas import Formula, Linear
 from ..._kernels.gram import Gram
@@ -60,7 +60,7 @@ class Plan:
     # Sizes, which follow from the device's `Tuning`
     capacity: int = 0  # the kernel values that may be stored
     set_size: int = 0  # before shrinking; an active set gets `costs.set_size` of its own shape
-    block_bytes: float = math.inf  # for the blocks of sets that take whole problems
+    block_bytes: int = sys.maxsize  # for the blocks that exist at a time
     sub_batch: int = 0  # the problems that advance together
     burst: int = 1  # the most outer steps between two waits for the device
 
@@ -101,16 +101,16 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
         return Plan(dtype, method, why)
 
     gram = data.gram(dtype)
-    value_cost = gram.cost
-    block_bytes = data.budget(8 * len(p) * min(costs.whole_set(p), tuning.largest_set) ** 2)
+    value_cost = gram.cost if gram.stored is None else None
+    block_bytes = data.budget(costs.block_bytes(p, tuning))
     size = costs.set_size(p, value_cost, tuning, block_bytes)
     if last is not None and last.dtype == dtype:
         storage, capacity, why["kernel values"] = last.storage, last.capacity, "in the last batch"
     else:
         storage, capacity, why["kernel values"] = _storage(data, p, dtype, size, settings)
-    value_cost = STORED_COST if storage is Storage.MATRIX else value_cost
+    value_cost = None if storage is Storage.MATRIX else value_cost
     size = costs.set_size(p, value_cost, tuning, block_bytes)
-    sub_batch, crowding = _sub_batch(data, p, size, dtype, storage)
+    sub_batch, crowding = _sub_batch(data, p, size, dtype, storage, settings.clock)
     whole = size >= costs.whole_set(p)
     why["working set"] = "a whole problem fits" if whole else "more would cost more than they save"
     neighbourhoods, why["local sets"] = _neighbourhoods(gram, p, whole)
@@ -202,10 +202,11 @@ def _storage(
     matrix_bytes = data.size**2 * itemsize
     lost_steps = tuning.steps_per_wait - 1 if many_steps else 0
     planning = costs.CACHE_PLANNING * tuning.step_cost * lost_steps
-    worthwhile = settings.solves * blocks * size**2 + planning / cost > data.size**2 / 2
+    rows = _outside_the_tube(p) * data.size if p.sides == 2 and many_steps else 0
+    worthwhile = settings.solves * blocks * size**2 + rows + planning / cost > data.size**2 / 2
     affordable = worthwhile and settings.clock.affords(data.size**2 * cost)
     if affordable and data.budget(matrix_bytes) == matrix_bytes:
-        rival = "planning a cache" if planning else "the working sets' blocks alone"
+        rival = "planning a cache" if planning else "computing values as they are needed"
         return Storage.MATRIX, data.size**2, f"{rival} would cost more"
     if not many_steps and settings.solves == 1:
         return Storage.NONE, 0, "each is needed once"
@@ -215,14 +216,23 @@ def _storage(
     return Storage.CACHE, capacity, f"they are costly; up to {capacity * itemsize >> 20} MB"
 
 
+def _outside_the_tube(p: Problems) -> float:
+    """The support vectors to expect of a regression, from the rows that a constant would miss."""
+    above, below = p.linear[:, p.span(0, 1)]
+    level = np.median(above + below) / 2
+    return costs.STAY_OUTSIDE * np.count_nonzero((above < level) | (below > level))
+
+
 def _sub_batch(
-    data: TrainingSet, p: Problems, size: int, dtype: DType, storage: Storage
+    data: TrainingSet, p: Problems, size: int, dtype: DType, storage: Storage, clock: Clock
 ) -> tuple[int, str]:
-    """As many problems advance together as have blocks and state that fit at once."""
-    tuning, sharers = data.backend.tuning, p.folds if size >= costs.whole_set(p) else 1
-    block = size**2 * np.dtype(dtype).itemsize // sharers
-    each = block + costs.BYTES_PER_VARIABLE * p.sides * int(p.counts.max())
-    count = max(min(tuning.sub_batch_bytes // block, len(p)), 1)
+    """As many problems advance together as keep the device's caches of use, and fit its memory."""
+    tuning, whole = data.backend.tuning, size >= costs.whole_set(p)
+    near = size**2 * np.dtype(dtype).itemsize
+    if whole:  # Folds share a block. It is used once, so it only bounds the length of a step.
+        near = near // p.folds if clock.may_stop else costs.BYTES_PER_SLOT * size
+    each = costs.BYTES_PER_VARIABLE * max(p.sides * int(p.counts.max()), size)
+    count = max(min(tuning.sub_batch_bytes // near, len(p)), 1)
     if count > 1 and count * each > tuning.tile_bytes:
         share = 4 if storage is Storage.NONE else 8  # Stored values may take half.
         count = max(min(count, data.backend.free_bytes() // (share * each)), 1)

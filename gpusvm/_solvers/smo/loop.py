@@ -37,15 +37,21 @@ class Smo:
     def solve(self, state: DualState, *, check_first: bool = False) -> np.ndarray:
         """Run each problem to its tolerance, its step limit or a stall. Return its extremes."""
         convergence = Convergence(state, self.tol, self.progress, self.shrinking)
+
+        def check() -> None:
+            if convergence.unsolved.size:
+                convergence.check(state.run(outer_step, convergence.standstill()))
+
         if check_first:  # A warm start may be optimal already, or ready to shrink.
-            convergence.check(state.run(outer_step, convergence.standstill()))
+            check()
         while convergence.unsolved.size:
             if convergence.should_shrink:
                 active = state.active_set(convergence.unsolved, convergence.unsolved_extremes)
                 with state.shrunk(active) as smaller:
                     self.solve(smaller)
-                # Check all variables, now that their gradient is up to date.
-                convergence.check(state.run(outer_step, convergence.standstill()))
+                check()  # all variables, now that their gradient is up to date
             else:
                 convergence.record(state.run(outer_step, convergence.goals()))
+                if state.is_taken_whole:  # Another step would compute its blocks for nothing.
+                    check()
         return convergence.extremes

@@ -24,6 +24,10 @@ class DualState(Protocol):
     def can_gain_by_shrinking(self) -> bool:
         """Whether outer steps over fewer positions would be cheaper."""
 
+    @property
+    def is_taken_whole(self) -> bool:
+        """Whether a working set holds all of its problem, and so should solve it in one step."""
+
     def run(self, outer_step: Callable[["DualState", Burst], None], goals: Goals) -> Outcome:
         """Take a burst of outer steps, and wait for the device."""
 

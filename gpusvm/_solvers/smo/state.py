@@ -48,7 +48,11 @@ class DeviceState:
     @property
     def can_gain_by_shrinking(self) -> bool:
         worthwhile = self._row_cost > self.batch.backend.tuning.shrink_above
-        return worthwhile and not self.subproblems.whole
+        return worthwhile and not self.is_taken_whole
+
+    @property
+    def is_taken_whole(self) -> bool:
+        return self.subproblems.whole
 
     def run(self, outer_step: Callable[[DualState, Burst], None], goals: Goals) -> Outcome:
         backend, subproblems = self.batch.backend, self.subproblems
@@ -69,9 +73,8 @@ class DeviceState:
         return sets
 
     def solve_subproblems(self, sets: WorkingSets, burst: Burst) -> WorkingSets:
-        if burst.moving:
-            self.subproblems.write_blocks(sets, burst.problems)
-        self.subproblems.solve(sets, burst.requests(sets.members.shape[1]), burst.report)
+        solve = self.subproblems.move if burst.moving else self.subproblems.solve
+        solve(sets, burst.requests(sets.members.shape[1]), burst.report)
         return sets
 
     def update_gradient(self, moves: WorkingSets, burst: Burst) -> None:

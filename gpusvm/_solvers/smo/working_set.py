@@ -1,8 +1,11 @@
 """The subproblems of SMO's outer loop: their members, their kernel blocks and their solution."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 
-from ..._backends.types import Array, WorkingSets
+from ..._backends.types import Array, Stored, WorkingSets
 from ..._kernels.gram import Gram
 from ..plan import costs
 from ..plan.planner import Plan
@@ -11,11 +14,15 @@ from .neighbourhoods import Alternation
 
 
 class Subproblems:
-    """Working sets for a batch. If they take its problems `whole`, their members never change."""
+    """Working sets for a batch. If they take its problems `whole`, their members never change.
+
+    Blocks are large, so only those of a group of consecutive problems exist at a time.
+    """
 
     def __init__(self, batch: Batch, gram: Gram, plan: Plan, size: int = 0) -> None:
         self.batch, self.gram, xp = batch, gram, batch.backend.xp
-        size = size or costs.set_size(batch, gram.cost, batch.backend.tuning, plan.block_bytes)
+        value_cost = gram.cost if gram.stored is None else None
+        size = size or costs.set_size(batch, value_cost, batch.backend.tuning, plan.block_bytes)
         self.whole = costs.whole_set(batch) <= size
         self.alternation = Alternation(0 if self.whole else plan.neighbourhoods)
 
@@ -25,24 +32,26 @@ class Subproblems:
         else:
             members, rows = xp.full(shape, -1, dtype=xp.int64), xp.empty(shape, dtype=xp.int64)
         self._sharers = batch.folds if self.whole else 1  # of each block
+        fitting = plan.block_bytes // (size**2 * gram.dtype.itemsize)
+        blocks = max(min(fitting, len(batch) // self._sharers), 1)
+        self._at_once = blocks * self._sharers
         self.sets = WorkingSets(
             members=members,
             rows=rows,
-            blocks=gram.workspace.blocks(len(batch) // self._sharers, size),
+            blocks=gram.workspace.blocks(blocks, size),
             moved_rows=xp.empty(shape, dtype=xp.int64),
             moved_by=xp.empty(shape, dtype=xp.float64),
         )
-        self._name = object()  # The workspace must not keep `self` alive.
-        self._written = np.zeros(len(batch) // self._sharers, bool)  # of whole problems' blocks
 
     def _everything(self, sides: int, size: int) -> tuple[Array, Array]:
         """Members and rows of sets that hold every variable, each in its constraint's share."""
         batch, backend, xp = self.batch, self.batch.backend, self.batch.backend.xp
         constraint, slot = np.divmod(np.arange(size), size // batch.constraints)
         place, side = np.divmod(slot, sides)
-        taken = place < batch.counts[:, None]
-        positions = batch.offsets[:-1, None] + np.where(taken, place, 0)
-        members = backend.asarray(np.where(taken, side * batch.offsets[-1] + positions, -1))
+        positions = np.minimum(batch.offsets[:-1, None] + place, batch.offsets[1:, None] - 1)
+        members = positions + side * batch.offsets[-1]
+        members[place >= batch.counts[:, None]] = -1
+        members = backend.asarray(members)
         rows = xp.take(batch.variables.rows, backend.asarray(positions.ravel()))
         if batch.constraints == 2:
             lower = xp.reshape(batch.variables.lower, (-1,))
@@ -60,29 +69,59 @@ class Subproblems:
             )
         return self.sets
 
-    def write_blocks(self, sets: WorkingSets, problems: np.ndarray) -> None:
-        """Fill in these problems' kernel values. Those of a whole problem are computed once."""
-        batch, xp, size = self.batch, self.batch.backend.xp, sets.members.shape[1]
-        if not self.gram.workspace.claim(self._name):
-            self._written[:] = False
-        blocks, used = problems, None
-        if self.whole:
-            blocks = np.unique(problems // self._sharers)
-            blocks = blocks[~self._written[blocks]]
-            self._written[blocks] = True
-            last_share = size - size // batch.constraints
-            used = last_share + batch.counts[blocks * self._sharers] * batch.sides
-        if len(blocks):
-            rows = xp.reshape(sets.rows[:: self._sharers, :], (-1,))
-            self.gram.write_blocks(rows, blocks, size, xp.reshape(sets.blocks, (-1,)), used)
+    def move(self, sets: WorkingSets, requests: np.ndarray, report: Array) -> None:
+        """Get each requested set's kernel values, and run SMO inside it."""
+        # A set that is not whole moves many of its rows, and all threads can help to copy those.
+        stored = self.gram.stored if self.whole else None
+        for own_sets, own_requests, own_report in self._groups(sets, requests, report):
+            if stored is None:
+                self.write_blocks(own_sets, own_requests)
+            self.solve(own_sets, own_requests, own_report, stored)
 
-    def solve(self, sets: WorkingSets, requests: np.ndarray, report: Array) -> None:
-        """Run SMO inside each requested problem's set."""
+    def _groups(
+        self, sets: WorkingSets, requests: np.ndarray, report: Array
+    ) -> Iterator[tuple[WorkingSets, np.ndarray, Array]]:
+        """The arguments of `move` for each group of problems, numbered from its first."""
+        if self._at_once >= len(self.batch):
+            yield sets, requests, report
+            return
+        firsts = range(0, len(self.batch), self._at_once)
+        edges = requests["problem"].searchsorted([*firsts, len(self.batch)]).tolist()
+        for first, (start, end) in zip(firsts, pairwise(edges), strict=True):
+            if start == end:
+                continue
+            group = slice(first, min(first + self._at_once, len(self.batch)))
+            own_sets = WorkingSets(
+                members=sets.members[group, :],
+                rows=sets.rows[group, :],
+                blocks=sets.blocks[: (group.stop - first) // self._sharers, ...],
+                moved_rows=sets.moved_rows[group, :],
+                moved_by=sets.moved_by[group, :],
+            )
+            own_requests = requests[start:end].copy()
+            own_requests["problem"] -= first
+            yield own_sets, own_requests, report[start:end, :]
+
+    def write_blocks(self, sets: WorkingSets, requests: np.ndarray) -> None:
+        """Compute the blocks of one group's requests."""
+        batch, xp, size = self.batch, self.batch.backend.xp, sets.members.shape[1]
+        blocks, counts = requests["problem"], requests["count"]
+        if self._sharers > 1:
+            blocks, leaders = np.unique(blocks // self._sharers, return_index=True)
+            counts = counts[leaders]
+        last_share = size - size // batch.constraints
+        used = last_share + counts * batch.sides if self.whole else None
+        rows = xp.reshape(sets.rows[:: self._sharers, :], (-1,))
+        self.gram.write_blocks(rows, blocks, size, xp.reshape(sets.blocks, (-1,)), used)
+
+    def solve(
+        self, sets: WorkingSets, requests: np.ndarray, report: Array, stored: Stored | None = None
+    ) -> None:
+        """Run SMO inside each requested set. Requests for no steps need no kernel values."""
         batch, reduction, relaxation = self.batch, costs.REDUCTION, costs.RELAXATION
         if self.whole:  # Exact steps, all the way to the tolerance.
             reduction, relaxation = 0.0, 1.0
         elif self.alternation.local:
             reduction = costs.NEIGHBOURHOOD_REDUCTION
-        batch.backend.solve_subproblems(
-            batch.variables, sets, requests, batch.constraints, reduction, relaxation, report
-        )
+        settings = batch.constraints, reduction, relaxation
+        batch.backend.solve_subproblems(batch.variables, sets, requests, *settings, report, stored)

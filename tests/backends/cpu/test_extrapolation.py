@@ -10,6 +10,7 @@ from gpusvm._backends import cpu_backend
 from gpusvm._backends.cpu import primitives
 from gpusvm._backends.cpu.extrapolation import PERIOD
 from gpusvm._backends.types import REQUEST, Report, Variables, WorkingSets, table
+from gpusvm._kernels.gram import stored
 
 from ...support.oracle import assert_truthful, audit, blobs, kernel_values, noisy_sign, noisy_wave
 
@@ -49,13 +50,31 @@ def test_the_objective_falls_and_the_point_stays_feasible(kernel, dtype, constra
 
 
 @pytest.mark.parametrize("constraints", [1, 2])
+def test_rows_that_are_fetched_as_needed_give_the_same_steps(constraints):
+    found = []
+    for fetching in (False, True):
+        variables, sets = subproblem("rbf", np.float64, constraints, C=300.0)
+        requests, report = table(REQUEST, 1, steps=10**7, tol=1e-5), np.zeros((1, Report.WIDTH))
+        sets.rows[0] = np.arange(sets.rows.size)
+        matrix = stored(cpu_backend(), sets.blocks[0].T.copy("F")) if fetching else None
+        if fetching:
+            sets.blocks[:] = np.nan
+        primitives.solve_subproblems(
+            variables, sets, requests, constraints, 0.0, 1.0, report, matrix
+        )
+        assert report[0, Report.STEPS] > sets.rows.size + PERIOD  # So it has extrapolated.
+        found.append(variables.coefficients)
+    assert np.array_equal(*found)
+
+
+@pytest.mark.parametrize("constraints", [1, 2])
 def test_plain_pair_updates_reach_the_same_optimum_later(constraints):
     found = []
     for period in (PERIOD, 1 << 40):
         variables, sets = subproblem("rbf", np.float64, constraints, C=300.0)
         requests, report = table(REQUEST, 1, steps=10**7, tol=1e-5), np.zeros((1, Report.WIDTH))
         primitives.solve_subproblems(
-            variables, sets, requests, constraints, 0.0, 1.0, report, period
+            variables, sets, requests, constraints, 0.0, 1.0, report, period=period
         )
         (b,) = variables.coefficients
         found.append(
