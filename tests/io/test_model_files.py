@@ -22,11 +22,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm._estimators.state import FORMAT
+from gpusvm._io.steps import OWN_STEPS, SCALERS
 
 from ..support.oracle import blobs, dense, kernel_values, libsvm_values, thinned
 
@@ -86,20 +87,35 @@ def test_exact_round_trip(case, tmp_path):
     assert {text for text in texts if text.startswith(("gpusvm", "cupy"))} == {"gpusvm"}
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT))
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_stored_models_of_every_format_open(version):
     """A file's name is its class, and then what is special about it."""
     record = json.loads((STORED / f"v{version}" / "answers.json").read_text())
     paths = [path for path in (STORED / f"v{version}").iterdir() if path.suffix != ".json"]
-    assert {path.stem for path in paths} == record.keys() - {"rows"}
+    assert {path.stem for path in paths} == record.keys() - {"rows", "table"}
     assert record.keys() >= {"SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SVCCV", "SVRCV"}
     for path in paths:
         model = gpusvm.load(path) if path.suffix == ".npz" else pickle.loads(path.read_bytes())
-        own = model[-1] if "scaled" in path.stem else model
+        own = model[-1] if isinstance(model, Pipeline) else model
         assert type(own).__name__ == path.stem.split("-")[0]
         assert own.get_params().keys() == type(own)().get_params().keys()
-        for method, expected in record[path.stem].items():
-            assert_allclose(getattr(model, method)(record["rows"]), expected, atol=1e-12)
+        rows = record["rows"]
+        if "table" in path.stem or "named" in path.stem:
+            rows = pd.DataFrame(record["table"])[model.feature_names_in_]
+        for name, expected in record[path.stem].items():
+            found = getattr(model, name)
+            assert_allclose(found(rows) if callable(found) else found, expected, atol=1e-12)
+
+
+def test_the_stored_files_have_every_kind_of_step_and_packing():
+    headers = ""
+    for path in (STORED / "v3").glob("*.npz"):
+        with np.load(path) as archive:
+            headers += archive["header"].tobytes().decode()
+    words = [*SCALERS, *(kind.__name__ for kind in OWN_STEPS), "passthrough", "output", "number"]
+    assert [word for word in words if f'"{word}"' not in headers] == []
+    bits = set(re.findall(r'"packed": .*?"[CF]", (null|\{)', headers))
+    assert bits == {"null", "{"}
 
 
 def test_what_cannot_be_saved_is_named(tmp_path):
