@@ -18,8 +18,8 @@ DOUBT = 2.0
 """The standard errors by which a size must pass, so that it also passes on other rows."""
 
 TELLING_FLIPS, MOST_GAIN, STRETCH_POWER = 30, 8, 1.25
-"""Few rows are too coarse a measure of a rare event. So errors are stretched, to flip up to eight
-times as many labels, until thirty flips are allowed. Flips grow a little more slowly than errors."""
+"""Few rows are too coarse a measure of a rare event. So errors are stretched, for at most this gain
+in flipped labels, until so many are allowed. Errors must grow as this power of the gain."""
 
 MEAN_PUSH, ON_MARGIN = 0.5, 0.01
 """In margins: see `Labels`. This mean puts one in seven of such rows on the wrong side."""
@@ -156,20 +156,19 @@ class Labels(Judge):
 
     @staticmethod
     def fewest_rows(wanted: float) -> float:
-        return round(DOUBT**2 / (MOST_STRETCH * _allowed(wanted)), 6)
+        return round(DOUBT**2 / (MOST_GAIN * _allowed(wanted)), 6)
 
     def _flips(self, other: Predictor, X: HostMatrix, stretch: float = 1) -> int:
         """The rows whose labels change, if errors are stretched so much."""
         flips, random = 0, np.random.default_rng(0)
         for decisions, errors, own, peaks in self._tiles(other, X):
             # A detector's margin is its boundary, and its values have no unit.
-            margin, unit = (1, 1) if self._has_classes else (0, np.median(abs(decisions)))
+            margin, unit = (1, 1) if self._has_classes else (0, np.quantile(abs(decisions), 0.25))
             most = random.exponential(MEAN_PUSH * unit, decisions.shape[1])
             on_margin = abs(abs(decisions) - margin) < ON_MARGIN * unit
             as_new = decisions - np.where(on_margin, np.clip(own, -most, most), peaks)
-            before, after = (
-                self.choose(self.original, d) for d in (as_new, as_new + stretch * errors)
-            )
+            before = self.choose(self.original, as_new)
+            after = self.choose(self.original, as_new + stretch * errors)
             flips += int(np.atleast_2d(before != after).any(axis=0).sum())
         return flips
 
@@ -184,4 +183,4 @@ class Labels(Judge):
         flips = (np.sqrt(counted + DOUBT**2 / 4) + DOUBT / 2) ** 2 / gain
         if self._beside is not None:
             flips = max(flips, self._flips(other, self._beside))
-        return float(flips / (self.count * _allowed(wanted)))
+        return float(flips / allowed)

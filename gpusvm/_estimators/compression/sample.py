@@ -14,6 +14,7 @@ from ..._kernels.formulas import Formula, Function, Precomputed
 from ..._kernels.layout import is_sparse, spans
 from ..base import BaseSVM
 from ..model import FittedModel, HostMatrix, dense
+from .vectors import MovableVectors
 
 HELD_OUT_SHARE = 5
 """One row in so many chooses the size, and another measures the result."""
@@ -149,7 +150,8 @@ def _enlarged(
     if not isinstance(model.kernel, Formula):
         return X, X.shape[0]
     real = _stacked(X, model.support_vectors[random.permutation(vectors)[:MOST_SHAPING]])
-    count = int(real.shape[0] * min(MADE_UP, MADE_UP_VALUES / max(real.size, 1)))
+    width = real.shape[1] if MovableVectors.suits(model) else real.size / real.shape[0]
+    count = int(min(MADE_UP * real.shape[0], MADE_UP_VALUES / (width + model.dual_coef.shape[0])))
     made_up = nudged(model.kernel, real, random.integers(real.shape[0], size=count))
     return _stacked(real, made_up), real.shape[0]
 
