@@ -9,20 +9,18 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
 import numpy as np
-from joblib.externals.loky import get_reusable_executor
 from scipy.stats import gmean
 from sklearn import svm
 from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
-from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MinMaxScaler
 
@@ -31,11 +29,9 @@ from gpusvm._solvers import engine
 from gpusvm._solvers.checks import precision
 
 from .audit import optimality
-from .libraries import LIBRARIES
 from .measure import timed, timed_in_turn
 from .regret import regret
 from .report import markdown
-from .run import alone
 from .workloads import SUITES, WORKLOADS, read
 
 Rows = Iterator[list[Any]]
@@ -45,7 +41,8 @@ PAIRS = {"decision_function_shape": "ovo"}
 SHARES = (0.2, 0.5, 0.8)
 
 
-def _sample(name: str, folder: Path, rows: int) -> tuple[Any, np.ndarray]:
+def sample(name: str, folder: Path, rows: int) -> tuple[Any, np.ndarray]:
+    """Some random rows of a workload."""
     X, y = WORKLOADS[name].load(folder)
     chosen = np.random.default_rng(0).permutation(len(y))[:rows]
     return X[chosen], y[chosen]
@@ -116,7 +113,7 @@ def gradient(folder: Path) -> Rows:
     """Projected gradient against SMO, alone and as its start."""
     yield ["Data", "pg, s", "Its violation", "smo, s", "20 pg steps then smo, s", "scikit-learn, s"]
     for name, rows in [("a9a", 5000), ("cadata", 3000), ("ijcnn1", 3000), ("heart_scale", 270)]:
-        yield [f"{name}, {rows:,} rows", *_gradient_row(name, *_sample(name, folder, rows))]
+        yield [f"{name}, {rows:,} rows", *_gradient_row(name, *sample(name, folder, rows))]
 
 
 def _gradient_row(name: str, X: Any, y: np.ndarray) -> list[Any]:
@@ -148,7 +145,7 @@ def probability(folder: Path) -> Rows:
     """The cost and quality of probabilities. Half of the rows are held out for the log loss."""
     yield ["Data", "Plain, s", "With probabilities, s", "Ratio", "Log loss", "LIBSVM's"]
     for name in ("a9a", "letter"):
-        (X, y), params = _sample(name, folder, 10**9), WORKLOADS[name].params
+        (X, y), params = sample(name, folder, 10**9), WORKLOADS[name].params
         models = [gpusvm.SVC(**params, probability=flag) for flag in (False, True)]
         plain, full = timed_in_turn((partial(model.fit, X, y) for model in models), 11)
         cut, losses = len(y) // 2, []
@@ -207,7 +204,7 @@ def kernels(folder: Path) -> Rows:
         ("laplacian", "cadata", 0.125, partial(laplacian_kernel, gamma=0.125)),
         ("tanimoto", "a9a", 1.0, _tanimoto),
     ]:
-        (X, y), workload = _sample(name, folder, 10_000), WORKLOADS[name]
+        (X, y), workload = sample(name, folder, 10_000), WORKLOADS[name]
         X = 15 * MinMaxScaler().fit_transform(X) if kernel == "chi2" else X  # letter's own counts
         params = workload.params | ({} if workload.model == "SVR" else PAIRS)
         ours = getattr(gpusvm, workload.model)(kernel=kernel, gamma=gamma, device="cpu", **params)
@@ -259,65 +256,22 @@ def overrun(folder: Path) -> Rows:
         yield [name, whole, *over]
 
 
-class Timing(NamedTuple):
-    """What a search took, and what it found."""
-
-    seconds: float
-    best_score: float
+STUDIES = {f.__name__: f for f in (guide, startup, gradient, one_vs_rest, probability, audit)} | {
+    f.__name__: f for f in (kernels, pieces, overrun, regret, linear)
+}
 
 
-def _search(library_name: str, name: str, folder: Path, rows: int, n_jobs: int) -> list[Timing]:
-    """GridSearchCV over a library's estimator and, if that is ours, our own search after it."""
-    (X, y), kind = _sample(name, folder, rows), WORKLOADS[name].model
-    Cs, gammas = 2.0 ** np.arange(-3, 9), np.array([0.25, 1, 4]) / (X.shape[1] * X.var())
-    library = LIBRARIES[library_name]
-    X, plain = X.astype(library.dtype), library.estimator(kind, {})
-    plain.fit(X[:3000], y[:3000])
-    searches = [GridSearchCV(plain, {"C": Cs, "gamma": gammas}, refit=False, n_jobs=n_jobs)]
-    if ours := library.module == "gpusvm":
-        more = {"epsilons": [0.1]} if kind == "SVR" else {}
-        cls = getattr(gpusvm, f"{kind}CV")
-        searches.append(cls(Cs=Cs, gammas=gammas, refit=False, device="cpu", **more))
-    times = timed_in_turn((partial(s.fit, X, y) for s in searches), 3 if ours else 1)
-    get_reusable_executor(reuse=True).shutdown()  # Idle workers would delay the exit by minutes.
-    return [Timing(seconds, s.best_score_) for seconds, s in zip(times, searches, strict=True)]
-
-
-def search(folder: Path) -> Rows:
-    """5 folds by 12 values of C by 3 of gamma. Intel gets the better of one job and all cores."""
-    yield [
-        "Data",
-        "Ours, s",
-        "Grid over ours, s",
-        "Ratio",
-        "Grid over Intel, s",
-        "Ratio",
-        "Best scores",
-    ]
-    for name, rows in [("ijcnn1", 5000), ("ijcnn1", 20_000), ("letter", 2000), ("cadata", 2000)]:
-        own, ours = alone(_search, "gpusvm-cpu", name, folder, rows, 1)
-        (intel,) = min(alone(_search, "intel-float32", name, folder, rows, n) for n in (1, -1))
-        rivals = [x for run in (own, intel) for x in (run.seconds, run.seconds / ours.seconds)]
-        scores = ", ".join(f"{run.best_score:.4f}" for run in (ours, own, intel))
-        yield [f"{name}, {rows:,} rows", ours.seconds, *rivals, scores]
-
-
-STUDIES = {
-    f.__name__: f for f in (guide, startup, gradient, one_vs_rest, probability, audit, search)
-} | {f.__name__: f for f in (kernels, pieces, overrun, regret, linear)}
-
-
-def main() -> None:
-    """Run the studies that are named."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="+", choices=STUDIES)
+def print_studies(studies: dict[str, Callable[[Path], Rows]], description: str | None) -> None:
+    """Run the studies that the command line names."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("studies", nargs="+", choices=studies)
     parser.add_argument("--data", type=Path, default=Path("data"), help="the folder of data files")
     options = parser.parse_args()
     for name in options.studies:
-        header, *rows = STUDIES[name](options.data)
+        header, *rows = studies[name](options.data)
         cells = [[f"{c:.3g}" if isinstance(c, float) else str(c) for c in row] for row in rows]
         print(f"{name}\n\n{markdown(header, cells)}\n", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    print_studies(STUDIES, __doc__)
