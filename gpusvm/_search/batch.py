@@ -18,13 +18,14 @@ from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks
 from .._solvers.problem.warm_start import widen
 from .judging import Candidate, Judge, Outcome
-from .views import Case, View
+from .views import Case, View, Viewer
 
 
 class Setting(NamedTuple):
     """What the folds of a view share."""
 
     given: Dataset  # the caller's
+    viewer: Viewer
     view: View
     whole: Fit  # of all the view's rows
     judge: Judge

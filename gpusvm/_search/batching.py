@@ -44,10 +44,9 @@ class Run:
 
     def over(self, folds: list[Fold]) -> list[Outcome]:
         """Each candidate's outcome on each fold, as far as there is time."""
-        for batch in self._batches(folds):
+        batches = self._batches(folds)
+        while not self.clock.check() and (batch := next(batches, None)) is not None:
             self._run_around_failures(batch, self.candidates.copy())
-            if self.clock.check():
-                break
         return self.outcomes
 
     def _report(self, outcomes: list[Outcome]) -> None:
@@ -103,7 +102,7 @@ class Run:
     ) -> Iterator[Batch]:
         for run in runs:
             view = View.of_given_rows(self.data, run)
-            setting = Setting(self.data, view, whole, self.judge, self.clock)
+            setting = Setting(self.data, self.viewer, view, whole, self.judge, self.clock)
             for cases in _in_bounded_memory(setting):
                 folds, is_full = FoldTasks.of(whole, cases)
                 if full := list(compress(cases, is_full)):
@@ -118,7 +117,7 @@ class Run:
             except Exception as error:
                 self._fail(error, folds)
                 continue
-            setting = Setting(self.data, view, whole, self.judge, self.clock)
+            setting = Setting(self.data, self.viewer, view, whole, self.judge, self.clock)
             for cases in _in_bounded_memory(setting):
                 yield from self._of_one_view(setting, cases)
 

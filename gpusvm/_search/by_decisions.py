@@ -79,9 +79,10 @@ class ByDecisions:
                 self._score(case, {method: answers[method][at] for method in methods})
                 for at, case in enumerate(self.cases)
             ]
-            times = np.array([solved - began, perf_counter() - solved]) / len(self.cases)
+            count = len(self.cases)
+            times = (solved - began) / count, (perf_counter() - solved) / count
             yield [
-                Outcome(step.params, case.fold.number, score, *times.tolist(), own + failures)
+                Outcome(step.params, case.fold.number, score, *times, own + failures)
                 for case, own, (score, failures) in zip(self.cases, said, verdicts, strict=True)
             ]
             began = perf_counter()

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.class_weight import compute_class_weight
 
 from .._containers import Data, Input
@@ -22,8 +22,9 @@ from .._solvers.engine import Engine
 from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import Tasks, columns, join
 from .batch import Setting, walk_up, without_classes
+from .folds import Fold
 from .judging import Candidate, Outcome, Score
-from .views import Case, chained
+from .views import Case
 
 
 def _weighted(case: Case, whole: Fit) -> Fit:
@@ -62,6 +63,25 @@ def fit_of(case: Case, whole: Fit) -> Fit:
     return replace(own, targets=own.targets._replace(tasks=tasks))
 
 
+class _Solved(NamedTuple):
+    """One fold at one candidate."""
+
+    fit: Fit
+    engine: Engine
+    solution: Solution
+
+    def held_out(self, X: Data, rows: np.ndarray, model: FittedModel) -> HeldOut:
+        """The rows' decisions: from the solver's scores, if it has them and they are right."""
+        fit, engine, solution = self
+        predictor = training_predictor(model, engine.gram_of(solution))
+        send = engine.backend.asarray
+        if model.pairs or not solution.is_within(2 * engine.settings.tol):
+            return HeldOut(X, predictor, predictor.decisions(send(rows)))
+        point = solution.point
+        scores = point.scores.reshape(len(fit.targets.tasks), -1)[:, rows] / point.scale[:, None]
+        return HeldOut(X, predictor, send(scores + model.intercept[:, None]))
+
+
 @dataclass(frozen=True)
 class ByModels:
     """A batch in which each fold's share of a solution becomes a fitted estimator."""
@@ -90,61 +110,46 @@ class ByModels:
             seconds = (perf_counter() - began) / len(self.cases)
             if self.setting.clock.stopped:
                 return
-            yield [
-                self._outcome(case, fit, params, engine, solution.subrange(*run), seconds)
-                for case, fit, run in zip(self.cases, self.fits, pairwise(ends), strict=True)
-            ]
+            outcomes = []
+            for case, fit, run in zip(self.cases, self.fits, pairwise(ends), strict=True):
+                solved = _Solved(fit.with_params(**params), engine, solution.subrange(*run))
+                outcomes.append(self._outcome(case, params, solved, seconds))
+            yield outcomes
             began = perf_counter()
 
     def _outcome(
-        self,
-        case: Case,
-        fit: Fit,
-        params: Candidate,
-        engine: Engine,
-        solution: Solution,
-        solve_time: float,
+        self, case: Case, params: Candidate, solved: _Solved, solve_time: float
     ) -> Outcome:
-        began, fit = perf_counter(), fit.with_params(**params)
-        model, complaints = fit.result(engine, solution)
+        began = perf_counter()
+        model, complaints = solved.fit.result(solved.engine, solved.solution)
         fitted = perf_counter()
-        judge, (given, view) = self.setting.judge, self.setting[:2]
-
-        def score_on(rows: np.ndarray, places: np.ndarray | None) -> Score:
-            """On these of the caller's rows, which lie at those places in the view, if at any."""
-            estimator: BaseEstimator
-            if view.steps is not None and (judge.methods is None or places is None):
-                X = given.rows.take(rows).data
-                estimator = chained(view.steps, with_model(fit.estimator, model))
-            else:
-                assert places is not None
-                # A scorer that only asks for predictions needs no copy of the rows.
-                X = places if judge.methods else Input.of(view.data.X).take(places).on_host()
-                known = _held_out(X, places, fit.targets.tasks, model, engine, solution)
-                estimator = with_model(fit.estimator, replace(model, held_out=known))
-            score, failures = judge.score(estimator, X, case.fold.labels(given.y, rows), rows)
-            complaints.extend(failures)
-            return score
-
-        score = score_on(case.fold.test, case.test)
+        score, failures = self._score(case.fold, case.fold.test, case.test, solved, model)
         times = solve_time + fitted - began, perf_counter() - fitted
         train_score = None
-        if judge.scores_training:
-            train = case.fold.train
+        if self.setting.judge.scores_training:
             # `transform` of the training rows need not be what `fit_transform` gave.
-            places = None if view.steps is not None else train
-            train_score = score_on(train, places)
-        return Outcome(params, case.fold.number, score, *times, complaints, train_score)
+            train = case.fold.train
+            places = train if self.setting.view.steps is None else None
+            train_score, more = self._score(case.fold, train, places, solved, model)
+            failures += more
+        return Outcome(params, case.fold.number, score, *times, complaints + failures, train_score)
 
-
-def _held_out(
-    X: Data, rows: np.ndarray, tasks: Tasks, model: FittedModel, engine: Engine, solution: Solution
-) -> HeldOut:
-    """The rows' decisions: from the solver's scores, if it has them and they are right."""
-    send = engine.backend.asarray
-    predictor = training_predictor(model, engine.gram_of(solution))
-    if model.pairs or not solution.is_within(2 * engine.settings.tol):
-        return HeldOut(X, predictor, predictor.decisions(send(rows)))
-    point = solution.point
-    scores = point.scores.reshape(len(tasks), -1)[:, rows] / point.scale[:, None]
-    return HeldOut(X, predictor, send(scores + model.intercept[:, None]))
+    def _score(
+        self,
+        fold: Fold,
+        rows: np.ndarray,
+        places: np.ndarray | None,
+        solved: _Solved,
+        model: FittedModel,
+    ) -> tuple[Score, list[Warning]]:
+        """The score on these of the caller's rows, which lie at those places in the view."""
+        given, viewer, view, _, judge, _ = self.setting
+        if places is None or (view.steps is not None and judge.methods is None):
+            X = given.rows.take(rows).data
+        else:
+            # A scorer that only asks for predictions needs neither rows nor steps.
+            X = places if judge.methods else Input.of(view.data.X).take(places).on_host()
+            model = replace(model, held_out=solved.held_out(X, places, model))
+        estimator = with_model(solved.fit.estimator, model)
+        estimator = estimator if X is places else viewer.assembled(view.steps, estimator)
+        return judge.score(estimator, X, fold.labels(given.y, rows), rows)

@@ -49,6 +49,7 @@ def default_Cs(count: int, unit: float) -> list[float]:
     return [unit * C for C in np.logspace(-1, 3, count).tolist()] if count > 1 else [unit]
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def kernel_unit(template: BaseSVM, rows: Input) -> float:
     """Half the usual squared distance between rows in the kernel's space.
 
@@ -59,8 +60,9 @@ def kernel_unit(template: BaseSVM, rows: Input) -> float:
     chosen = np.random.default_rng(0).permutation(rows.count)[:SAMPLE]
     params = {name: getattr(template, name) for name in ("kernel", "gamma", "degree", "coef0")}
     with suppress(Exception):  # The fits will meet the same fault, and `error_score` decides.
-        values = to_host(kernel_matrix(take_rows(template, rows, chosen).data, **params))
-        values = np.asarray(values, float)
+        sample = take_rows(template, rows, chosen).on_host()
+        sample = sample if callable(template.kernel) else sample.astype(float)
+        values = np.asarray(to_host(kernel_matrix(sample, **params)), float)
         halves = np.add.outer(values.diagonal(), values.diagonal()) / 2 - values
         if (distinct := halves[halves > 0]).size and np.isfinite(unit := np.median(distinct)):
             return float(unit)

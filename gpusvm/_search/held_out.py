@@ -101,7 +101,7 @@ class HeldOutRows:
             return [self._of_pairs(method, fold, test) for fold, test in enumerate(self.tests)]
 
         classes, found = np.asarray(self.fit.targets.classes), []
-        is_open = np.split(~(self.values > 0).all(axis=0)[self.listed], self.ends)
+        is_open = np.split(self.values.min(axis=0)[self.listed] <= 0, self.ends)
         for fold, test in enumerate(self.tests):
             found.append(classes[self.folds.labels(fold)[test]])
             if is_open[fold].any():

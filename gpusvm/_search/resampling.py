@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from numbers import Integral
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -82,7 +82,7 @@ def _route(
 def _of_last_step(pipeline: Pipeline, params: Mapping[str, Data]) -> Mapping[str, Data] | None:
     """The parameters of a pipeline's `fit` as its last step gets them, if no other gets any."""
     *earlier, last = (name for name, _ in pipeline.steps)
-    if get_config()["enable_metadata_routing"]:
+    if params and get_config()["enable_metadata_routing"]:
         routed = process_routing(pipeline, "fit", **params)
         others = (own for name in earlier if name in routed for own in routed[name].values())
         return None if any(others) else routed[last]["fit"]
@@ -97,13 +97,15 @@ class Parts(NamedTuple):
     steps: Pipeline | None
     svm: BaseSVM
     sample_weight: Data
+    last_step: str | None  # the SVM's name, if it is in a pipeline
 
     @classmethod
     def of(cls, estimator: BaseEstimator, params: Mapping[str, Data]) -> Self | None:
         """The parts, given the parameters of `fit`. None if each fold needs a fit of its own."""
-        steps, svm, own = None, estimator, params
+        steps, svm, own, name = None, estimator, params, None
         if type(estimator) is Pipeline and estimator.steps:
-            steps, svm = estimator[:-1] if len(estimator) > 1 else None, estimator[-1]
+            name, svm = estimator.steps[-1]
+            steps = estimator[:-1] if len(estimator) > 1 else None
             if (last := _of_last_step(estimator, params)) is None:
                 return None
             own = last
@@ -114,7 +116,7 @@ class Parts(NamedTuple):
             return None
         if steps is not None and (takes_pairs(svm) or takes_pairs(steps)):
             return None
-        return cls(steps, svm, own.get("sample_weight"))
+        return cls(steps, svm, own.get("sample_weight"), name)
 
     @contextmanager
     def reading(self, X: Data, y: Data) -> Iterator[Dataset]:
@@ -143,7 +145,7 @@ class Parts(NamedTuple):
     ) -> list[Outcome]:
         """One for each fold, in their order. `options` are joblib's."""
         template = fold_template(self.svm, judge)
-        viewer = Viewer(self.steps, drops_classes=True)
+        viewer = Viewer(self.steps, self.last_step, drops_classes=True)
         shares = [folds]
         if (workers := min(effective_n_jobs(n_jobs), len(folds))) > 1:
             # Folds that share kernel values stay together.
@@ -337,30 +339,31 @@ def permutation_test_score(
     scorer, classifier = check_scoring(estimator, scoring), is_classifier(estimator)
     routed = _route(estimator, cv, scorer, groups, params)
     if (parts := Parts.of(estimator, routed.fit)) is None or y is None:
-        options = {"n_permutations": n_permutations, "random_state": random_state}
+        options: dict[str, Any] = {"n_permutations": n_permutations, "random_state": random_state}
         options |= {"n_jobs": n_jobs, "verbose": verbose, "scoring": scoring, "params": params}
         found = model_selection.permutation_test_score(
             estimator, to_host(X), y, groups=groups, cv=cv, **options
         )
         return found[0], found[1], found[2]
 
-    means, complaining, count = [], [], n_permutations + 1
+    means: list[float] = []
+    complaining, fits, count = [], 0, n_permutations + 1
     with parts.reading(X, y) as data, tqdm(total=0, unit="fit", disable=not verbose) as bar:
         judge = Judge.of(scorer, scoring, routed.score, data.rows.count, classifier=classifier)
         splitter = check_cv(cv, data.y, classifier=classifier)
         permutations = islice(_permutations(data.rows.count, groups, random_state), count)
-        fits = 0
         for runs in _in_bounded_memory(splitter, data, routed.split, permutations):
             folds = [fold for run in runs for fold in run]
             bar.total = count * len(runs[0])
             outcomes = parts.outcomes(data, judge, folds, bar, n_jobs)
-            scores = iter([outcome.score for outcome in outcomes])
-            means += [np.mean(list(islice(scores, len(run)))) for run in runs]
+            scores = np.array([outcome.score for outcome in outcomes], float)
+            ends = np.cumsum([len(run) for run in runs])
+            means += [own.mean() for own in np.split(scores, ends[:-1])]
             complaining += [outcome for outcome in outcomes if outcome.complaints]
             fits += len(folds)
     for warning in summaries(complaining, fits):
         warn(warning)
-    score, shuffled = means[0], np.array(means[1:])
+    score, shuffled = means[0], np.array(means[1:], float)
     return score, shuffled, (np.sum(shuffled >= score) + 1.0) / count
 
 

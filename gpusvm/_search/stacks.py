@@ -53,7 +53,7 @@ def _narrowed(rows: np.ndarray) -> np.ndarray:
     """Rows with the same dot products, and no more columns than there are rows."""
     if rows.shape[1] <= len(rows):
         return rows
-    factor, pivots, rank, _ = lapack.dpstrf(blas.dsyrk(1.0, rows.T, trans=1), tol=0.0)
+    factor, pivots, rank, _ = lapack.dpstrf(blas.dsyrk(1.0, rows.T, trans=1))
     narrow = np.zeros((len(rows), len(rows)))
     narrow[pivots - 1, :rank] = np.triu(factor[:rank]).T
     return narrow

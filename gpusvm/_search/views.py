@@ -9,7 +9,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import TransformerMixin, clone, is_classifier
+from sklearn.base import BaseEstimator, TransformerMixin, clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
@@ -112,8 +112,15 @@ class Viewer:
     """Makes the views of folds."""
 
     steps: Transformer | None = None  # to be fitted on each fold's training rows
+    last_step: str | None = None  # the SVM's name, if it came in a pipeline with those steps
     drops_classes: bool = False  # whether a fold forgets a class that it lacks, even without steps
     kept: dict[int, _Transformed] | None = None  # by fold, if there will be more calls
+
+    def assembled(self, steps: Transformer | None, svm: BaseSVM) -> BaseEstimator:
+        """A fold's fitted parts, in the form in which the caller knows them."""
+        if self.last_step is not None:
+            return Pipeline([*([] if steps is None else steps.steps), (self.last_step, svm)])
+        return svm if steps is None else chained(steps, svm)
 
     def groups(self, template: BaseSVM, data: Dataset, folds: list[Fold]) -> list[Group]:
         """The folds that take the caller's rows as they are, and those of each other split."""

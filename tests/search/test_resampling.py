@@ -187,6 +187,7 @@ def test_metadata_routing(scaler_weighs):
         options = {"reference": model, "cv": GroupKFold(3), "params": params}
         assert_same_predictions(model, X, y, method="decision_function", **options)
         assert_same_test(model, X, y, **options)
+        assert_same_predictions(model, X, y, reference=model, cv=2)
 
 
 def test_steps_take_text_frames_and_sparse_rows():
@@ -202,6 +203,7 @@ def test_steps_take_text_frames_and_sparse_rows():
         assert_same_predictions(model, rows, pd.Series(y), cv=2, method="decision_function")
 
         def margin(pipeline, rows, labels):
+            assert len(pipeline) == 2 and pipeline["svc"].support_.size
             return np.mean(pipeline.decision_function(rows) * (2 * np.asarray(labels) - 1))
 
         assert_same_test(model, rows, y, cv=KFold(2), n_permutations=1, scoring=margin)

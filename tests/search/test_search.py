@@ -89,6 +89,7 @@ def test_on_each_device(device):
         {"n_jobs": 2, "gammas": [0.2]},
         {"return_train_score": True, "scoring": ["accuracy", "f1_macro"], "refit": "accuracy"},
         {"max_time": 1000.0, "cv": 2},
+        {"preprocessor": StandardScaler(), "cv": 10, "Cs": [4, 1], "gammas": [0.3]},
         {"preprocessor": make_pipeline(SelectKBest(k=3), StandardScaler()), "cv": 3},
     ],
     ids=lambda params: "-".join(params),
