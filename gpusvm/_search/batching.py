@@ -73,28 +73,32 @@ class Run:
     def _batches(self, folds: list[Fold]) -> Iterator[Batch]:
         """Each must be run before the next is asked for. It may leave its folds to a later one."""
         groups = self.viewer.groups(self.template, self.data, folds)
-        small = (g for g in groups if g.is_own and len(g.folds) < stacks.FEWEST_FOLDS)
-        yield from self._stacked([fold for group in small for fold in group.folds])
+        if self._decisions_suffice:
+            yield from self._stacked([group.folds for group in groups if group.is_own])
         for group in groups:
             if left := self._unreported(group.folds):
                 yield from self._viewed(group._replace(folds=left))
 
-    def _stacked(self, folds: list[Fold]) -> Iterator[Batch]:
-        """Those of some folds, each nearly alone under its kernel, that can be stacked."""
-        template, data = self.template, self.data
-        if len(folds) < stacks.FEWEST_FOLDS or not self._decisions_suffice:
+    def _stacked(self, groups: list[list[Fold]]) -> Iterator[Batch]:
+        """The folds that are nearly alone under their kernels, if they can be stacked."""
+
+        def in_groups_under(size: int) -> list[Fold]:
+            return self._unreported([fold for own in groups if len(own) < size for fold in own])
+
+        if len(in_groups_under(stacks.FEWEST_FOLDS)) < stacks.FEWEST_FOLDS:
             return
-        if (stacker := stacks.Stacker.of(template, self.viewer.steps, data)) is None:
+        if (stacker := stacks.Stacker.of(self.template, self.viewer.steps, self.data)) is None:
             return
-        whole = fit_of_all(template, data)
+        whole = fit_of_all(self.template, self.data)
         # Rescaling has no kernel matrix for class pairs to vote by, and none to share along C.
         is_simple = not whole.targets.tasks.are_pairs and len(self.candidates) == 1
         if is_simple and stacker.is_wide_and_linear:
-            for batch in self._stacks(whole, stacker.runs(folds, rescaled=True), stacker.rescaled):
+            runs = stacker.runs(in_groups_under(stacks.RESCALED_FOLDS), rescaled=True)
+            for batch in self._stacks(whole, runs, stacker.rescaled):
                 yield batch
                 if batch.cases[0].fold.number not in self.reported:
                     break
-        runs = stacker.runs(self._unreported(folds), rescaled=False)
+        runs = stacker.runs(in_groups_under(stacks.FEWEST_FOLDS), rescaled=False)
         yield from self._stacks(whole, runs, stacker.stacked)
 
     def _stacks(

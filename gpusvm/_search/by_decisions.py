@@ -94,8 +94,8 @@ class ByDecisions:
             self.setting.whole.targets.classes,
         )
         truth = case.fold.labels(self.setting.given.y, rows)
-        if judge.is_accuracy and len(rows):  # scikit-learn's checks take longer than a small solve.
-            return np.count_nonzero(answers["predict"] == truth.ravel()) / len(rows), []
+        if judge.formula and (score := judge.formula(truth, answers["predict"])) is not None:
+            return score, []
         kind = RegressorAnswers if classes is None else ClassifierAnswers
         return judge.score(kind(answers, classes), rows, truth, rows)
 

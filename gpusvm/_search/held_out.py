@@ -9,7 +9,7 @@ from .._backends.types import Array
 from .._estimators.fitted import with_model
 from .._estimators.fitting.fit import Fit
 from .._estimators.model import FittedModel, HeldOut
-from .._estimators.prediction.predictor import Pairs, Predictor
+from .._estimators.prediction.predictor import TILES, Pairs, Predictor
 from .._kernels.expansion import TrainingExpansion
 from .._kernels.gram import Gram
 from .._kernels.jobs import grouped, offsets_of
@@ -57,9 +57,12 @@ class HeldOutRows:
         self.ends = np.cumsum([len(test) for test in tests])[:-1]
         self.values = np.empty((height, len(self.cells)))
 
-        self.pairs = Pairs(engine.backend, height + 1) if whole.are_pairs else None
-        self.coefficients = np.empty((count, len(whole.rows) * whole.are_pairs))
         self.intercepts = np.zeros((count, len(whole)))
+        self.pairs = Pairs(engine.backend, height + 1) if whole.are_pairs else None
+        if self.pairs is not None:  # Each fold's `dual_coef_`, with a column for every row.
+            self.by_class = grouped(whole.labels)
+            self.entries = self.lines * rows + self.by_class.argsort()[whole.rows]
+            self.tables = np.zeros((count, height, rows))
         self.gram: Gram
 
     def update(self, step: Step) -> None:
@@ -76,8 +79,8 @@ class HeldOutRows:
         by_row[self.lines, whole.rows] = self.signs * decisions
         self.values[:] = by_row[:, self.cells % rows]
         self.gram = self.engine.gram_of(solution)
-        if whole.are_pairs:
-            self.coefficients[:] = solution.point.dual_coef
+        if self.pairs is not None:
+            self.tables.reshape(len(self.tables), -1)[:, self.entries] = solution.point.dual_coef
             self.intercepts[:] = solution.point.intercept
 
     def _take(self, chosen: Chosen, solution: Solution) -> None:
@@ -86,9 +89,9 @@ class HeldOutRows:
         origin, decisions = chosen.origin[held], self.engine.decisions(solution, held)
         self.values[self.lines[origin], columns[held]] = self.signs[origin] * decisions
         self.gram = self.engine.gram_of(solution)
-        if self.folds.whole.are_pairs:
-            starts = chosen.tasks.per_position(chosen.fold * self.coefficients.shape[1])
-            self.coefficients.ravel()[starts + chosen.origin] = solution.point.dual_coef
+        if self.pairs is not None:
+            starts = chosen.tasks.per_position(chosen.fold * self.tables[0].size)
+            self.tables.ravel()[starts + self.entries[chosen.origin]] = solution.point.dual_coef
             self.intercepts[chosen.fold, chosen.task] = solution.point.intercept
 
     def answers(self, method: str) -> list[np.ndarray]:
@@ -110,21 +113,14 @@ class HeldOutRows:
 
     def _of_pairs(self, method: str, fold: int, rows: np.ndarray) -> np.ndarray:
         """The answers for some rows, by all of a fold's pairs."""
-        folds, labels, backend = self.folds, self.folds.labels(fold), self.engine.backend
-        (used,) = (self.coefficients[fold] != 0).nonzero()
-        vectors = folds.whole.rows[used]
-        vectors = folds.stand_ins[fold][vectors] if folds.is_permuted else vectors
-        (support,) = np.bincount(vectors).nonzero()
-        support = support[grouped(labels[support])]
-        column = np.empty(len(labels), np.int64)
-        column[support] = np.arange(len(support))
-        table = np.zeros((len(self.values), len(support)))
-        table[self.lines[used], column[vectors]] = self.coefficients[fold, used]
-
-        sizes, first = np.bincount(labels[support], minlength=len(table) + 1), fold * folds.stride
+        folds, backend, first = self.folds, self.engine.backend, fold * self.folds.stride
+        is_used = self.tables[fold].any(axis=0)
+        table, support = self.tables[fold].compress(is_used, axis=1), self.by_class[is_used]
+        sizes = np.bincount(folds.whole.labels[support], minlength=len(table) + 1)
+        support = folds.stand_ins[fold][support] if folds.is_permuted else support
         predictor = self._predictor(table, first + support, sizes, fold)
-        row_bytes = predictor.expansion.row_bytes(rows)
-        tiles = (rows[span] for span in spans(len(rows), row_bytes, backend.tuning.tile_bytes))
+        row_bytes, budget = predictor.expansion.row_bytes(rows), TILES * backend.tuning.tile_bytes
+        tiles = (rows[span] for span in spans(len(rows), row_bytes, budget))
         decisions = (predictor.decisions(backend.asarray(first + tile)) for tile in tiles)
         return np.concatenate([self._ask(method, predictor, own) for own in decisions])
 

@@ -33,6 +33,23 @@ class Outcome(NamedTuple):
     train_score: Score | None = None
 
 
+Formula: TypeAlias = Callable[[np.ndarray, np.ndarray], float | None]
+"""A score of the truth and the predictions, without the checks that outlast a small solve.
+
+It leaves awkward cases to the scorer, by returning None.
+"""
+
+
+def _accuracy(truth: np.ndarray, predicted: np.ndarray) -> float | None:
+    return np.count_nonzero(predicted == truth.ravel()) / len(truth) if len(truth) else None
+
+
+def _r2(truth: np.ndarray, predicted: np.ndarray) -> float | None:
+    if truth.ndim > 1 or len(truth) < 2 or not (variance := truth.astype(float).var()):
+        return None
+    return float(1 - np.mean((truth.astype(float) - predicted) ** 2) / variance)
+
+
 def methods_of(scoring: object) -> frozenset[str] | None:
     """The model's methods that a `scoring` parameter calls. A plain function may do anything."""
     if isinstance(scoring, dict):
@@ -52,7 +69,7 @@ class Judge:
 
     scorer: Scorer
     methods: frozenset[str] | None  # see `methods_of`
-    is_accuracy: bool  # with no weights
+    formula: Formula | None  # the scorer's own, if it is one of these and takes no weights
     arguments: Mapping[str, Data]
     per_row: Mapping[str, np.ndarray]  # those of the arguments that have an entry for each row
     error_score: float | None = None  # None lets errors through
@@ -73,9 +90,10 @@ class Judge:
         """The judge of a scorer, and of the `scoring` parameter that it was made from."""
         per_row = {k: np.asarray(v) for k, v in arguments.items() if np.shape(v)[:1] == (rows,)}
         shared = {name: value for name, value in arguments.items() if name not in per_row}
-        is_accuracy = classifier and not arguments and scoring in (None, "accuracy")
+        name, formula = ("accuracy", _accuracy) if classifier else ("r2", _r2)
+        known = formula if scoring in (None, name) and not arguments else None
         methods = methods_of(scoring)
-        return cls(scorer, methods, is_accuracy, shared, per_row, error_score, scores_training)
+        return cls(scorer, methods, known, shared, per_row, error_score, scores_training)
 
     @property
     def may_need_probabilities(self) -> bool:

@@ -33,6 +33,9 @@ from .views import Transformer
 FEWEST_FOLDS, MOST_ROWS = 10, 1000
 """With fewer folds or more rows, the calls that a stack saves are little of the time."""
 
+RESCALED_FOLDS = 60
+"""So many folds can be rescaled in the time that one takes to get a kernel matrix of its own."""
+
 MOST_FOLDS, STACK_BYTES = 32, 16 << 20
 """The size of one stack. Its audit takes time by the square of its folds."""
 
