@@ -33,9 +33,13 @@ class Workspace:
         """(count, size, size), with whatever was left there."""
         needed = count * size**2
         if self._values is None or self._values.shape[0] < needed:
-            self._values = None  # The old is freed before the new is taken.
+            self.release()  # before the new is taken
             self._values = self.backend.zeros(needed, self.dtype)
         return self.backend.xp.reshape(self._values[:needed], (count, size, size))
+
+    def release(self) -> None:
+        """Give the memory back until it is next needed."""
+        self._values = None
 
 
 class Gram:

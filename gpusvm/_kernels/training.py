@@ -52,8 +52,8 @@ class Storage(Enum):
 class Rounding(NamedTuple):
     """The absolute error of float32 kernel values."""
 
-    typical: float
-    worst: float
+    typical: float  # root-mean-square, between evenly spaced rows
+    worst: float  # among those and the longest
 
 
 class TrainingSet(ABC):
@@ -148,7 +148,7 @@ class FeatureSet(TrainingSet):
 
     @cached_property
     def longest(self) -> np.ndarray:
-        return self.backend.download(self.backend.xp.argsort(self.norms)[-32:])[0]
+        return self.backend.download(self.backend.xp.argsort(self.norms, stable=False)[-32:])[0]
 
     @cached_property
     def _projections(self) -> Array:
@@ -188,14 +188,16 @@ class FeatureSet(TrainingSet):
         if self.magnitude > MAX_LOG10[4]:
             return None
         xp = self.backend.xp
-        rows = np.union1d(self.longest, np.linspace(0, self.size - 1, 96).astype(np.int64))
+        spaced = np.unique(np.linspace(0, self.size - 1, 96).astype(np.int64))
+        rows = np.concatenate([spaced, self.longest])
         sample = take_rows(self.backend, self.matrix, rows)
         index = xp.arange(len(rows))
         source = self._in_float32(sample).without_codes  # Other rows may have none.
         rounded = Gram(self.backend, source).matrix(index, index)
         with serial_blas(len(rows) ** 2 * self.exact.cost(self.backend.tuning)):
             errors = xp.abs(self.reference(rows).values(rows) - rounded)
-        return Rounding(float(xp.mean(errors * errors)) ** 0.5, float(xp.max(errors)))
+        ordinary = errors[: len(spaced), : len(spaced)]
+        return Rounding(float(xp.mean(ordinary * ordinary)) ** 0.5, float(xp.max(errors)))
 
     def fetch(self, rows: np.ndarray) -> np.ndarray | sparse.csr_array:
         backend, given = self.backend, self.given

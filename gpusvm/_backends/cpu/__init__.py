@@ -42,7 +42,7 @@ class CpuBackend:
     tuning = Tuning(
         tile_bytes=1 << 20,
         sub_batch_bytes=24 << 20,
-        block_bytes=max(threads.cores(), 2) << 24,  # a block of the largest set for each core
+        block_bytes=max(threads.cores(), 2) * (14 << 20),  # about one large block for each core
         sparse_below=0.2,
         binary_below=0.5,
         cache_above=120,

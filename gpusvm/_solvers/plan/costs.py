@@ -20,6 +20,9 @@ In a search, which prepares once for many solves, float32 does so from half as m
 HOPELESS = 30.0
 """The expected error of the scores, in tolerances, over which float32 is no use even as a start."""
 
+LONE_COEFFICIENT = 4.0
+"""About the most that a row needs, in units, if no other is near it."""
+
 MOST_DECADES = 10
 """How far from 1 a problem's unit may be, for the squares of its gradients to suit float32."""
 

@@ -164,9 +164,10 @@ def _precision(data: TrainingSet, p: Problems, settings: Settings) -> tuple[DTyp
         return np.float64, f"there are at most {small} rows"
     if data.rounding is None or np.abs(np.log10(p.unit)).max() > costs.MOST_DECADES:
         return np.float64, "float32 would overflow"
-    # Errors of many terms add like a random walk; one extreme row may do worse alone.
-    error = max(data.rounding.typical * p.counts.max() ** 0.5, data.rounding.worst)
-    error *= p.largest_bound_in_units / settings.tol
+    # Errors of many terms add like a random walk. A long row errs more, but seldom needs all of C.
+    bound = p.largest_bound_in_units
+    walk = data.rounding.typical * p.counts.max() ** 0.5 * bound
+    error = max(walk, data.rounding.worst * min(bound, costs.LONE_COEFFICIENT)) / settings.tol
     dtype = np.float32 if error < costs.HOPELESS else np.float64
     return dtype, f"float32 errs by about {error:.2g} tol; up to {costs.HOPELESS:g} can be mended"
 

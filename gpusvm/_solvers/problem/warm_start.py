@@ -27,7 +27,8 @@ class WarmStart(NamedTuple):
     @classmethod
     def cold(cls, problems: Problems) -> "WarmStart":
         """No knowledge: zero coefficients give zero scores."""
-        return cls(np.zeros(len(problems.rows)), np.zeros(len(problems.rows)))
+        zeros = np.broadcast_to(0.0, problems.rows.shape)  # These take no memory.
+        return cls(zeros, zeros)
 
     @classmethod
     def of(cls, solution: Solution) -> "WarmStart":

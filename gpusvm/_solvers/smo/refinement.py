@@ -19,6 +19,7 @@ def refine(
 ) -> Iterate:
     """Go on from a float32 solution, until every score near the margin is exact."""
     p, backend = point.problems, gram.backend
+    gram.workspace.release()  # Only `exact` computes blocks here.
     b, scores, rounded = point.coefficients.copy(), point.scores.copy(), point.rounded.copy()
     for first, end in plan.sub_batches(len(p)):
         own, span = point.subrange(first, end), p.span(first, end)

@@ -34,14 +34,15 @@ class Subproblems:
         self._sharers = batch.folds if self.whole else 1  # of each block
         fitting = plan.block_bytes // (size**2 * gram.dtype.itemsize)
         blocks = max(min(fitting, len(batch) // self._sharers), 1)
-        self._at_once = blocks * self._sharers
-        self.sets = WorkingSets(
-            members=members,
-            rows=rows,
-            blocks=gram.workspace.blocks(blocks, size),
-            moved_rows=xp.empty(shape, dtype=xp.int64),
-            moved_by=xp.empty(shape, dtype=xp.float64),
-        )
+        self._block_shape, self._at_once = (blocks, size), blocks * self._sharers
+        self._members, self._rows = members, rows
+        self._moves = xp.empty(shape, dtype=xp.int64), xp.empty(shape, dtype=xp.float64)
+
+    @property
+    def sets(self) -> WorkingSets:
+        """Blocks are borrowed anew each time, so that the workspace can free what it outgrows."""
+        blocks = self.gram.workspace.blocks(*self._block_shape)
+        return WorkingSets(self._members, self._rows, blocks, *self._moves)
 
     def _everything(self, sides: int, size: int) -> tuple[Array, Array]:
         """Members and rows of sets that hold every variable, each in its constraint's share."""
@@ -62,12 +63,10 @@ class Subproblems:
 
     def select(self, problems: np.ndarray) -> WorkingSets:
         """The global sets, with new members for these problems."""
+        batch, sets = self.batch, self.sets
         if not self.whole:
-            batch = self.batch
-            batch.backend.select(
-                batch.variables, self.sets, batch.requests(problems), batch.constraints
-            )
-        return self.sets
+            batch.backend.select(batch.variables, sets, batch.requests(problems), batch.constraints)
+        return sets
 
     def move(self, sets: WorkingSets, requests: np.ndarray, report: Array) -> None:
         """Get each requested set's kernel values, and run SMO inside it."""
