@@ -43,7 +43,7 @@ class Runs:
 def offsets_of(counts: Sequence[int] | np.ndarray) -> np.ndarray:
     """The boundaries of consecutive runs of these lengths."""
     offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
+    np.add.accumulate(counts, dtype=np.int64, out=offsets[1:])
     return offsets
 
 
@@ -55,7 +55,7 @@ def grouped(labels: np.ndarray) -> np.ndarray:
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """start, start + 1, ... for each run, end to end."""
     offsets = offsets_of(counts)
-    return np.asarray(np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts))
+    return np.asarray(np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(counts))
 
 
 def product_jobs(

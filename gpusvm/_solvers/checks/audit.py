@@ -96,7 +96,7 @@ def typical_error(errors: np.ndarray, owners: np.ndarray, length: np.ndarray) ->
     problems are taken together, since each of thousands of class pairs has only a few rows.
     """
     scaled = errors / np.maximum(length, 1e-100)[owners]
-    return np.asarray(np.sqrt(np.square(scaled).sum() / len(scaled)) * length)
+    return np.asarray(np.sqrt((scaled * scaled).sum() / len(scaled)) * length)
 
 
 def largest_error(errors: np.ndarray, owners: np.ndarray, length: np.ndarray) -> np.ndarray:

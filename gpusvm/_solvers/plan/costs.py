@@ -40,8 +40,9 @@ GRAIN = 32
 ROWS_IN_A_STEP = 12
 """The kernel rows that an outer step computes anyway, at the least."""
 
-WHOLE_SET_FACTOR = 5
-"""A set that takes a whole problem needs only one block, so it may be this much larger."""
+WHOLE_SET_FACTOR, WHOLE_ACTIVE_FACTOR = 5, 8
+"""A set that takes a whole problem needs only one block, so it may be this much larger. The second
+is for an active set, of whose block far more is used."""
 
 REDUCTION = 0.2
 """A subproblem ends at this share of its first violation: going further is soon undone."""
@@ -142,7 +143,9 @@ def block_bytes(shape: Shape, tuning: Tuning) -> int:
     return max(min(largest * len(shape.counts), tuning.block_bytes), largest)
 
 
-def set_size(shape: Shape, value_cost: float | None, tuning: Tuning, block_bytes: float) -> int:
+def set_size(
+    shape: Shape, value_cost: float | None, tuning: Tuning, block_bytes: float, active: bool = False
+) -> int:
     """The slots in each working set, when a kernel value costs `value_cost`, or None if stored.
 
     Larger sets need fewer outer steps and fewer moves, but their blocks cost size² values. So a
@@ -158,7 +161,8 @@ def set_size(shape: Shape, value_cost: float | None, tuning: Tuning, block_bytes
 
     size, whole = worth(len(counts)), whole_set(shape)
     fits = whole <= max(min(math.sqrt(block_bytes / 8), tuning.largest_set), size)
-    if fits and (not value_cost or whole <= WHOLE_SET_FACTOR * worth(len(counts) // shape.folds)):
+    factor = WHOLE_ACTIVE_FACTOR if active else WHOLE_SET_FACTOR
+    if fits and (not value_cost or whole <= factor * worth(len(counts) // shape.folds)):
         size = whole
     return int(-(-size // grain) * grain)
 

@@ -79,7 +79,7 @@ class Convergence:
 
         if self._screening_is_due:  # This burst has screened.
             self._moves_since_screening = 0.0
-        self._moves_since_screening += outcome.moved.mean() * outcome.outer_steps
+        self._moves_since_screening += outcome.moved.sum() / len(problems) * outcome.outer_steps
         self._outer_steps += outcome.outer_steps
         effort = self.progress.steps[numbers] + OUTER_STEP * self._outer_steps
         return self._stalls.hopeful(problems, violation, effort)

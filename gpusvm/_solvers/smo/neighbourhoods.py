@@ -58,6 +58,8 @@ class Alternation:
 
     def note(self, outcome: Outcome) -> None:
         """Take in what the last burst did. A long one counts as the start of a round."""
+        if not self.count:
+            return
         steps = outcome.steps.sum() / outcome.outer_steps
         self._stiff = bool(steps > costs.STIFF * outcome.moved.sum())
         place = 0 if outcome.outer_steps > 1 else self._place

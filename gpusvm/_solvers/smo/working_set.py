@@ -20,9 +20,11 @@ class Subproblems:
     """
 
     def __init__(self, batch: Batch, gram: Gram, plan: Plan, size: int = 0) -> None:
+        """Without a `size`, the batch is an active set, and the cost model chooses one."""
         self.batch, self.gram, xp = batch, gram, batch.backend.xp
         value_cost = gram.cost if gram.stored is None else None
-        size = size or costs.set_size(batch, value_cost, batch.backend.tuning, plan.block_bytes)
+        tuning = batch.backend.tuning
+        size = size or costs.set_size(batch, value_cost, tuning, plan.block_bytes, active=True)
         self.whole = costs.whole_set(batch) <= size
         self.alternation = Alternation(0 if self.whole else plan.neighbourhoods)
 

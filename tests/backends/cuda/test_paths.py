@@ -95,7 +95,9 @@ def test_sparse_rows_of_very_unequal_length(gpu, name):
 @pytest.mark.parametrize("size", [32, 160, 1024])
 @pytest.mark.parametrize("form", ["svc", "nu"])
 def test_subproblems_of_any_size(card, monkeypatch, form, size):
-    monkeypatch.setattr(costs, "set_size", lambda shape, *_: min(size * shape.constraints, 1024))
+    monkeypatch.setattr(
+        costs, "set_size", lambda shape, *_, **__: min(size * shape.constraints, 1024)
+    )
     primitives.check_subproblems(card, form, steps=min(size // 4, 60))
 
 
