@@ -181,6 +181,9 @@ class Labels(Judge):
         counted = self._flips(other, self.part.X, gain**STRETCH_POWER)
         # The upper end of Wilson's interval, for a count of rare events.
         flips = (np.sqrt(counted + DOUBT**2 / 4) + DOUBT / 2) ** 2 / gain
+        if gain > 1:  # Stretching must not excuse the flips that there are.
+            plain = self._flips(other, self.part.X)
+            flips = max(flips, plain + np.sqrt(plain))
         if self._beside is not None:
             flips = max(flips, self._flips(other, self._beside))
         return float(flips / allowed)
