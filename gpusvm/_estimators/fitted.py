@@ -5,7 +5,6 @@ from functools import partial
 from typing import TypeAlias, TypeVar
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from .._backends import (
@@ -20,9 +19,10 @@ from .._backends.types import Array
 from .._containers import Data, Input
 from .._distributed.chunks import answers, client_for
 from .._distributed.lazy import computed
-from .._kernels.formulas import Function, Linear
+from .._kernels.formulas import Function, Linear, Precomputed
+from .._kernels.layout import is_sparse
 from .caller import warn
-from .input.validation import check_input
+from .input.validation import check_domain, check_input, plain_rows
 from .kernels import KernelFunction, call_kernel
 from .model import FittedModel, HostMatrix
 from .prediction.predictor import Predictor
@@ -31,8 +31,6 @@ from .state import Versioned, unfitted
 
 Finish: TypeAlias = Callable[[Predictor, Array], Array]
 """Turns a tile's decision values, which are (problems, rows), into its answers."""
-
-HOST_MATRICES = (np.ndarray, sparse.csr_matrix, sparse.csr_array)
 
 
 class Fitted(Versioned):
@@ -94,20 +92,21 @@ class Fitted(Versioned):
         if (known := vars(self).get("_held_out")) is not None and known.X is X:
             return Input.of(X).answer(finish(known.predictor, known.decisions).T)
         ready = prepared(self)
-        if self._is_plain_request(X, ready):
-            rows = check_input(Input(X, None), type(ready.model.kernel), self).as_floats()
-            predictor = ready.predictor(cpu_backend(), X.shape[0])
-            return np.ascontiguousarray(finish(predictor, predictor.decisions(rows.data)).T)
+        if (rows := self._plain_request(X, ready)) is not None:
+            predictor = ready.predictor(cpu_backend(), rows.shape[0])
+            return np.ascontiguousarray(finish(predictor, predictor.decisions(rows)).T)
         if (client := client_for(X)) is not None:
             return answers(client, X, partial(self._evaluate, finish=finish))[0]
         return self._by_tiles(Input.of(*computed(X)), ready, finish)
 
-    def _is_plain_request(self, X: Data, ready: Prepared) -> bool:
-        """Whether X is a few of NumPy's or SciPy's rows, which need neither a device nor tiles."""
-        if type(X) not in HOST_MATRICES or X.ndim != 2 or X.shape[0] > ready.most_untiled_rows:
-            return False
+    def _plain_request(self, X: Data, ready: Prepared) -> Data:
+        """X as checked rows, if it is a few on the host that need neither a device nor tiles."""
+        kind = type(ready.model.kernel)
         stays = self.device == "cpu" or (self.device == "auto" and ready.model.device == "cpu")
-        return stays and type(ready.model.kernel) is not Function
+        rows = plain_rows(X, self, ready.most_untiled_rows) if stays else None
+        if rows is None or kind is Function or (kind is Precomputed and is_sparse(rows)):
+            return None
+        return check_domain(Input(rows, None), kind).as_floats().data
 
     def _by_tiles(self, given: Input, ready: Prepared, finish: Finish) -> Data:
         model = ready.model

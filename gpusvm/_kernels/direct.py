@@ -10,8 +10,9 @@ from scipy import sparse
 from .._backends import cpu_backend
 from .._backends.types import Array
 from .expansion import Expansion
-from .formulas import Formula, Rbf
-from .layout import is_sparse, spans
+from .far_columns import FarColumns
+from .formulas import Decaying, Formula, Rbf
+from .layout import host_csr, is_sparse, spans, to_device
 from .used_columns import SMALL_TABLE, numbering
 
 MOST_PADDING = 32
@@ -132,6 +133,23 @@ class DirectExpansion(Expansion):
         else:
             values = self.kernel.values(np, totals, norms, self.norms)
         return np.asarray(values, float)
+
+
+class DirectFarExpansion(DirectExpansion):
+    """The same in float64, with the gaps in far columns narrowed."""
+
+    def __init__(self, coefficients: Array, kernel: Decaying, vectors: Array) -> None:
+        self.far = FarColumns(cpu_backend(), to_device(cpu_backend(), vectors), kernel.reach)
+        super().__init__(coefficients, kernel, self._narrowed(vectors), "float64")
+
+    def _narrowed(self, rows: Array) -> Array:
+        if not self.far:
+            return rows
+        moved = self.far.apply(to_device(cpu_backend(), rows))
+        return host_csr(cpu_backend(), moved) if is_sparse(rows) else moved
+
+    def sums(self, X: Array) -> Array:
+        return super().sums(self._narrowed(X))
 
 
 class DirectGivenExpansion(Expansion):

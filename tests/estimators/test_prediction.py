@@ -7,6 +7,7 @@ from threading import Barrier
 from time import sleep
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -25,6 +26,7 @@ from gpusvm._kernels import direct
 from gpusvm._kernels.expansion import LinearExpansion
 
 from ..support.oracle import assert_truthful, blobs, kernel_values, thinned
+from ..support.round_trips import textbook
 from ..support.scenarios import MODELS
 
 
@@ -152,6 +154,35 @@ def test_a_lone_row_is_checked_like_any_others(form):
     expected = model.decision_function(np.eye(4)[:1])
     for dtype in bool, np.uint8, np.float32:
         assert_allclose(model.decision_function(form(np.eye(4, dtype=dtype)[:1])), expected)
+
+
+@pytest.mark.filterwarnings("error")
+def test_small_lists_and_frames_are_checked_like_any_others():
+    X, y = blobs()
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    bare, named = gpusvm.SVC().fit(X, y), gpusvm.SVC().fit(frame, y)
+    expected = bare.decision_function(X[:2])
+    assert_allclose(bare.decision_function(X[:2].tolist()), expected)
+    assert_allclose(named.decision_function(frame[:2]), expected)
+    for model, rows, cause in [
+        (bare, [[1, 2, 3, 4], [1]], "inhomogeneous"),
+        (bare, [[1, 2, None, 4]], "NaN"),
+        (bare, [[1, 2, "three", 4]], "could not convert"),
+        (named, frame[list("bacd")][:1], "same order"),
+        (named, frame[:1] + np.inf, "infinity"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            model.predict(rows)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+def test_far_columns_need_no_compiled_code_either(monkeypatch, form):
+    X, y = blobs(60)
+    X[::2, 0] += 1e9
+    model = gpusvm.SVC(gamma=0.3, device="cpu").fit(form(X), y > 0)
+    expected = textbook(model, X[:4] + 0.25)[:, 0]
+    monkeypatch.setattr(CpuBackend, "kernel_products", None)
+    assert_allclose(model.decision_function(form(X[:4] + 0.25)), expected, atol=1e-9)
 
 
 def test_a_lone_sparse_row_may_repeat_a_column():

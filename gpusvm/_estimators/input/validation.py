@@ -1,5 +1,9 @@
 """Checking rows and weights before any work, on the host or a device."""
 
+import math
+import sys
+from contextlib import suppress
+
 import numpy as np
 from array_api_compat import array_namespace
 from scipy import sparse
@@ -15,6 +19,9 @@ from .missing import refuse_missing, unmasked
 
 HEAVIEST = 1e100
 """The solver squares sums of weights."""
+
+FEW_ITEMS = 64
+"""The most rows of a list or frame that are converted on trial, and again if that fails."""
 
 
 def _check_on_device(xp: Namespace, X: Array, estimator: BaseEstimator | None) -> None:
@@ -39,21 +46,40 @@ def _plain_values(X: Data) -> np.ndarray | None:
     return X.data if is_csr and X.dtype in (np.float32, np.float64) else None
 
 
-def _is_plainly_valid(X: Data, estimator: BaseEstimator) -> bool:
-    """A short cut for small input, on which scikit-learn's checks cost more than the work."""
+def _is_plain_table(X: Data, estimator: BaseEstimator | None) -> bool:
+    """Whether X is small, needs no conversion, is finite and has the estimator's width."""
     values = _plain_values(X)
     if values is None or X.ndim != 2 or 0 in X.shape or values.size >= 1 << 17:
         return False
     fits = getattr(estimator, "n_features_in_", X.shape[1]) == X.shape[1]
-    finite = np.count_nonzero(np.isfinite(values)) == values.size
-    return bool(fits and finite and not hasattr(estimator, "feature_names_in_"))
+    return bool(fits and np.count_nonzero(np.isfinite(values)) == values.size)
+
+
+def plain_rows(X: Data, estimator: BaseEstimator | None, most: float = math.inf) -> Data:
+    """`check_rows` of at most so many host rows that are plainly valid, and otherwise None.
+
+    It is a short cut: on small input, scikit-learn's checks cost more than the work.
+    """
+    names = getattr(estimator, "feature_names_in_", None)
+    if names is not None:
+        is_frame = type(X) is getattr(sys.modules.get("pandas"), "DataFrame", None)
+        if not is_frame or len(X) > min(most, FEW_ITEMS) or X.columns.tolist() != list(names):
+            return None
+        X = X.to_numpy()
+    elif type(X) is list and len(X) <= min(most, FEW_ITEMS) and set(map(type, X)) == {list}:
+        with suppress(ValueError, TypeError):
+            X = np.array(X)
+    if not _is_plain_table(X, estimator) or X.shape[0] > most:
+        return None
+    return X if type(X) is np.ndarray else _canonical(X)
 
 
 def check_rows(X: Input, estimator: BaseEstimator | None = None, *, reset: bool = False) -> Input:
     """Finite numeric rows, dense or canonical CSR, where they were. The input is not altered."""
-    if estimator is not None and _is_plainly_valid(X.data, estimator):
-        estimator.__dict__.setdefault("n_features_in_", X.data.shape[1])
-        return Input(_canonical(X.data), None) if is_sparse(X.data) else X
+    if (plain := plain_rows(X.data, estimator)) is not None:
+        if estimator is not None:
+            estimator.__dict__.setdefault("n_features_in_", plain.shape[1])
+        return Input(plain, None)
     rows = unmasked(X.unwrapped().data, "X")
     if X.gpu is not None:
         with X.at_home():

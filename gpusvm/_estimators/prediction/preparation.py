@@ -11,7 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..._backends import Backend, cpu_backend, serial_blas
 from ..._backends.types import Term
-from ..._kernels.direct import DirectExpansion, DirectGivenExpansion, DirectLinearExpansion
+from ..._kernels.direct import (
+    DirectExpansion,
+    DirectFarExpansion,
+    DirectGivenExpansion,
+    DirectLinearExpansion,
+)
 from ..._kernels.expansion import (
     Expansion,
     FeatureExpansion,
@@ -19,7 +24,7 @@ from ..._kernels.expansion import (
     PlainExpansion,
     TrainingExpansion,
 )
-from ..._kernels.formulas import Formula, Linear
+from ..._kernels.formulas import Formula, Linear, Rbf
 from ..._kernels.gram import Gram
 from ..._kernels.layout import is_sparse
 from ..caller import warn
@@ -105,6 +110,8 @@ def _direct_expansions(model: FittedModel, kernel: Formula) -> Iterator[Expansio
     if kernel.term is Term.PRODUCT:
         for dtype in dict.fromkeys([model.dtype, "float64"]):
             yield DirectExpansion(model.coefficient_rows(), kernel, model.support_vectors, dtype)
+    if isinstance(kernel, Rbf):
+        yield DirectFarExpansion(model.coefficient_rows(), kernel, model.support_vectors)
 
 
 def _tiled_expansions(model: FittedModel, kernel: Formula, backend: Backend) -> Iterator[Expansion]:
