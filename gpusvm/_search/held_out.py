@@ -11,7 +11,6 @@ from .._estimators.fitting.fit import Fit
 from .._estimators.model import FittedModel, HeldOut
 from .._estimators.prediction.predictor import TILES, Pairs, Predictor
 from .._kernels.expansion import TrainingExpansion
-from .._kernels.gram import Gram
 from .._kernels.jobs import grouped, offsets_of
 from .._kernels.layout import spans
 from .._solvers.engine import Engine
@@ -63,7 +62,7 @@ class HeldOutRows:
             self.by_class = grouped(whole.labels)
             self.entries = self.lines * rows + self.by_class.argsort()[whole.rows]
             self.tables = np.zeros((count, height, rows))
-        self.gram: Gram
+        self.latest: Solution
 
     def update(self, step: Step) -> None:
         """Take in what is new."""
@@ -78,7 +77,7 @@ class HeldOutRows:
         decisions = self.engine.decisions(solution, np.arange(len(whole.rows)))
         by_row[self.lines, whole.rows] = self.signs * decisions
         self.values[:] = by_row[:, self.cells % rows]
-        self.gram = self.engine.gram_of(solution)
+        self.latest = solution
         if self.pairs is not None:
             self.tables.reshape(len(self.tables), -1)[:, self.entries] = solution.point.dual_coef
             self.intercepts[:] = solution.point.intercept
@@ -88,7 +87,7 @@ class HeldOutRows:
         (held,) = (columns >= 0).nonzero()
         origin, decisions = chosen.origin[held], self.engine.decisions(solution, held)
         self.values[self.lines[origin], columns[held]] = self.signs[origin] * decisions
-        self.gram = self.engine.gram_of(solution)
+        self.latest = solution
         if self.pairs is not None:
             starts = chosen.tasks.per_position(chosen.fold * self.tables[0].size)
             self.tables.ravel()[starts + self.entries[chosen.origin]] = solution.point.dual_coef
@@ -128,7 +127,8 @@ class HeldOutRows:
         self, table: np.ndarray, support: np.ndarray, sizes: np.ndarray, fold: int
     ) -> Predictor:
         intercept = self.engine.backend.asarray(self.intercepts[fold][:, None])
-        return Predictor(_ByClass(self.gram, table, sizes, support), intercept, self.pairs)
+        expansion = _ByClass(self.engine.gram_of(self.latest), table, sizes, support)
+        return Predictor(expansion, intercept, self.pairs)
 
     def _ask(self, method: str, predictor: Predictor, decisions: Array) -> np.ndarray:
         """Let the estimator itself turn decision values into answers. It needs no true model."""

@@ -91,7 +91,7 @@ class _Tripwire:
     __len__ = __iter__ = __getitem__ = __eq__ = __hash__ = __getattribute__  # type: ignore[assignment]
 
 
-def _stacked(train: Data, test: Data) -> Data:
+def _end_to_end(train: Data, test: Data) -> Data:
     train, test = to_host(train), to_host(test)
     if is_sparse(train) or is_sparse(test):
         return sparse.vstack([sparse.csr_matrix(train), sparse.csr_matrix(test)], format="csr")
@@ -167,7 +167,7 @@ class Viewer:
     def _transform(self, template: BaseSVM, data: Dataset, fold: Fold, y: object) -> _Transformed:
         steps = clone(self.steps)
         train = fitted_transform(steps, data.rows.take(fold.train).data, y)
-        both = _stacked(train, steps.transform(data.rows.take(fold.test).data))
+        both = _end_to_end(train, steps.transform(data.rows.take(fold.test).data))
         if (count := len(fold.train) + len(fold.test)) != Input.of(both).count:
             raise ValueError("The preprocessor must give one row for each row that it is given.")
         with read(template, both, np.zeros(count), {}, whole=True) as checked:
