@@ -36,6 +36,12 @@ class LinearMap(Protocol):
     def sums(self, weights: Array, rows: Array | None, width: int, squared: bool = False) -> Array:
         """(lists, width): each list's weighted sum of rows, or of their squares, and then zeros."""
 
+    def sums_of_dots(self, vectors: Array, rows: Array, factors: Array, weights: Array) -> Array:
+        """Add `factors` times the `dots` to `weights`. Return their `sums`, shaped as `vectors`.
+
+        A weight must be zero where its factor is.
+        """
+
     def outer_sums(self, weights: Array, rows: Array | None) -> Array:
         """(lists, features, features): each list's sum of weight * x xᵀ. No weight is negative."""
 

@@ -7,16 +7,18 @@ import gc
 import math
 import pickle
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from operator import methodcaller
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._backends import choose_backend
+from .._backends import Backend, choose_backend
 from .._backends.cpu.threads import granted
 from .._containers import Input
 from .._kernels.formulas import Formula
@@ -109,22 +111,18 @@ def _free_bytes(device: str, work: float) -> int:
         return backend.free_bytes()
 
 
-class ShardActor:
-    """A `Shard` on a worker. Messages are bytes, which Dask passes on without looking inside."""
+Maker: TypeAlias = Callable[[Backend, HostRows], Any]
+"""Makes what holds a worker's rows. That has `run` and `close`, as a `Shard` does."""
 
-    def __init__(
-        self,
-        device: str,
-        work: float,
-        kernel: Formula,
-        most_resident: int | None,
-        *pieces: HostRows,
-    ) -> None:
+
+class ShardActor:
+    """A shard on a worker. Messages are bytes, which Dask passes on without looking inside."""
+
+    def __init__(self, device: str, work: float, make: Maker, *pieces: HostRows) -> None:
         from distributed import get_worker
 
         self.threads = int(get_worker().state.nthreads)
-        rows = stack(pieces)
-        self.shard = Shard(choose_backend(device, None, work), kernel, rows, most_resident)
+        self.shard = make(choose_backend(device, None, work), stack(pieces))
 
     def run(self, message: bytes) -> bytes:
         with granted(self.threads):
@@ -146,16 +144,14 @@ def _pickled(value: object) -> bytes:
     return pickle.dumps(value, 4)  # Version 5 keeps arrays read-only, and Numba compiles again.
 
 
-class Cluster:
-    """`Shards` on the workers that a client has when the fit begins.
+class Actors(ABC):
+    """Shards on the workers that a client has when the fit begins.
 
     A worker has one or, `out_of_core`, as many as it takes for each to fit on its device.
     """
 
-    def __init__(
-        self, chunks: Chunks, device: str, kernel: Formula, work: float, out_of_core: bool
-    ) -> None:
-        self.client, self.chunks, self.kernel = chunks.client, chunks, kernel
+    def __init__(self, chunks: Chunks, device: str, work: float, out_of_core: bool = False) -> None:
+        self.client, self.chunks = chunks.client, chunks
         self.keep_state = not out_of_core
         held = self.client.who_has(chunks.filled)
         holders = [min(held.get(future.key, ()), default=None) for future in chunks.filled]
@@ -172,6 +168,10 @@ class Cluster:
         self.members = [self._rows_of(own.pieces) for own in self._assignments]
         self._futures: dict[int, Future] = {}
         self._actors: dict[int, Actor] = {}
+
+    @abstractmethod
+    def _maker(self, shard: int) -> Maker:
+        """It is sent to the shard's worker."""
 
     def borrowing_threads(self) -> AbstractContextManager[None]:
         """Let the client use as many threads as its loopback workers have. They wait for it.
@@ -213,7 +213,7 @@ class Cluster:
     def _start(self, shard: int) -> None:
         chunks, own = self.chunks, self._assignments[shard]
         submit = partial(self.client.submit, pure=False)
-        recipe = self._device, self._work, self.kernel, own.most_resident
+        recipe = self._device, self._work, self._maker(shard)
         with _unless_gone():
             cuts = [
                 submit(_cut, chunks.filled[chunk], chunks.digests[chunk], start, stop)
@@ -301,7 +301,8 @@ class Cluster:
         """Leave nothing on the workers. One that is busy is not waited for."""
 
         async def tell() -> None:
-            calls = [self._reply(shard, _pickled((Shard.close,))) for shard in self._actors]
+            message = _pickled((methodcaller("close"),))
+            calls = [self._reply(shard, message) for shard in self._actors]
             await asyncio.wait_for(asyncio.gather(*calls, return_exceptions=True), POLL)
 
         with suppress(Exception):
@@ -309,3 +310,20 @@ class Cluster:
         with suppress(Exception):
             self.client.cancel(list(self._futures.values()))
         self._actors.clear()
+
+
+def _shard(kernel: Formula, most_resident: int | None, backend: Backend, rows: HostRows) -> Shard:
+    return Shard(backend, kernel, rows, most_resident)
+
+
+class Cluster(Actors):
+    """The `Shards` of a kernel model."""
+
+    def __init__(
+        self, chunks: Chunks, device: str, kernel: Formula, work: float, out_of_core: bool
+    ) -> None:
+        super().__init__(chunks, device, work, out_of_core)
+        self.kernel = kernel
+
+    def _maker(self, shard: int) -> Maker:
+        return partial(_shard, self.kernel, self._assignments[shard].most_resident)

@@ -5,7 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit import compiled, inlined
-from .simd import claim, fma, full, get, lanes, load, load_as_float64, store, total
+from .simd import (
+    claim,
+    fma,
+    full,
+    get,
+    lanes,
+    load,
+    load_as_float64,
+    prefetch,
+    smaller,
+    store,
+    total,
+)
+
+AHEAD, FETCHED = 4, 64
+"""How many places ahead a row is sent for, and how many of its entries. The rest follow unasked."""
 
 
 class Rows(NamedTuple):
@@ -53,25 +68,11 @@ def _dense_dot(X: Rows, row: int, vectors: np.ndarray, start: int) -> float:
     return result
 
 
-@compiled
-def dots(
-    queue: np.ndarray, X: Rows, rows: np.ndarray, pieces: int, vectors: np.ndarray, out: np.ndarray
-) -> None:
-    """See `LinearMap.dots`. Empty `rows` are all rows."""
-    while True:
-        item = claim(queue)
-        if item >= queue[1]:
-            return
-        number, first, end = _piece(item, pieces, out.shape[1])
-        start = number * vectors.shape[1]
-        for place in range(first, end):
-            row = rows[number, place] if len(rows) else place
-            if row < 0:
-                out[number, place] = 0.0
-            elif len(X.indptr):
-                out[number, place] = _sparse_dot(X, row, vectors, start)
-            else:
-                out[number, place] = _dense_dot(X, row, vectors, start)
+@inlined
+def _dot(X: Rows, row: int, vectors: np.ndarray, number: int) -> float:
+    if len(X.indptr):
+        return _sparse_dot(X, row, vectors, number * vectors.shape[1])
+    return _dense_dot(X, row, vectors, number * vectors.shape[1])
 
 
 @inlined
@@ -95,66 +96,122 @@ def _add_dense(X: Rows, row: int, weight: float, squared: bool, sums: np.ndarray
 
 
 @inlined
-def _add_rows(
+def _add(X: Rows, row: int, weight: float, squared: bool, sums: np.ndarray) -> None:
+    if len(X.indptr):
+        _add_sparse(X, row, weight, squared, sums)
+    else:
+        _add_dense(X, row, weight, squared, sums)
+
+
+@inlined
+def _row_at(X: Rows, rows: np.ndarray, number: int, place: int) -> int:
+    """The row at a place of a list. Listed rows are far apart, so later ones are sent for."""
+    if not len(rows):
+        return place
+    at = number * rows.shape[1] + place
+    if place + 2 * AHEAD < rows.shape[1] and get(rows, at + AHEAD) >= 0:
+        later = get(rows, at + AHEAD)
+        start, end = later * X.width, (later + 1) * X.width
+        if len(X.indptr):
+            prefetch(X.indptr, get(rows, at + 2 * AHEAD))
+            start, end = get(X.indptr, later), get(X.indptr, later + 1)
+            for entry in range(start, smaller(end, start + FETCHED) + 15, 16):
+                prefetch(X.indices, entry)
+        for entry in range(start, smaller(end, start + FETCHED) + 7, 8):
+            prefetch(X.values, entry)
+    return get(rows, at)
+
+
+@inlined
+def _clear(sums: np.ndarray) -> None:
+    for column in range(len(sums)):
+        sums[column] = 0.0
+
+
+@compiled
+def dots(
+    queue: np.ndarray, X: Rows, rows: np.ndarray, pieces: int, vectors: np.ndarray, out: np.ndarray
+) -> None:
+    """See `LinearMap.dots`. Empty `rows` are all rows."""
+    while True:
+        item = claim(queue)
+        if item >= queue[1]:
+            return
+        number, first, end = _piece(item, pieces, out.shape[1])
+        for place in range(first, end):
+            row = _row_at(X, rows, number, place)
+            out[number, place] = 0.0 if row < 0 else _dot(X, row, vectors, number)
+
+
+@compiled
+def sums(
     queue: np.ndarray,
     X: Rows,
     rows: np.ndarray,
     pieces: int,
     weights: np.ndarray,
-    out: np.ndarray,
     squared: bool,
+    out: np.ndarray,
 ) -> None:
+    """See `LinearMap.sums`. `out` is (lists, pieces, width)."""
     while True:
         item = claim(queue)
         if item >= queue[1]:
             return
         number, first, end = _piece(item, pieces, weights.shape[1])
         own = out[number, item % pieces]
-        for column in range(len(own)):
-            own[column] = 0.0
+        _clear(own)
         for place in range(first, end):
             weight = weights[number, place]
-            if weight == 0:
-                continue
-            row = rows[number, place] if len(rows) else place
-            if len(X.indptr):
-                _add_sparse(X, row, weight, squared, own)
-            else:
-                _add_dense(X, row, weight, squared, own)
+            if weight != 0 and squared:
+                _add(X, _row_at(X, rows, number, place), weight, True, own)
+            elif weight != 0:
+                _add(X, _row_at(X, rows, number, place), weight, False, own)
 
 
 @compiled
-def sums(
-    queue: np.ndarray, X: Rows, rows: np.ndarray, pieces: int, weights: np.ndarray, out: np.ndarray
+def sums_of_dots(
+    queue: np.ndarray,
+    X: Rows,
+    rows: np.ndarray,
+    pieces: int,
+    vectors: np.ndarray,
+    factors: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """See `LinearMap.sums`. `out` is (lists, pieces, width)."""
-    _add_rows(queue, X, rows, pieces, weights, out, False)
-
-
-@compiled
-def squares(
-    queue: np.ndarray, X: Rows, rows: np.ndarray, pieces: int, weights: np.ndarray, out: np.ndarray
-) -> None:
-    """The same, of the squares of the entries."""
-    _add_rows(queue, X, rows, pieces, weights, out, True)
+    """See `LinearMap.sums_of_dots`. It reads each row from memory only once."""
+    while True:
+        item = claim(queue)
+        if item >= queue[1]:
+            return
+        number, first, end = _piece(item, pieces, weights.shape[1])
+        own = out[number, item % pieces]
+        _clear(own)
+        for place in range(first, end):
+            if factors[number, place] != 0:
+                row = _row_at(X, rows, number, place)
+                weights[number, place] += factors[number, place] * _dot(X, row, vectors, number)
+                _add(X, row, weights[number, place], False, own)
 
 
 @compiled
 def outer_sums(
     queue: np.ndarray, X: Rows, rows: np.ndarray, pieces: int, weights: np.ndarray, out: np.ndarray
 ) -> None:
-    """Add the lower triangles of `LinearMap.outer_sums` of sparse rows, each flat."""
+    """The lower triangles of `LinearMap.outer_sums` of sparse rows, each flat."""
     while True:
         item = claim(queue)
         if item >= queue[1]:
             return
         number, first, end = _piece(item, pieces, weights.shape[1])
         own = out[number, item % pieces]
+        _clear(own)
         for place in range(first, end):
             weight = weights[number, place]
             if weight == 0:
                 continue
-            row = rows[number, place] if len(rows) else place
+            row = _row_at(X, rows, number, place)
             start = get(X.indptr, row)
             for entry in range(start, get(X.indptr, row + 1)):
                 scaled, corner = weight * get(X.values, entry), get(X.indices, entry) * X.width

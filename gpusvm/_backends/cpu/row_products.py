@@ -6,22 +6,23 @@ order, so the number of threads changes no bit.
 
 import threading
 from collections.abc import Callable, Iterator
+from contextvars import Context, ContextVar, copy_context
 
 import numpy as np
 
-from ..types import Csr, Matrix
+from ..types import Array, Csr, Matrix
 from . import row_loops, threads
 
-ENTRY_COST = 20.0
+ENTRY_COST = 40.0
 """The work of one entry of a row, in a kernel tile's multiply-adds. It is bound by memory."""
 
-PIECE_ENTRIES = 1 << 16
+PIECE_ENTRIES = 1 << 15
 """The fewest entries in a piece of a list."""
 
-ENTRIES_PER_SUM = 8
+ENTRIES_PER_SUM = 4
 """A piece has at least so many entries for each of its own sums, which must be added up."""
 
-MOST_PIECES = 64
+MOST_PIECES = 32
 
 TILE_BYTES = 1 << 20
 """The dense rows that BLAS is given at once."""
@@ -30,29 +31,57 @@ MANY_VECTORS = 4
 """From so many on, BLAS multiplies all dense rows faster than the loops do."""
 
 
-def _frozen(array: np.ndarray, dtype: type | None = None) -> np.ndarray:
+def _frozen(array: np.ndarray) -> np.ndarray:
     """A contiguous read-only view. Numba would compile again for each mix of writable inputs."""
-    view = np.ascontiguousarray(array, dtype).view()
+    view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
 
 
+ALL_ROWS = _frozen(np.empty((0, 0), np.int64))
+
+
+def _added(pieces: np.ndarray) -> np.ndarray:
+    return pieces[:, 0] if pieces.shape[1] == 1 else np.asarray(pieces.sum(axis=1))
+
+
+_sharing = ContextVar("sharing", default=False)
+"""Whether every thread has work of its own, so that a product should ask for no help."""
+
+
 def _in_threads(work: Callable[[int], None], items: int, cost: float) -> None:
-    """`threads.run` for a Python function that spends its time in BLAS."""
+    """`threads.run` for a Python function, which had better spend its time outside the GIL."""
+    lock, failed = threading.Lock(), threading.Event()
 
-    lock = threading.Lock()
-
-    def loop(queue: np.ndarray) -> None:
-        while True:
+    def loop(queue: np.ndarray, context: Context) -> None:
+        while not failed.is_set():
             with lock:
                 item = int(queue[0])
                 queue[0] += 1
             if item >= queue[1]:
                 return
-            work(item)
+            try:
+                context.run(work, item)
+            except BaseException:
+                failed.set()
+                raise
 
     with threads.serial_blas(cost):
-        threads.run(loop, tuple, items, cost)
+        threads.run(loop, lambda: (copy_context(),), items, 0 if _sharing.get() else cost)
+
+
+def side_by_side(work: Callable[[int], None], items: int) -> None:
+    """See `Backend.side_by_side`. With an item for each thread, even the array API is threaded."""
+
+    def alone(item: int) -> None:
+        _sharing.set(True)
+        work(item)
+
+    if items >= threads.thread_limit() > 1:
+        _in_threads(alone, items, threads.SLICE_COST)
+    else:
+        for item in range(items):
+            work(item)
 
 
 class CpuMap:
@@ -74,21 +103,20 @@ class CpuMap:
     def _entries_in(self, length: int) -> float:
         return length * (self.entries / self.height + 4)
 
-    def _pieces(self, length: int, sums: int = 0) -> int:
-        least = max(PIECE_ENTRIES, ENTRIES_PER_SUM * sums)
-        wanted = int(np.clip(self._entries_in(length) // least, 1, MOST_PIECES))
+    def _pieces(self, count: int, length: int, sums: int = 0) -> int:
+        """Of each of `count` lists, if each piece needs so many sums of its own."""
+        affordable = self._entries_in(length) / max(PIECE_ENTRIES, ENTRIES_PER_SUM * sums)
+        wanted = max(int(min(affordable, MOST_PIECES / count)), 1)
         return 1 << wanted.bit_length() - 1  # A power of two suits most counts of threads.
 
     def _run(
-        self, loop: Callable[..., None], rows: np.ndarray | None, pieces: int, *arrays: np.ndarray
+        self, loop: Callable[..., None], rows: np.ndarray | None, pieces: int, *arguments: Array
     ) -> None:
-        """Run a loop whose items are the pieces of each list. The last array is its result."""
-        *given, out = arrays
-        count = len(given[0])
-        listed = _frozen(np.empty((0, 0), np.int64) if rows is None else rows)
-        arguments = self.matrix, listed, pieces, *(_frozen(a, np.float64) for a in given), out
-        cost = ENTRY_COST * count * self._entries_in(listed.shape[1] or self.height)
-        threads.run(loop, lambda: arguments, count * pieces, cost)
+        """Run a loop whose items are the pieces of each list. The last argument is its result."""
+        count, length = len(arguments[-1]), self.height if rows is None else rows.shape[1]
+        given = self.matrix, ALL_ROWS if rows is None else _frozen(rows), pieces, *arguments
+        cost = ENTRY_COST * count * self._entries_in(length)
+        threads.run(loop, lambda: given, count * pieces, 0 if _sharing.get() else cost)
 
     def _tiles(self, length: int, piece: int, pieces: int) -> Iterator[slice]:
         first, end = length * piece // pieces, length * (piece + 1) // pieces
@@ -96,16 +124,16 @@ class CpuMap:
         return (slice(start, min(start + step, end)) for start in range(first, end, step))
 
     def dots(self, vectors: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
-        length = self.height if rows is None else rows.shape[1]
-        out = np.empty((len(vectors), length))
-        pieces, dense = self._pieces(length), self.dense
-        if dense is None or rows is not None or len(vectors) < MANY_VECTORS:
-            self._run(row_loops.dots, rows, pieces, vectors, out)
+        count, length = len(vectors), self.height if rows is None else rows.shape[1]
+        out, dense = np.empty((count, length)), self.dense
+        if dense is None or rows is not None or count < MANY_VECTORS:
+            self._run(row_loops.dots, rows, self._pieces(count, length), _frozen(vectors), out)
             return out
+        pieces, columns = self._pieces(1, length), vectors[:, : self.width].T.copy()
 
         def multiply(piece: int) -> None:
             for tile in self._tiles(length, piece, pieces):
-                np.matmul(vectors[:, : self.width], dense[tile].T, out=out[:, tile])
+                out[:, tile] = (dense[tile].astype(np.float64, copy=False) @ columns).T
 
         _in_threads(multiply, pieces, 4.0 * out.size * self.width)
         return out
@@ -113,20 +141,29 @@ class CpuMap:
     def sums(
         self, weights: np.ndarray, rows: np.ndarray | None, width: int, squared: bool = False
     ) -> np.ndarray:
-        count, length = weights.shape
-        pieces = max(self._pieces(length, width) // count, 1)
+        pieces = self._pieces(*weights.shape, width)
+        out = np.empty((len(weights), pieces, width))
+        self._run(row_loops.sums, rows, pieces, _frozen(weights), squared, out)
+        return _added(out)
+
+    def sums_of_dots(
+        self, vectors: np.ndarray, rows: np.ndarray, factors: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        count, width = vectors.shape
+        pieces = self._pieces(*weights.shape, width)
         out = np.empty((count, pieces, width))
-        self._run(row_loops.squares if squared else row_loops.sums, rows, pieces, weights, out)
-        return out[:, 0] if pieces == 1 else out.sum(axis=1)
+        arguments = _frozen(vectors), _frozen(factors), weights, out
+        self._run(row_loops.sums_of_dots, rows, pieces, *arguments)
+        return _added(out)
 
     def outer_sums(self, weights: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
         (count, length), width = weights.shape, self.width
-        pieces = max(self._pieces(length * min(width, 16), width**2) // count, 1)
-        pieces = min(pieces, max(self.entries // (8 * count * width**2), 1))
+        pieces = self._pieces(count, min(length * 16, self.height), width**2)
         out = np.zeros((count, pieces, width, width))
         if (dense := self.dense) is None:
-            self._run(row_loops.outer_sums, rows, pieces, weights, out.reshape(count, pieces, -1))
-            lower = out.sum(axis=1)
+            flat = out.reshape(count, pieces, -1)
+            self._run(row_loops.outer_sums, rows, pieces, _frozen(weights), flat)
+            lower = _added(out)
             return np.asarray(lower + np.tril(lower, -1).mT)
 
         def multiply(item: int) -> None:
@@ -140,4 +177,4 @@ class CpuMap:
                 out[number, piece] += scaled.T @ scaled
 
         _in_threads(multiply, count * pieces, weights.size * width * (ENTRY_COST + width))
-        return np.asarray(out.sum(axis=1))
+        return _added(out)

@@ -106,6 +106,10 @@ class CudaMap:
             out[:, : self.width] += weights[:, run] @ (tile * tile if squared else tile)
         return out
 
+    def sums_of_dots(self, vectors: Array, rows: Array, factors: Array, weights: Array) -> Array:
+        weights += factors * self.dots(vectors, rows)
+        return self.sums(weights, rows, vectors.shape[1])
+
     def outer_sums(self, weights: Array, rows: Array | None) -> Array:
         weights = self._of_all_rows(weights, rows)
         out = self.xp.zeros((weights.shape[0], self.width, self.width), dtype=self.xp.float64)

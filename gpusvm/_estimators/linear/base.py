@@ -27,7 +27,7 @@ from ..input.dataset import read
 from ..input.validation import check_rows
 from ..parameters import LinearParameters
 from ..state import Versioned, unfitted
-from .fitting import complaints, solve
+from .fitting import complaints, minimise
 
 POSITIVE: list[object] = [Interval(Real, 0.0, None, closed="neither")]
 
@@ -91,9 +91,9 @@ class BaseLinear(Versioned, LinearParameters, metaclass=ABCMeta):
             Scales C for each row. A weight of zero or less drops the row.
         """
         began, reader = perf_counter(), unfitted(self, kernel=Linear.name)
-        with read(reader, X, y, {"sample_weight": sample_weight}, whole=True) as data:
+        with read(reader, X, y, {"sample_weight": sample_weight}) as data:
             objective, attributes = self._objective(data.y, data.weights)
-            answer, device = solve(self, data, objective, Clock(self.max_time, began))
+            answer, coef, device = minimise(self, data, objective, Clock(self.max_time, began))
         fitted = unfitted(
             self,
             n_features_in_=data.n_features,
@@ -106,8 +106,7 @@ class BaseLinear(Versioned, LinearParameters, metaclass=ABCMeta):
         )
         if data.feature_names is not None:
             fitted.feature_names_in_ = data.feature_names
-        intercept = self._constant * answer.weights[:, -1]
-        fitted._lay_out(objective, answer.weights[:, : data.n_features], intercept)
+        fitted._lay_out(objective, coef, self._constant * answer.weights[:, -1])
         for warning in complaints(self, answer):
             warn(warning)
         self.__dict__ = fitted.__dict__

@@ -88,24 +88,35 @@ class Design:
 
         return replace(self, rows=part(self.rows), intercepts=tuple(map(part, self.intercepts)))
 
-    def scores(self, weights: Array) -> Array:
-        """Xw. It means nothing at a vacant place."""
-        scores = self.products.dots(weights, self.rows)
+    def _add_intercepts(self, scores: Array, weights: Array) -> Array:
         for number, column in enumerate(self.intercepts, self.features):
             scores += weights[:, number : number + 1] * column
         return scores
 
+    def _with_intercepts(self, sums: Array, coefficients: Array, power: int = 1) -> Array:
+        xp = self.backend.xp
+        for number, column in enumerate(self.intercepts, self.features):
+            if isinstance(column, float):
+                sums[:, number] = column**power * xp.sum(coefficients, axis=1)
+            else:
+                sums[:, number] = xp.vecdot(coefficients, column**power)
+        return sums
+
+    def scores(self, weights: Array) -> Array:
+        """Xw. It means nothing at a vacant place."""
+        return self._add_intercepts(self.products.dots(weights, self.rows), weights)
+
     def combine(self, coefficients: Array, *, squared: bool = False) -> Array:
         """Xᵀb, or the same with each entry of X squared."""
-        xp = self.backend.xp
         sums = self.products.sums(coefficients, self.rows, self.width, squared)
-        for number, column in enumerate(self.intercepts, self.features):
-            entries = column * column if squared else column
-            if isinstance(entries, float):
-                sums[:, number] = entries * xp.sum(coefficients, axis=1)
-            else:
-                sums[:, number] = xp.vecdot(coefficients, entries)
-        return sums
+        return self._with_intercepts(sums, coefficients, 2 if squared else 1)
+
+    def curve(self, factors: Array, weights: Array) -> Array:
+        """Xᵀ diag(factors) Xw."""
+        coefficients = self._add_intercepts(self.backend.xp.zeros_like(factors), weights)
+        coefficients *= factors
+        sums = self.products.sums_of_dots(weights, self.rows, factors, coefficients)
+        return self._with_intercepts(sums, coefficients)
 
     def gram(self, factors: Array) -> Array:
         """(problems, width, width): Xᵀ diag(factors) X. No factor is negative."""

@@ -1,7 +1,8 @@
 """The augmented Lagrangian method, with semismooth Newton steps (Yan and Li, 2020).
 
 Newton's method minimises the smoothed objective of losses.py. When little of that is left to gain,
-the multipliers become the anchors and the stiffness grows. The minimum then moves to the true one.
+the smoothing is *tightened*: the multipliers become the anchors, and the stiffness may grow. The
+smoothed minimum then moves toward the true one.
 """
 
 from collections.abc import Callable
@@ -19,14 +20,20 @@ from .losses import Loss
 from .newton import Newton, line_search
 from .penalties import Penalty
 
-GROWTH = 3.0
-"""The factor on the stiffness at each tightening."""
-
 SETTLED = 0.5
 """The multipliers are worth keeping once a step gains less than this share of their shift."""
 
+GROWTH, SLOW = 3.0, 0.2
+"""The factor on the stiffness, if the last tightening left over this share of the gap. Stiffer
+problems need fewer tightenings, but are harder for Newton's method and conjugate gradients."""
+
+SHORTEST_GUESS = 0.01
+"""A step that guesses which rows stay free may not descend at all. It is dropped below this."""
+
 PATIENCE = 150
 """The steps in which a problem must halve its distance from the goal."""
+
+GOING_ON = -1
 
 
 class Standing(NamedTuple):
@@ -64,62 +71,59 @@ class Lagrangian:
     row_entries: float
     clock: Clock
 
-    def solve(
-        self, goal: Goal, most_steps: int, leave: Callable[[np.ndarray, np.ndarray], None]
-    ) -> Outcome:
-        """`leave` is given the numbers of the loss's problems, and a mask of those that end."""
+    def __post_init__(self) -> None:
         count = self.weights.shape[0]
-        outcome = Outcome(np.empty(self.weights.shape), *np.zeros((2, count), np.int64))
-        newton = Newton(self.backend, self.row_entries, self.clock)
-        watch = StallWatch(np.full(count, PATIENCE))
-        numbers, gain, steps = np.arange(count), np.full(count, np.inf), 0
-        while True:
-            gradient, now = self._read(numbers)
-            loose, unsettled = goal(now)
-            left = np.maximum(loose, unsettled)
-            hopeful = watch.hopeful(numbers, left, np.full(len(numbers), steps))
-            status = self._status(left, hopeful, steps >= most_steps, steps > 0)
-            if (ended := status >= 0).any():
-                (final,) = self.backend.download(self.penalty.final(self.weights))
-                outcome.weights[numbers[ended]] = final[ended]
-                outcome.steps[numbers[ended]] = steps
-                outcome.status[numbers[ended]] = status[ended]
-                leave(numbers, ended)
-                if ended.all():
-                    return outcome
-                numbers, gain = numbers[~ended], gain[~ended]
-                self._keep(np.flatnonzero(~ended))
-                continue
-            if (ready := (loose > 1) & ((gain <= SETTLED * now.shift) | (unsettled <= 1))).any():
-                self._tighten(ready)
-                gradient, now = self._read(numbers)
-            gain = self._step(newton, gradient, now)
-            steps += 1
+        self._newton = Newton(self.backend, self.row_entries, self.clock)
+        self._outcome = Outcome(np.empty(self.weights.shape), *np.zeros((2, count), np.int64))
+        self._watch = StallWatch(np.full(count, PATIENCE))
+        self._numbers = np.arange(count)  # of the problems that are left
+        self._gain = np.full(count, np.inf)  # of each one's last step
+        self._last_gap = np.zeros(count)  # at its last tightening
 
-    def _status(
-        self, left: np.ndarray, hopeful: np.ndarray, out_of_steps: bool, begun: bool
-    ) -> np.ndarray:
-        """Why each problem ends, or -1. However late it is, each gets one step."""
-        status = np.where(hopeful & np.isfinite(left), -1, Status.STALLED)
-        if begun and self.clock.check():
+    def solve(self, goal: Goal, most_steps: int) -> Outcome:
+        steps = 0
+        while len(self._numbers):
+            pull, now = self._read()
+            loose, unsettled = goal(now)
+            status = self._status(np.maximum(loose, unsettled), steps, most_steps)
+            if (status != GOING_ON).any():
+                self._retire(status, steps)
+                continue
+            ready = (loose > 1) & ((self._gain <= SETTLED * now.shift) | (unsettled <= 1))
+            if ready.any():
+                pull = pull + self._tighten(ready, now.gap)
+            self._step(self.penalty.gradient - pull, float(now.free.mean()), ready)
+            steps += 1
+        return self._outcome
+
+    def _read(self) -> tuple[Array, Standing]:
+        rows, penalty, weights = self.loss.read(), self.penalty, self.weights
+        penalty.read(weights)
+        objective, rows = penalty.completed(weights, rows)
+        unsettled = penalty.unsettled(weights, rows)
+        figures = objective, rows.gap, unsettled, rows.shift, rows.violation, rows.free
+        return rows.pull, Standing(self._numbers, *self.backend.download(*figures))
+
+    def _status(self, left: np.ndarray, steps: int, most_steps: int) -> np.ndarray:
+        """Why each problem ends, if it does. However late it is, each gets one step."""
+        hopeful = self._watch.hopeful(self._numbers, left, np.full(len(left), steps))
+        status = np.where(hopeful & ~np.isnan(left), GOING_ON, Status.STALLED)
+        if steps and self.clock.check():
             status[:] = Status.OUT_OF_TIME if self.clock.ran_out else Status.STOPPED
-        if out_of_steps:
+        if steps >= most_steps:
             status[:] = Status.OUT_OF_STEPS
         return np.where(left <= 1, Status.CONVERGED, status)
 
-    def _read(self, numbers: np.ndarray) -> tuple[Array, Standing]:
-        rows, penalty, weights = self.loss.read(), self.penalty, self.weights
-        gradient = penalty.gradient(weights) - rows.pull
-        objective, rows = penalty.completed(weights, gradient, rows)
-        unsettled = penalty.unsettled(weights, gradient, rows)
-        figures = objective, rows.gap, unsettled, rows.shift, rows.violation, rows.free
-        return gradient, Standing(numbers, *self.backend.download(*figures))
+    def _tighten(self, ready: np.ndarray, gap: np.ndarray) -> Array:
+        """Return what it adds to the pull."""
+        growth = self.backend.asarray(ready * np.where(gap > SLOW * self._last_gap, GROWTH, 1.0))
+        self._last_gap = np.where(ready, gap, self._last_gap)
+        self.penalty.tighten(self.weights, growth)
+        return self.loss.tighten(growth)
 
-    def _step(self, newton: Newton, gradient: Array, now: Standing) -> np.ndarray:
-        """Take a Newton step, and return about how much it gained."""
+    def _step(self, gradient: Array, free: float, tightened: np.ndarray) -> None:
         backend, loss, weights = self.backend, self.loss, self.weights
-        ridge = self.penalty.curvature(weights)
-        direction = newton.direction(loss, ridge, gradient, float(now.free.mean()))
+        direction = self._newton.direction(loss, self.penalty.curvature(), gradient, free)
         (descent,) = backend.download(-backend.xp.vecdot(gradient, direction))
         loss.aim(direction)
 
@@ -128,19 +132,24 @@ class Lagrangian:
             both = loss.slope(length) + self.penalty.slope(weights, direction, length)
             return backend.download(both)[0]
 
-        lengths = line_search(slope, descent)
+        lengths = line_search(slope, descent, SHORTEST_GUESS * tightened)
         length = backend.asarray(lengths)
         loss.move(length)
         self.weights = weights + length[:, None] * direction
-        return np.asarray(descent * np.maximum(lengths, 1))
+        self._gain = descent * np.maximum(lengths, 1)
 
-    def _tighten(self, ready: np.ndarray) -> None:
-        chosen = self.backend.asarray(ready)
-        self.loss.tighten(chosen, GROWTH)
-        self.penalty.tighten(self.weights, chosen, GROWTH)
+    def _retire(self, status: np.ndarray, steps: int) -> None:
+        backend, outcome, ended = self.backend, self._outcome, status != GOING_ON
+        (final,) = backend.download(self.penalty.final(self.weights))
+        numbers = self._numbers[ended]
+        outcome.weights[numbers] = final[ended]
+        outcome.steps[numbers] = steps
+        outcome.status[numbers] = status[ended]
 
-    def _keep(self, numbers: np.ndarray) -> None:
-        kept = self.backend.asarray(numbers)
-        self.loss.keep(kept)
+        kept = backend.asarray(np.flatnonzero(~ended))
+        self.loss.retire(ended.tolist())
         self.penalty.keep(kept)
-        self.weights = self.backend.xp.take(self.weights, kept, axis=0)
+        self.weights = backend.xp.take(self.weights, kept, axis=0)
+        self._numbers = self._numbers[~ended]
+        self._gain = self._gain[~ended]
+        self._last_gap = self._last_gap[~ended]

@@ -11,6 +11,8 @@ Whatever a method returns is a sum over rows, or a maximum, so rows can be in sh
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from ..._backends.types import Array
 from .design import Design, Selection
 
@@ -30,7 +32,14 @@ class Loss(Protocol):
     """The losses of a batch of problems, at weights that the solver moves."""
 
     def read(self) -> Reading:
-        """Find the multipliers and the free rows. The next three methods need them."""
+        """Find the multipliers and the free rows, which hold until the next `move`."""
+
+    def tighten(self, growth: Array) -> Array:
+        """Where the growth is not zero, make the multipliers the anchors, and raise the stiffness.
+
+        Return what that adds to the pull, if the same rows stay free. Many would pass a bound,
+        but the next step brings them back, and is far better for knowing that.
+        """
 
     def curve(self, vectors: Array) -> Array:
         """The Hessian times a vector for each problem."""
@@ -50,20 +59,16 @@ class Loss(Protocol):
     def move(self, length: Array) -> None:
         """Go so far along the line."""
 
-    def tighten(self, chosen: Array, growth: float) -> None:
-        """In the problems of a mask, make the multipliers the anchors, and raise the stiffness."""
-
-    def keep(self, kept: Array) -> None:
-        """Set aside all problems but those with these numbers."""
+    def retire(self, ended: list[bool]) -> None:
+        """Take some problems out of the batch, and keep their multipliers."""
 
 
 @dataclass
-class Smoothed:
+class _Smoothed:
     """What the losses share. Arrays are (problems, places), and a vacant place has no stiffness."""
 
     design: Design
     residuals: Array
-    lower: Array
     upper: Array
     stiffness: Array
     anchors: Array
@@ -71,6 +76,8 @@ class Smoothed:
     def __post_init__(self) -> None:
         self.xp = self.design.backend.xp
         self.multipliers = self.anchors
+        self.retired = np.zeros(self.residuals.shape)  # the multipliers, on the host
+        self._curvature: Array = None  # the free rows' stiffness
 
     def _unbounded(self) -> Array:
         """The multipliers as they would be with no bounds."""
@@ -78,11 +85,21 @@ class Smoothed:
         values += self.anchors
         return values
 
+    def _tighten(self, growth: Array, free_residuals: Array) -> None:
+        chosen = growth[:, None] > 0
+        factor = self.xp.where(chosen, growth[:, None], 1.0)
+        self.anchors = self.xp.where(chosen, self.multipliers, self.anchors)
+        self.multipliers = self.multipliers + growth[:, None] * self.stiffness * free_residuals
+        self.stiffness = factor * self.stiffness
+        self._curvature = factor * self._curvature
+
     def _aim(self, direction: Array) -> None:
         self._scores = self.design.scores(direction)
-        self._start, self._rate = self._unbounded(), self.stiffness * self._scores
+        self._start = self._unbounded()
+        self._rate = self.stiffness * self._scores
 
     def _along(self, length: Array) -> Array:
+        """`_unbounded`, so far along the line."""
         values = self._rate * -length[:, None]
         values += self._start
         return values
@@ -93,16 +110,17 @@ class Smoothed:
         self.residuals -= self._scores
         del self._scores, self._start, self._rate
 
-    def tighten(self, chosen: Array, growth: float) -> None:
-        self.anchors = self.xp.where(chosen[:, None], self.multipliers, self.anchors)
-        self.stiffness = self.stiffness * self.xp.where(chosen, growth, 1.0)[:, None]
-
 
 @dataclass
-class Clipped(Smoothed):
-    """A loss whose multipliers lie between bounds: the hinge, or one side of a tube."""
+class Clipped(_Smoothed):
+    """A loss whose multipliers lie between bounds: the hinge, or an edge of a tube."""
 
+    lower: Array
     squared: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._numbers = np.arange(len(self.retired))  # of the problems that are left
 
     def _clip(self, values: Array) -> Array:
         return self.xp.minimum(self.xp.maximum(values, self.lower), self.upper)
@@ -110,8 +128,8 @@ class Clipped(Smoothed):
     def read(self) -> Reading:
         xp, unbounded = self.xp, self._unbounded()
         b = self.multipliers = self._clip(unbounded)
-        is_free = (b == unbounded) & (self.stiffness > 0)
-        free = Selection.where(self.design.backend, is_free)
+        self._is_free = (b == unbounded) & (self.stiffness > 0)
+        free = Selection.where(self.design.backend, self._is_free)
         self._free = self.design.at(free, b.shape[1])
         self._curvature = free.of(self.stiffness)
         pull, paid = self.design.combine(b), xp.vecdot(b, self.residuals)
@@ -119,13 +137,20 @@ class Clipped(Smoothed):
         if self.squared:
             none = xp.zeros_like(paid)
             return Reading(pull, paid / 2, none, none, none, count)
-        r = free.of(self.residuals)
+        r = self._free_residuals = free.of(self.residuals)
         gap = xp.vecdot(xp.where(r > 0, free.of(self.upper), free.of(self.lower)) - free.of(b), r)
         shift = xp.vecdot(self._curvature * r, r)
         return Reading(pull, paid + gap, gap, shift, xp.max(xp.abs(r), axis=1), count)
 
+    def tighten(self, growth: Array) -> Array:
+        if self.squared:
+            return self.xp.zeros_like(growth)[:, None]
+        change = self._free.combine(growth[:, None] * self._curvature * self._free_residuals)
+        self._tighten(growth, self.residuals * self._is_free)
+        return change
+
     def curve(self, vectors: Array) -> Array:
-        return self._free.combine(self._curvature * self._free.scores(vectors))
+        return self._free.curve(self._curvature, vectors)
 
     def diagonal(self) -> Array:
         return self._free.combine(self._curvature, squared=True)
@@ -141,20 +166,22 @@ class Clipped(Smoothed):
         xp, unbounded = self.xp, self._along(length)
         b = self._clip(unbounded)
         curvature = xp.vecdot(self._rate * (b == unbounded), self._scores)
-        return xp.stack([xp.vecdot(self.multipliers - b, self._scores), curvature])
+        b -= self.multipliers
+        return xp.stack([-xp.vecdot(b, self._scores), curvature])
 
-    def tighten(self, chosen: Array, growth: float) -> None:
-        if not self.squared:
-            super().tighten(chosen, growth)
-
-    def keep(self, kept: Array) -> None:
-        self.design = self.design.of_problems(kept)
+    def retire(self, ended: list[bool]) -> None:
+        backend = self.design.backend
+        self.retired[self._numbers[ended]] = backend.download(self.multipliers)[0][ended]
+        kept = np.flatnonzero(np.logical_not(ended))
+        self._numbers = self._numbers[kept]
+        places = backend.asarray(kept)
+        self.design = self.design.of_problems(places)
         for name in ("residuals", "lower", "upper", "stiffness", "anchors"):
-            setattr(self, name, self.xp.take(getattr(self, name), kept, axis=0))
+            setattr(self, name, self.xp.take(getattr(self, name), places, axis=0))
 
 
 @dataclass
-class Simplex(Smoothed):
+class Simplex(_Smoothed):
     """Crammer and Singer's loss. A row's multipliers are below their bounds, and sum to zero.
 
     Here an array has a line for each class. To the solver that is one problem, whose weights are
@@ -177,9 +204,9 @@ class Simplex(Smoothed):
         cost = xp.sum(self.upper, axis=0)
         level, count = -cost, None  # The level rises until the room above it adds up to the cost.
         while True:
-            is_free = xp.astype(room >= level, xp.float64)
+            is_free = 1 - xp.astype(room < level, xp.float64)
             before, count = count, xp.sum(is_free, axis=0)
-            if before is not None and xp.all(count == before):
+            if before is not None and xp.all(count >= before):
                 return self.upper - (room - level) * is_free, is_free
             level = xp.maximum(level, (xp.sum(room * is_free, axis=0) - cost) / count)
 
@@ -189,35 +216,38 @@ class Simplex(Smoothed):
         return own - is_free * (xp.sum(own, axis=0) / xp.sum(is_free, axis=0))
 
     def read(self) -> Reading:
-        xp = self.xp
-        self.multipliers, is_free = self._project(self._unbounded())
-        b, r = self.multipliers, self.residuals
-        bends = (xp.sum(is_free, axis=0) > 1) & (self.stiffness[0, :] > 0)
-        rows = Selection.where(self.design.backend, bends[None, :])
-        chosen = rows.places[0, :]
-        self._is_free = xp.take(is_free, chosen, axis=1)
-        self._curvature = rows.of(self.stiffness)
-        self._free = replace(self.design, rows=xp.where(self._is_free > 0, chosen, -1))
+        xp, r = self.xp, self.residuals
+        b, is_free = self.multipliers, self._is_free = self._project(self._unbounded())
+        is_tied = (xp.sum(is_free, axis=0) > 1) & (self.stiffness[0, :] > 0)
+        free = Selection.where(self.design.backend, is_tied[None, :])
+        rows = free.places[0, :]
+        self._tied = xp.take(is_free, rows, axis=1)  # the classes that compete for each free row
+        self._free = replace(self.design, rows=xp.where(self._tied > 0, rows, -1))
+        self._curvature = free.of(self.stiffness)
+        apart = self._free_residuals = self._centred(xp.take(r, rows, axis=1), self._tied)
         excess = r - xp.min(r, axis=0)
-        off = self._centred(xp.take(r, chosen, axis=1), self._is_free)
         return Reading(
             pull=self._joined(self.design.combine(b)),
             loss=self._dot(self.upper, excess),
             gap=self._dot(self.upper - b, excess),
-            shift=self._dot(self._curvature * off, off),
-            violation=xp.max(xp.abs(self._joined(off)), axis=1),
-            free=xp.sum(self._joined(self._is_free), axis=1),
+            shift=self._dot(self._curvature * apart, apart),
+            violation=xp.max(xp.abs(self._joined(apart)), axis=1),
+            free=xp.sum(self._joined(self._tied), axis=1),
         )
 
+    def tighten(self, growth: Array) -> Array:
+        self._tighten(growth, self._centred(self.residuals, self._is_free))
+        return self._joined(self._free.combine(self._curvature * self._free_residuals))
+
     def curve(self, vectors: Array) -> Array:
-        scores = self._centred(self._free.scores(self._by_class(vectors)), self._is_free)
+        scores = self._centred(self._free.scores(self._by_class(vectors)), self._tied)
         return self._joined(self._free.combine(self._curvature * scores))
 
     def _shares(self) -> Array:
-        return self._is_free / self.xp.sum(self._is_free, axis=0)
+        return self._tied / self.xp.sum(self._tied, axis=0)
 
     def diagonal(self) -> Array:
-        factors = self._curvature * (self._is_free - self._shares())
+        factors = self._curvature * (self._tied - self._shares())
         return self._joined(self._free.combine(factors, squared=True))
 
     def hessian(self, first: int, end: int) -> Array:
@@ -225,7 +255,7 @@ class Simplex(Smoothed):
         hessian = xp.empty((classes, width, classes, width), dtype=xp.float64)
         shares = self._curvature * self._shares()
         for own in range(classes):
-            factors = shares * self._is_free[own, :]
+            factors = shares * self._tied[own, :]
             factors[own, :] = 0.0
             blocks = self._free.gram(factors)
             hessian[own, ...] = -xp.permute_dims(blocks, (1, 0, 2))
@@ -240,5 +270,5 @@ class Simplex(Smoothed):
         curvature = self._dot(self._centred(self._rate, is_free), self._scores)
         return self.xp.stack([self._dot(self.multipliers - b, self._scores), curvature])
 
-    def keep(self, kept: Array) -> None:
-        """There is only one problem, and the solver ends with it."""
+    def retire(self, ended: list[bool]) -> None:
+        (self.retired,) = self.design.backend.download(self.multipliers)

@@ -23,7 +23,7 @@ FEWEST_ITERATIONS, MOST_ITERATIONS = 10, 1000
 ACCURACY = 0.1
 """The share of its first residual at which conjugate gradients stop."""
 
-DIAGONAL_SHARE = 0.01
+DIAGONAL_SHARE = 0.005
 """Of the rows' curvature, in the preconditioner (Hsia, Chiang and Lin, 2018). With all of it, the
 directions that no free row touches would no longer have one eigenvalue."""
 
@@ -105,7 +105,9 @@ class Newton:
         return direction, most
 
 
-def line_search(slope: Callable[[np.ndarray], np.ndarray], descent: np.ndarray) -> np.ndarray:
+def line_search(
+    slope: Callable[[np.ndarray], np.ndarray], descent: np.ndarray, least: np.ndarray
+) -> np.ndarray:
     """The length at which each problem's slope, which begins at -descent, is about zero.
 
     `slope` is as in `Loss`. It is piecewise linear, so Newton's method soon finds its root, unless
@@ -123,5 +125,5 @@ def line_search(slope: Callable[[np.ndarray], np.ndarray], descent: np.ndarray) 
         guess = length - left / (curvature + TINY)
         middle = np.where(short > 0, np.sqrt(short * np.minimum(long, 100 * short)), long / 10)
         guess = np.where((short < guess) & (guess < np.minimum(long, 10 * length)), guess, middle)
-        length = np.where(done, length, guess)
+        length = np.where(done, length, guess * (long > least))
     return np.where(done, length, short)

@@ -1,43 +1,78 @@
 """Some rows on a device, with their targets: all of a fit's, or those of one worker."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from ..._backends import Backend
-from ..._backends.types import Matrix
+from ..._backends.types import Csr, Matrix
+from ..._kernels.used_columns import is_wide, numbering
 from . import audit
 from .design import Design
 from .losses import Clipped, Loss, Simplex
 from .objective import Objective
 
+MOSTLY_USED = 0.7
+"""The share of sparse rows' columns under which the empty ones are left out."""
+
 
 class Rows(Protocol):
-    """All rows of a fit, wherever they are. They hold one batch at a time."""
+    """All rows of a fit, wherever they are."""
 
     backend: Backend  # of the weights
-    features: int
+    device: str  # of the rows
+    columns: np.ndarray | None  # of X that have weights; None is all
+    features: int  # how many those are
     row_entries: float
 
+    def each(self, work: Callable[[int], None], items: int) -> None:
+        """As `Backend.side_by_side`, if the rows can serve several batches at once."""
+
     def begin(self, run: slice, band: float) -> Loss:
-        """The losses of a run of the problems, at zero weights, smoothed over this many units."""
+        """The losses of a run of the problems, at zero weights, smoothed over so wide a band."""
 
-    def record(self, numbers: np.ndarray, ended: np.ndarray) -> None:
-        """Keep the multipliers of the problems that have ended. See `Lagrangian.solve`."""
+    def audit(self, loss: Any, run: slice, weights: np.ndarray) -> audit.Sums:
+        """The audit's sums, once all problems of a loss that `begin` gave have retired."""
 
-    def audit(self, weights: np.ndarray) -> audit.Sums:
-        """The audit's sums, from these weights and the multipliers that were kept."""
+
+def used_columns(backend: Backend, matrix: Matrix) -> np.ndarray:
+    """The columns in which any entry is stored."""
+    if not isinstance(matrix, Csr):
+        return np.arange(matrix.shape[1])
+    (indices,) = backend.download(matrix.indices)
+    if is_wide(matrix.shape[1], len(indices)):
+        return np.unique(indices)
+    is_used = np.zeros(matrix.shape[1], bool)
+    is_used[indices] = True
+    return np.flatnonzero(is_used)
+
+
+def worth_keeping(used: np.ndarray, width: int) -> np.ndarray | None:
+    """The `columns` of rows that use these. At least one is kept."""
+    if len(used) >= MOSTLY_USED * width:
+        return None
+    return used if len(used) else np.zeros(1, np.int64)
+
+
+def _narrowed(backend: Backend, matrix: Csr, columns: np.ndarray) -> Csr:
+    (indices,) = backend.download(matrix.indices)
+    places = numbering(columns, matrix.shape[1], len(indices))(indices)
+    places -= 1
+    return matrix._replace(indices=backend.asarray(places), shape=(matrix.shape[0], len(columns)))
 
 
 class Part:
     """See `Rows` for the contract of each method."""
 
-    loss: Clipped | Simplex
-
-    def __init__(self, backend: Backend, matrix: Matrix, objective: Objective) -> None:
-        self.backend, self.matrix, self.objective = backend, matrix, objective
-        design = Design.of(backend, matrix)
+    def __init__(
+        self, backend: Backend, matrix: Matrix, objective: Objective, columns: np.ndarray | None
+    ) -> None:
+        self.backend, self.device, self.each = backend, backend.name, backend.side_by_side
+        self.objective, self.columns = objective, columns
+        self.matrix = matrix if columns is None else _narrowed(backend, matrix, columns)
+        design = Design.of(backend, self.matrix)
         if objective.intercept:
             design = replace(design, intercepts=(objective.intercept,))
         if (repeats := objective.places_per_row) > 1:
@@ -45,30 +80,18 @@ class Part:
             design = replace(design, rows=backend.asarray(rows[None]))
         self.design, self.features, self.row_entries = design, design.features, design.row_entries
 
-    def begin(self, run: slice, band: float) -> Loss:
+    def begin(self, run: slice, band: float) -> Clipped | Simplex:
         backend, xp, objective = self.backend, self.backend.xp, self.objective
         targets, lower, upper = map(backend.asarray, objective.sides(run))
-        self._run, self._kept = run, np.zeros(targets.shape)
         zeros = xp.zeros(targets.shape, dtype=xp.float64)
         if objective.coupled:
             stiffness = backend.asarray(objective.costs[None] / band)
-            self.loss = Simplex(self.design, targets, lower, upper, stiffness, zeros)
-            return self.loss
-        costs = xp.maximum(upper, -lower)
+            return Simplex(self.design, targets, upper, stiffness, zeros)
+        stiffness = xp.maximum(upper, -lower) * (2 if objective.squared else 1 / band)
         if objective.squared:
             lower, upper = xp.where(lower < 0, -xp.inf, 0.0), xp.where(upper > 0, xp.inf, 0.0)
-        stiffness = costs * (2 if objective.squared else 1 / band)
-        self.loss = Clipped(self.design, targets, lower, upper, stiffness, zeros, objective.squared)
-        return self.loss
+        return Clipped(self.design, targets, upper, stiffness, zeros, lower, objective.squared)
 
-    def record(self, numbers: np.ndarray, ended: np.ndarray) -> None:
-        (b,) = self.backend.download(self.loss.multipliers)
-        if self.objective.coupled:
-            self._kept = b
-        else:
-            self._kept[numbers[ended]] = b[ended]
-
-    def audit(self, weights: np.ndarray) -> audit.Sums:
-        del self.loss
-        arguments = self.objective, self._run, weights, self._kept
+    def audit(self, loss: Clipped | Simplex, run: slice, weights: np.ndarray) -> audit.Sums:
+        arguments = self.objective, run, weights, loss.retired
         return audit.sums_over(self.backend, self.matrix, *arguments)

@@ -23,14 +23,15 @@ class Ridge:
         assert self.sums is not None
         return slice(-self.sums.shape[1], None)
 
-    def gradient(self, weights: Array) -> Array:
-        if self.sums is None:
-            return weights
-        return self.xp.concat([weights[:, : self._free.start], self.sums], axis=1)
+    def read(self, weights: Array) -> None:
+        """Set `gradient`."""
+        self.gradient = weights
+        if self.sums is not None:
+            self.gradient = self.xp.concat([weights[:, : self._free.start], self.sums], axis=1)
 
-    def curvature(self, weights: Array) -> Array:
+    def curvature(self) -> Array:
         """The diagonal of the Hessian, which has nothing else."""
-        ones = self.xp.ones_like(weights)
+        ones = self.xp.ones_like(self.gradient)
         if self.typical is not None:
             ones[:, self._free] = DAMPING * self.typical
         return ones
@@ -41,15 +42,16 @@ class Ridge:
         curvature = self.xp.vecdot(own, own)
         return self.xp.stack([length * curvature, curvature])
 
-    def completed(self, weights: Array, gradient: Array, rows: Reading) -> tuple[Array, Reading]:
+    def completed(self, weights: Array, rows: Reading) -> tuple[Array, Reading]:
         """The objective, and the rows' reading with what the penalty adds to its gap and shift."""
         return self.xp.vecdot(weights, weights) / 2 + rows.loss, rows
 
-    def unsettled(self, weights: Array, gradient: Array, rows: Reading) -> Array:
+    def unsettled(self, weights: Array, rows: Reading) -> Array:
         """The part of the duality gap that Newton's steps alone would remove."""
+        gradient = self.gradient - rows.pull
         return self.xp.vecdot(gradient, gradient) / 2
 
-    def tighten(self, weights: Array, chosen: Array, growth: float) -> None:
+    def tighten(self, weights: Array, growth: Array) -> None:
         """It is smooth."""
 
     def keep(self, kept: Array) -> None:
@@ -73,42 +75,44 @@ class Lasso:
     def __post_init__(self) -> None:
         self.anchors = self.xp.zeros_like(self.stiffness)
 
-    def _unbounded(self, weights: Array) -> Array:
-        return self.anchors + self.stiffness * weights
+    def _clipped(self, weights: Array) -> tuple[Array, Array]:
+        """The multipliers, and which are free. The weights of those are to be zero."""
+        xp, unbounded = self.xp, self.anchors + self.stiffness * weights
+        multipliers = xp.minimum(xp.maximum(unbounded, -1.0), 1.0)
+        return multipliers, multipliers == unbounded
 
-    def _is_free(self, weights: Array) -> Array:
-        """The weights that are to be zero."""
-        return self.xp.abs(self._unbounded(weights)) < 1
+    def read(self, weights: Array) -> None:
+        self.gradient, self._is_free = self._clipped(weights)
 
-    def gradient(self, weights: Array) -> Array:
-        return self.xp.minimum(self.xp.maximum(self._unbounded(weights), -1.0), 1.0)
-
-    def curvature(self, weights: Array) -> Array:
-        return self.xp.where(self._is_free(weights), self.stiffness, DAMPING * self.typical)
+    def curvature(self) -> Array:
+        return self.xp.where(self._is_free, self.stiffness, DAMPING * self.typical)
 
     def slope(self, weights: Array, direction: Array, length: Array) -> Array:
-        xp, moved = self.xp, weights + length[:, None] * direction
-        rise = xp.vecdot(self.gradient(moved) - self.gradient(weights), direction)
-        curvature = xp.vecdot(self.stiffness * self._is_free(moved), direction * direction)
-        return xp.stack([rise, curvature])
+        xp = self.xp
+        multipliers, is_free = self._clipped(weights + length[:, None] * direction)
+        rise = xp.vecdot(multipliers - self.gradient, direction)
+        return xp.stack([rise, xp.vecdot(self.stiffness * is_free, direction * direction)])
 
-    def completed(self, weights: Array, gradient: Array, rows: Reading) -> tuple[Array, Reading]:
-        xp, zeroed = self.xp, weights * self._is_free(weights)
-        gap = xp.sum(xp.abs(zeroed), axis=1) - xp.vecdot(self.gradient(weights), zeroed)
+    def completed(self, weights: Array, rows: Reading) -> tuple[Array, Reading]:
+        xp, zeroed = self.xp, weights * self._is_free
+        gap = xp.sum(xp.abs(zeroed), axis=1) - xp.vecdot(self.gradient, zeroed)
         gap += xp.vecdot(self.typical * zeroed, zeroed)  # about what zeroing them adds to the loss
         shift = xp.vecdot(self.stiffness * zeroed, zeroed)
         return xp.sum(xp.abs(weights), axis=1) + rows.loss, rows._replace(gap=gap, shift=shift)
 
-    def unsettled(self, weights: Array, gradient: Array, rows: Reading) -> Array:
+    def unsettled(self, weights: Array, rows: Reading) -> Array:
         """The rows' multipliers prove a bound only once they are scaled to pull at most 1."""
         xp = self.xp
         scale = 1 / xp.maximum(xp.max(xp.abs(rows.pull), axis=1), 1.0)
-        missing = xp.vecdot(self.gradient(weights) - scale[:, None] * rows.pull, weights)
+        missing = xp.vecdot(self.gradient - scale[:, None] * rows.pull, weights)
         return xp.abs(missing) + (1 - scale) ** 2 * rows.loss
 
-    def tighten(self, weights: Array, chosen: Array, growth: float) -> None:
-        self.anchors = self.xp.where(chosen[:, None], self.gradient(weights), self.anchors)
-        self.stiffness = self.stiffness * self.xp.where(chosen, growth, 1.0)[:, None]
+    def tighten(self, weights: Array, growth: Array) -> None:
+        """As `Loss.tighten`, but the change is in `gradient`."""
+        chosen = growth[:, None] > 0
+        self.anchors = self.xp.where(chosen, self.gradient, self.anchors)
+        self.gradient = self.gradient + growth[:, None] * self.stiffness * weights * self._is_free
+        self.stiffness = self.stiffness * self.xp.where(chosen, growth[:, None], 1.0)
 
     def keep(self, kept: Array) -> None:
         for name in ("stiffness", "typical", "anchors"):
@@ -116,7 +120,7 @@ class Lasso:
 
     def final(self, weights: Array) -> Array:
         """With exact zeros."""
-        return self.xp.where(self._is_free(weights), 0.0, weights)
+        return self.xp.where(self._is_free, 0.0, weights)
 
 
 Penalty: TypeAlias = Ridge | Lasso

@@ -53,19 +53,32 @@ class Primal:
     objective: Objective
     tol: float
     most_steps: int
-    observer: Callable[[float], None] | None = None  # is told the largest gap, in per cent
+    observer: Callable[[float], None] | None = None  # is told the largest relative gap
 
     @property
     def _width(self) -> int:
         return self.rows.features + bool(self.objective.intercept)
 
     def solve(self, clock: Clock) -> Answer:
+        runs = self._sub_batches()
         answers: dict[int, Answer] = {}
-        for run, share in in_turns(clock, self._sub_batches()):
-            answer, earlier = self._solve(run, share), answers.get(run.start)
-            if earlier is None or answer.primal.sum() < earlier.primal.sum():
-                answers[run.start] = answer
-        return Answer(*map(np.concatenate, zip(*answers.values(), strict=True)))
+
+        def solve(number: int, clock: Clock = clock) -> None:
+            try:
+                answer = self._solve(runs[number], clock)
+            except BaseException:
+                clock.stop()  # Other sub-batches may be running beside this one.
+                raise
+            if number not in answers or answer.primal.sum() < answers[number].primal.sum():
+                answers[number] = answer
+
+        if clock.limited:
+            for number, share in in_turns(clock, range(len(runs))):
+                solve(number, share)
+        else:
+            self.rows.each(solve, len(runs))
+        in_order = (answers[number] for number in range(len(runs)))
+        return Answer(*map(np.concatenate, zip(*in_order, strict=True)))
 
     def _sub_batches(self) -> list[slice]:
         objective = self.objective
@@ -86,16 +99,17 @@ class Primal:
         def goal(now: Standing) -> tuple[np.ndarray, np.ndarray]:
             half = allowed(now.objective) / 2
             if self.observer:
-                self.observer(self.tol * float(np.max((now.gap + now.unsettled) / half)) / 2)
+                self.observer(float(np.max((now.gap + now.unsettled) / (now.objective + TINY))))
             return now.gap / half, now.unsettled / half
 
         loss = rows.begin(run, band)
         start = xp.zeros(shape, dtype=xp.float64)
         solver = Lagrangian(rows.backend, loss, self._penalty(loss), start, rows.row_entries, clock)
-        weights, steps, status = solver.solve(goal, self.most_steps, rows.record)
-        del solver, loss
+        weights, steps, status = solver.solve(goal, self.most_steps)
         weights = weights.reshape(count, -1)
-        primal, dual = audit.both_objectives(self.objective, weights, rows.audit(weights))
+        primal, dual = audit.both_objectives(
+            self.objective, weights, rows.audit(loss, run, weights)
+        )
         doubtful = (status == Status.CONVERGED) & ~(primal - dual <= 2 * allowed(primal))
         if (doubtful & (primal - dual > FAULTY * primal + 2 * allowed(primal))).any():
             raise AuditError(f"The fit failed its audit: its duality gap is not closed. {BLAME}")
