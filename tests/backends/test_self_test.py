@@ -33,6 +33,7 @@ FAULTS = [
     ("kernel_blocks", "TANH of dense float32", "if (epilogue == TANH) return tanh(x);", ""),
     ("kernel_products", "dense", "job.column_stride] += sum", "job.column_stride] = sum"),
     ("kernel_products", "dense", "*out = before + sum", "*out = -sum"),
+    ("linear_map", "CSR", "place / height * stride", "0"),
     ("select", "members", "other < variable", "other > variable"),
     ("select", "rows", "request.start : v % positions", "request.start : 0"),
     ("screen", "flags", "gradient <= own[1]", "gradient < own[1]"),

@@ -21,7 +21,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gpusvm
-from gpusvm import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM
+from gpusvm import SVC, SVCCV, SVR, SVRCV, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
 
 from ..conftest import ROOT
 from ..support.oracle import blobs, noisy_sign
@@ -30,7 +30,7 @@ EXACT = {"gamma": 0.1, "tol": 1e-10}
 
 
 def expected_failures(estimator):
-    if estimator.get_params().get("tol") == EXACT["tol"]:
+    if isinstance(estimator, LinearSVC | LinearSVR) or estimator.tol == EXACT["tol"]:
         return {}
     reason = "gamma='scale' ignores weights, and tol is looser than the check's 1e-7; see EXACT"
     checks = {
@@ -46,6 +46,8 @@ def expected_failures(estimator):
         *(cls() for cls in (SVC, NuSVC, SVR, NuSVR, OneClassSVM)),
         *(cls(**EXACT) for cls in (SVC, SVR, NuSVR)),
         SVC(multi_class="ovr"),
+        LinearSVC(),
+        LinearSVR(),
         SVC(probability=True),
         SVCCV(Cs=2, gammas=1, cv=2),
         SVRCV(Cs=2, gammas=1, cv=2),
@@ -71,7 +73,9 @@ def test_scikit_learns_own_svm_tests(tmp_path):
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 200
 
 
-@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"])
+@pytest.mark.parametrize(
+    "name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR"]
+)
 def test_takes_scikit_learns_parameters(name):
     theirs, ours = getattr(svm, name)().get_params(), getattr(gpusvm, name)().get_params()
     assert {key for key in theirs if ours[key] != theirs[key]} <= {"cache_size", "probability"}

@@ -18,7 +18,7 @@ LAYERS = [
     "_patch",
     "_cli",
 ]
-SOLVER_LAYERS = ["problem", "plan", "checks", "smo", "other_methods", "methods", "engine"]
+SOLVER_LAYERS = ["problem", "plan", "checks", "smo", "linear", "other_methods", "methods", "engine"]
 
 
 def imports(path):

@@ -40,8 +40,7 @@ def test_unscaled_linear_problems_converge(hardware, cls):
     assert_optimal(model, X, y, weights)
 
 
-def test_interior_point_on_a_device(gpu, monkeypatch):
-    monkeypatch.setattr("gpusvm._solvers.plan.costs.interior_steps", lambda *_: 50)
+def test_an_unscaled_linear_problem_on_a_device(gpu):
     X, y = noisy_sign(60)
     assert_optimal(SVC(kernel="linear", C=100, device=gpu).fit(1000 * X, y), 1000 * X, y)
 

@@ -97,8 +97,11 @@ def test_a_noisy_fit_that_is_stopped_predicts_well(hardware, monkeypatch, kernel
     noisy = clean + 4.5 * random.standard_normal(20_000)
     y = noisy > (threshold := np.quantile(noisy, 1 - share))
     monkeypatch.setattr(clock.Clock, "has_time_for", lambda *_: False)
-    model = stopped(SVC(kernel=kernel, device=hardware), X, y, checks)
+    model = stopped(SVC(kernel=kernel, solver="smo", device=hardware), X, y, checks)
     assert model.score(X, y) > np.mean((clean > threshold) == y) - 0.05
+    if kernel == "linear":  # by Newton's method, which would end within so many checks
+        model = stopped(SVC(kernel=kernel, device=hardware), X, y, checks // 8)
+        assert model.score(X, y) > np.mean((clean > threshold) == y) - 0.05
 
 
 def test_the_shortest_limit_still_makes_progress(device, monkeypatch):
@@ -139,11 +142,10 @@ def test_a_fit_keeps_time_for_the_rows_that_it_set_aside(monkeypatch):
     assert_allclose(model.kkt_violation_, audit(model, X, y)[1], rtol=1e-3, atol=1e-3)
 
 
-def test_the_interior_point_method_gives_way(monkeypatch):
-    monkeypatch.setattr("gpusvm._solvers.plan.costs.interior_steps", lambda *_: 50)
-    X, y = noisy_sign(200)
+def test_newtons_method_gives_way_with_a_useful_model():
+    X, y = noisy_sign(2000)
     model = stopped(SVC(kernel="linear", C=100), 1000 * X, y, checks=4)
-    assert model.n_iter_[0] == 50
+    assert model.score(1000 * X, y) > 0.8
     assert_truthful(model, 1000 * X, y)
 
 

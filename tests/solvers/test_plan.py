@@ -79,7 +79,11 @@ def test_stored_values_are_kept_only_in_their_own_precision():
     ("given", "method"),
     [
         ({}, Method.SMO),
-        ({"kind": Linear}, Method.SMO_THEN_INTERIOR),
+        ({"kind": Linear, "rows": 30_000}, Method.LINEAR),
+        ({"kind": Linear, "rows": 200}, Method.SMO),
+        ({"kind": Linear, "rows": 200, "C": 1e6}, Method.LINEAR),
+        ({"kind": Linear, "rows": 200, "features": 300, "C": 1e6}, Method.SMO),
+        ({"kind": Linear, "rows": 30_000, "max_iter": 10}, Method.SMO),
         ({"kind": Linear, "features": 600}, Method.SMO),
         ({"kind": Linear, "C": np.inf}, Method.SMO),
         ({"kind": Linear, "solver": "smo"}, Method.SMO),

@@ -12,7 +12,7 @@ from gpusvm._distributed import shard
 from gpusvm._estimators.fitting import placement
 from gpusvm._estimators.prediction import preparation
 from gpusvm._kernels import row_format, used_columns
-from gpusvm._solvers.plan import costs
+from gpusvm._solvers.plan import costs, linear_kernel
 
 
 def predict_by_tiles(patch):
@@ -44,6 +44,7 @@ def turn_down(patch, choose, rows):
     patch.setattr(costs, "STIFF", choose([0, costs.STIFF]))
     patch.setattr(costs, "MANY_FREE", choose([-1, -1, costs.MANY_FREE]))
     patch.setattr(row_format, "SURVEY_ROWS", 32)
+    patch.setattr(linear_kernel, "PAIR_UPDATES", choose([linear_kernel.PAIR_UPDATES, 1e30]))
     patch.setattr(used_columns, "SMALL_TABLE", choose([1 << 16, 1 << 16, -np.inf]))
     if choose([True, True, False]):
         predict_by_tiles(patch)

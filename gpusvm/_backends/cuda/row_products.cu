@@ -11,11 +11,11 @@ __global__ void sparse_dots(const T* values, const int* indices, const i64* indp
     const i64 row = place % height;
     const double* vector = vectors + place / height * stride;
 
-    double total = 0;
+    double dot = 0;
     for (i64 k = indptr[row] + threadIdx.x % WARP; k < indptr[row + 1]; k += WARP) {
         const double value = values[k];
-        total += (squared ? value * value : value) * vector[indices[k]];
+        dot += (squared ? value * value : value) * vector[indices[k]];
     }
-    total = warp_sum(total);
-    if (threadIdx.x % WARP == 0) out[place] = total;
+    dot = warp_sum(dot);
+    if (threadIdx.x % WARP == 0) out[place] = dot;
 }

@@ -20,6 +20,7 @@ QUESTIONS: dict[str, Callable[[Backend, Generator, Routine], Answers]] = {
     "matmul": values.matmul,
     "scatter": values.scatter,
     "prepare_rows": values.prepare_rows,
+    "linear_map": values.linear_map,
     "kernel_blocks": values.evaluate,
     "kernel_products": values.evaluate,
     "select": solver.select,
@@ -35,6 +36,7 @@ SMALL_TEST = [
     Routine("matmul"),
     Routine("scatter"),
     Routine("prepare_rows", (DOUBLE, SINGLE)),
+    Routine("linear_map", (SINGLE,), sparse=True),
     Routine("kernel_blocks", (SINGLE,)),
     Routine("kernel_products", (SINGLE,)),
     Routine("select"),
@@ -44,6 +46,7 @@ SMALL_TEST = [
 """Each primitive once, as a large dense fit uses it. Audits and trials watch over the rest."""
 
 _VARIANTS = [
+    Routine("linear_map", (DOUBLE,), sparse=True),
     *(Routine("prepare_rows", types) for types in product(FLOATS, FLOATS)),
     *(
         Routine(primitive, (dtype,), term, sparse)

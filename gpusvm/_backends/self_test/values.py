@@ -58,6 +58,14 @@ def transfers(backend: Backend, random: Generator, _: Routine) -> Answers:
             yield f"{sent.dtype} arrays", got.ravel().view("u1"), sent.ravel().view("u1")
 
 
+def linear_map(backend: Backend, random: Generator, routine: Routine) -> Answers:
+    """Only what has a kernel of its own. An audit checks every linear fit in full."""
+    rows, vectors = quarters(random, 9, 2 * WIDTH), quarters(random, 2, 2 * WIDTH + 1)
+    products = backend.linear_map(_matrix(backend, rows.astype(routine.types[0]), routine.sparse))
+    (got,) = backend.download(products.dots(backend.asarray(vectors), None))
+    yield f"{NAMES[routine.sparse]} rows", got, vectors[:, :-1] @ rows.T
+
+
 def scatter(backend: Backend, random: Generator, _: Routine) -> Answers:
     for lines in ((), (2,)):
         index = random.permutation(ROWS)[:70]

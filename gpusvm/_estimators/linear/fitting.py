@@ -117,7 +117,7 @@ def complaints(given: LinearParameters, answer: Answer) -> list[Warning]:
     reached = f"The objective may be {gap:.3g}% above its least, against tol={given.tol:.3g}."
     if status is Status.OUT_OF_STEPS:
         text = f"The solver failed to converge, increase the number of iterations. {reached}"
-    elif status is Status.OUT_OF_TIME:
+    elif status is Status.STOPPED:
         text = f"The solver ran out of time (max_time={given.max_time:g}). {reached}"
     else:
         text = f"The solver stalled. {reached} Scale the features, lower C or raise tol."

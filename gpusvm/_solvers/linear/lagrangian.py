@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._backends import Backend
 from ..._backends.types import Array
-from ..clock import Clock
+from ..._kernels.layout import spans
 from ..problem.solution import Status
 from ..progress import StallWatch
 from .losses import Loss
@@ -30,8 +30,14 @@ problems need fewer tightenings, but are harder for Newton's method and conjugat
 SHORTEST_GUESS = 0.01
 """A step that guesses which rows stay free may not descend at all. It is dropped below this."""
 
+ACCURACY, FINEST_ACCURACY, STALE = 0.1, 1e-6, 5
+"""Of a Newton direction. It gains a factor of that for so many steps without progress."""
+
 PATIENCE = 150
 """The steps in which a problem must halve its distance from the goal."""
+
+NUMBERS_HELD = 12
+"""For each row and each weight of a problem, with temporaries."""
 
 GOING_ON = -1
 
@@ -40,12 +46,17 @@ class Standing(NamedTuple):
     """Where the problems that are still being solved stand, on the host."""
 
     numbers: np.ndarray  # in the batch
-    objective: np.ndarray
+    penalty: np.ndarray
+    loss: np.ndarray
     gap: np.ndarray  # the part of the duality gap that only tightening removes
     unsettled: np.ndarray  # the rest of it
     shift: np.ndarray  # see `Reading`, as for the next two
     violation: np.ndarray
     free: np.ndarray
+
+    @property
+    def objective(self) -> np.ndarray:
+        return np.asarray(self.penalty + self.loss)
 
 
 Goal: TypeAlias = Callable[[Standing], tuple[np.ndarray, np.ndarray]]
@@ -60,6 +71,12 @@ class Outcome(NamedTuple):
     status: np.ndarray
 
 
+def sub_batches(backend: Backend, problems: int, places: int, width: int) -> list[slice]:
+    """Runs of the problems that advance together."""
+    each = 8 * NUMBERS_HELD * (places + width)
+    return list(spans(problems, each, backend.tuning.sub_batch_bytes))
+
+
 @dataclass
 class Lagrangian:
     """Solves one batch. A problem leaves it when it ends."""
@@ -69,11 +86,12 @@ class Lagrangian:
     penalty: Penalty
     weights: Array
     row_entries: float
-    clock: Clock
+    must_stop: Callable[[], bool]
 
     def __post_init__(self) -> None:
         count = self.weights.shape[0]
-        self._newton = Newton(self.backend, self.row_entries, self.clock)
+        share = self.penalty.diagonal_share
+        self._newton = Newton(self.backend, self.row_entries, share, self.must_stop)
         self._outcome = Outcome(np.empty(self.weights.shape), *np.zeros((2, count), np.int64))
         self._watch = StallWatch(np.full(count, PATIENCE))
         self._numbers = np.arange(count)  # of the problems that are left
@@ -92,24 +110,25 @@ class Lagrangian:
             ready = (loose > 1) & ((self._gain <= SETTLED * now.shift) | (unsettled <= 1))
             if ready.any():
                 pull = pull + self._tighten(ready, now.gap)
-            self._step(self.penalty.gradient - pull, float(now.free.mean()), ready)
+            self._step(self.penalty.gradient - pull, float(now.free.mean()), ready, steps)
             steps += 1
         return self._outcome
 
     def _read(self) -> tuple[Array, Standing]:
         rows, penalty, weights = self.loss.read(), self.penalty, self.weights
         penalty.read(weights)
-        objective, rows = penalty.completed(weights, rows)
+        rows = penalty.completed(weights, rows)
         unsettled = penalty.unsettled(weights, rows)
-        figures = objective, rows.gap, unsettled, rows.shift, rows.violation, rows.free
-        return rows.pull, Standing(self._numbers, *self.backend.download(*figures))
+        of_objective = penalty.value(weights), rows.loss, rows.gap, unsettled
+        figures = self.backend.download(*of_objective, rows.shift, rows.violation, rows.free)
+        return rows.pull, Standing(self._numbers, *figures)
 
     def _status(self, left: np.ndarray, steps: int, most_steps: int) -> np.ndarray:
         """Why each problem ends, if it does. However late it is, each gets one step."""
         hopeful = self._watch.hopeful(self._numbers, left, np.full(len(left), steps))
         status = np.where(hopeful & ~np.isnan(left), GOING_ON, Status.STALLED)
-        if steps and self.clock.check():
-            status[:] = Status.OUT_OF_TIME if self.clock.ran_out else Status.STOPPED
+        if steps and self.must_stop():
+            status[:] = Status.STOPPED
         if steps >= most_steps:
             status[:] = Status.OUT_OF_STEPS
         return np.where(left <= 1, Status.CONVERGED, status)
@@ -121,9 +140,11 @@ class Lagrangian:
         self.penalty.tighten(self.weights, growth)
         return self.loss.tighten(growth)
 
-    def _step(self, gradient: Array, free: float, tightened: np.ndarray) -> None:
+    def _step(self, gradient: Array, free: float, tightened: np.ndarray, steps: int) -> None:
         backend, loss, weights = self.backend, self.loss, self.weights
-        direction = self._newton.direction(loss, self.penalty.curvature(), gradient, free)
+        stale = steps + PATIENCE - self._watch.deadline[self._numbers].min()
+        accuracy = max(ACCURACY ** (1 + stale // STALE), FINEST_ACCURACY)
+        direction = self._newton.direction(loss, self.penalty.curvature(), gradient, free, accuracy)
         (descent,) = backend.download(-backend.xp.vecdot(gradient, direction))
         loss.aim(direction)
 

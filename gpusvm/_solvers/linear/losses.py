@@ -3,12 +3,12 @@
 A loss is the largest b·r over the multipliers that it allows. The augmented Lagrangian smooths it:
 its slope becomes the allowed multiplier nearest to anchor + σr, where the *anchor* is an earlier
 multiplier and σ is the row's *stiffness*. Only *free* rows, whose multiplier is off its bounds,
-have curvature. A squared loss is smooth already, and its anchor stays at zero.
+have curvature.
 
 Whatever a method returns is a sum over rows, or a maximum, so rows can be in shards.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -116,7 +116,6 @@ class Clipped(_Smoothed):
     """A loss whose multipliers lie between bounds: the hinge, or an edge of a tube."""
 
     lower: Array
-    squared: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,6 +124,12 @@ class Clipped(_Smoothed):
     def _clip(self, values: Array) -> Array:
         return self.xp.minimum(self.xp.maximum(values, self.lower), self.upper)
 
+    def _terms(self, free: Selection) -> tuple[Array, Array, Array]:
+        """The loss, the gap, and how far each free row is from where its multiplier belongs."""
+        xp, b, r = self.xp, self.multipliers, free.of(self.residuals)
+        gap = xp.vecdot(xp.where(r > 0, free.of(self.upper), free.of(self.lower)) - free.of(b), r)
+        return xp.vecdot(b, self.residuals) + gap, gap, r
+
     def read(self) -> Reading:
         xp, unbounded = self.xp, self._unbounded()
         b = self.multipliers = self._clip(unbounded)
@@ -132,19 +137,18 @@ class Clipped(_Smoothed):
         free = Selection.where(self.design.backend, self._is_free)
         self._free = self.design.at(free, b.shape[1])
         self._curvature = free.of(self.stiffness)
-        pull, paid = self.design.combine(b), xp.vecdot(b, self.residuals)
-        count = xp.sum(xp.astype(self._curvature > 0, xp.float64), axis=1)
-        if self.squared:
-            none = xp.zeros_like(paid)
-            return Reading(pull, paid / 2, none, none, none, count)
-        r = self._free_residuals = free.of(self.residuals)
-        gap = xp.vecdot(xp.where(r > 0, free.of(self.upper), free.of(self.lower)) - free.of(b), r)
-        shift = xp.vecdot(self._curvature * r, r)
-        return Reading(pull, paid + gap, gap, shift, xp.max(xp.abs(r), axis=1), count)
+        loss, gap, r = self._terms(free)
+        self._free_residuals = r
+        return Reading(
+            pull=self.design.combine(b),
+            loss=loss,
+            gap=gap,
+            shift=xp.vecdot(self._curvature * r, r),
+            violation=xp.max(xp.abs(r), axis=1),
+            free=xp.sum(xp.astype(self._curvature > 0, xp.float64), axis=1),
+        )
 
     def tighten(self, growth: Array) -> Array:
-        if self.squared:
-            return self.xp.zeros_like(growth)[:, None]
         change = self._free.combine(growth[:, None] * self._curvature * self._free_residuals)
         self._tighten(growth, self.residuals * self._is_free)
         return change
@@ -176,8 +180,41 @@ class Clipped(_Smoothed):
         self._numbers = self._numbers[kept]
         places = backend.asarray(kept)
         self.design = self.design.of_problems(places)
-        for name in ("residuals", "lower", "upper", "stiffness", "anchors"):
+        for name in (field.name for field in fields(self) if field.name != "design"):
             setattr(self, name, self.xp.take(getattr(self, name), places, axis=0))
+
+
+@dataclass
+class Squared(Clipped):
+    """cost·r², on the sides of zero where the bounds are infinite.
+
+    It is smooth already, with a stiffness of twice the cost. If that is too much to begin with, it
+    has a `share` of that, and an anchor is the rest of an earlier multiplier.
+    """
+
+    share: Array  # (problems, 1)
+
+    def _terms(self, free: Selection) -> tuple[Array, Array, Array]:
+        xp = self.xp
+        if xp.all(self.share == 1):
+            loss = xp.vecdot(self.multipliers, self.residuals) / 2
+            return loss, xp.zeros_like(loss), xp.zeros_like(self._curvature)
+        b, r = free.of(self.multipliers), free.of(self.residuals)
+        full = self._curvature / self.share
+        error = free.of(self._clip(self.residuals))
+        due = b / xp.where(full > 0, full, 1.0)
+        gap = xp.vecdot(full, (error - due) ** 2) / 2 + xp.vecdot(b, error - r)
+        return xp.vecdot(full, error**2) / 2, gap, r - due
+
+    def tighten(self, growth: Array) -> Array:
+        xp, b, chosen = self.xp, self.multipliers, growth[:, None] > 0
+        share = xp.minimum(xp.maximum(growth[:, None], 1.0) * self.share, 1.0)
+        factor, self.share = share / self.share, share
+        self.stiffness = factor * self.stiffness
+        self._curvature = factor * self._curvature
+        self.anchors = xp.where(chosen, (1 - share) * b, self.anchors)
+        self.multipliers = xp.where(chosen & self._is_free, self._unbounded(), b)
+        return self._free.combine(chosen * self._curvature * self._free_residuals)
 
 
 @dataclass

@@ -8,7 +8,6 @@ import numpy as np
 from ..._backends import Backend
 from ..._backends.types import Array
 from ..._kernels.layout import spans
-from ..clock import Clock
 from .losses import Loss
 
 WIDEST_DIRECT = 2048
@@ -19,13 +18,6 @@ HESSIAN_BYTES = 8 << 20
 
 FEWEST_ITERATIONS, MOST_ITERATIONS = 10, 1000
 """Conjugate gradients are tried if a direct solve costs more than the first, and get the second."""
-
-ACCURACY = 0.1
-"""The share of its first residual at which conjugate gradients stop."""
-
-DIAGONAL_SHARE = 0.005
-"""Of the rows' curvature, in the preconditioner (Hsia, Chiang and Lin, 2018). With all of it, the
-directions that no free row touches would no longer have one eigenvalue."""
 
 BLAS_GAIN, CALL_COST = 12, 1e5
 """BLAS's multiply-adds in the time of one with a listed row, and an iteration's fixed cost."""
@@ -42,15 +34,18 @@ class Newton:
 
     backend: Backend
     row_entries: float
-    clock: Clock
+    diagonal_share: float  # of the loss's curvature, in the preconditioner
+    must_stop: Callable[[], bool]
     iterations: int = 0  # that conjugate gradients last needed, or were denied
 
-    def direction(self, loss: Loss, ridge: Array, gradient: Array, free: float) -> Array:
-        """`free` is the mean number of free rows."""
+    def direction(
+        self, loss: Loss, ridge: Array, gradient: Array, free: float, accuracy: float
+    ) -> Array:
+        """`free` is the mean number of free rows. The residual falls to the share `accuracy`."""
         count, width = gradient.shape
         budget = self._worth_of_a_direct_solve(count, width, free)
         if budget > max(self.iterations, FEWEST_ITERATIONS):
-            direction, self.iterations = self._iterate(loss, ridge, gradient, budget)
+            direction, self.iterations = self._iterate(loss, ridge, gradient, accuracy, budget)
             if self.iterations < budget or width > WIDEST_DIRECT:
                 self.iterations = min(self.iterations, MOST_ITERATIONS - 1)
                 return direction
@@ -81,14 +76,16 @@ class Newton:
             parts.append(unit * xp.linalg.solve(hessian, unit * gradient[run, :, None]))
         return -xp.concat(parts)[..., 0]
 
-    def _iterate(self, loss: Loss, ridge: Array, gradient: Array, most: int) -> tuple[Array, int]:
+    def _iterate(
+        self, loss: Loss, ridge: Array, gradient: Array, accuracy: float, most: int
+    ) -> tuple[Array, int]:
         """Preconditioned conjugate gradients, and how many iterations they took."""
         xp = self.backend.xp
-        inverse = 1 / (ridge + DIAGONAL_SHARE * loss.diagonal())
+        inverse = 1 / (ridge + self.diagonal_share * loss.diagonal())
         direction, residual = xp.zeros_like(gradient), -gradient
         search = inverse * residual
         size = xp.vecdot(residual, search)
-        enough = ACCURACY**2 * size
+        enough = accuracy**2 * size
         for iteration in range(1, most + 1):
             bent = loss.curve(search)
             bent += ridge * search
@@ -98,7 +95,7 @@ class Newton:
             residual -= bent
             scaled = inverse * residual
             before, size = size, xp.vecdot(residual, scaled)
-            if xp.all(size <= enough) or self.clock.check():
+            if xp.all(size <= enough) or self.must_stop():
                 return direction, iteration
             search *= (size / (before + TINY))[:, None]
             search += scaled

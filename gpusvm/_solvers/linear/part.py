@@ -11,7 +11,7 @@ from ..._backends.types import Csr, Matrix
 from ..._kernels.used_columns import is_wide, numbering
 from . import audit
 from .design import Design
-from .losses import Clipped, Loss, Simplex
+from .losses import Clipped, Loss, Simplex, Squared
 from .objective import Objective
 
 MOSTLY_USED = 0.7
@@ -31,7 +31,7 @@ class Rows(Protocol):
         """As `Backend.side_by_side`, if the rows can serve several batches at once."""
 
     def begin(self, run: slice, band: float) -> Loss:
-        """The losses of a run of the problems, at zero weights, smoothed over so wide a band."""
+        """The losses of a run of the problems, at zero weights. Stiffness is cost over `band`."""
 
     def audit(self, loss: Any, run: slice, weights: np.ndarray) -> audit.Sums:
         """The audit's sums, once all problems of a loss that `begin` gave have retired."""
@@ -87,10 +87,12 @@ class Part:
         if objective.coupled:
             stiffness = backend.asarray(objective.costs[None] / band)
             return Simplex(self.design, targets, upper, stiffness, zeros)
-        stiffness = xp.maximum(upper, -lower) * (2 if objective.squared else 1 / band)
-        if objective.squared:
-            lower, upper = xp.where(lower < 0, -xp.inf, 0.0), xp.where(upper > 0, xp.inf, 0.0)
-        return Clipped(self.design, targets, upper, stiffness, zeros, lower, objective.squared)
+        stiffness = xp.maximum(upper, -lower) / band
+        if not objective.squared:
+            return Clipped(self.design, targets, upper, stiffness, zeros, lower)
+        lower, upper = xp.where(lower < 0, -xp.inf, 0.0), xp.where(upper > 0, xp.inf, 0.0)
+        share = xp.full((targets.shape[0], 1), 1 / band, dtype=xp.float64)
+        return Squared(self.design, targets, upper, 2 * stiffness, zeros, lower, share)
 
     def audit(self, loss: Clipped | Simplex, run: slice, weights: np.ndarray) -> audit.Sums:
         arguments = self.objective, run, weights, loss.retired

@@ -6,8 +6,12 @@ from typing import TypeAlias
 from ..._backends.types import Array, Namespace
 from .losses import Reading
 
-DAMPING = 1e-9
+DAMPING = 1e-13
 """The curvature that stands in where a weight has none, as a share of a typical one."""
+
+
+FIRST_STIFFNESS = 0.1
+"""Of the smoothed L1 penalty, as a share of a typical curvature."""
 
 
 @dataclass
@@ -17,6 +21,10 @@ class Ridge:
     xp: Namespace
     sums: Array | None = None  # (problems, free intercepts) what the multipliers must add up to
     typical: Array | None = None  # (problems, 1) the curvature that one row gives such a weight
+
+    diagonal_share = 0.005
+    """See `Newton`. With all of the diagonal, the directions that no free row touches would no
+    longer have one eigenvalue (Hsia, Chiang and Lin, 2018)."""
 
     @property
     def _free(self) -> slice:
@@ -38,13 +46,16 @@ class Ridge:
 
     def slope(self, weights: Array, direction: Array, length: Array) -> Array:
         """As `Loss.slope`."""
-        own = direction if self.sums is None else direction[:, : self._free.start]
-        curvature = self.xp.vecdot(own, own)
+        curvature = 2 * self.value(direction)
         return self.xp.stack([length * curvature, curvature])
 
-    def completed(self, weights: Array, rows: Reading) -> tuple[Array, Reading]:
-        """The objective, and the rows' reading with what the penalty adds to its gap and shift."""
-        return self.xp.vecdot(weights, weights) / 2 + rows.loss, rows
+    def value(self, weights: Array) -> Array:
+        own = weights if self.sums is None else weights[:, : self._free.start]
+        return self.xp.vecdot(own, own) / 2
+
+    def completed(self, weights: Array, rows: Reading) -> Reading:
+        """The rows' reading, with what the penalty adds to its gap and shift."""
+        return rows
 
     def unsettled(self, weights: Array, rows: Reading) -> Array:
         """The part of the duality gap that Newton's steps alone would remove."""
@@ -69,11 +80,13 @@ class Lasso:
     """|w|₁, under a squared loss. Each weight has a multiplier in [-1, 1], as each row has one."""
 
     xp: Namespace
-    stiffness: Array  # (problems, width)
     typical: Array  # (problems, width) the curvature that all rows would give each weight
 
+    diagonal_share = 1.0
+
     def __post_init__(self) -> None:
-        self.anchors = self.xp.zeros_like(self.stiffness)
+        self.stiffness = FIRST_STIFFNESS * self.typical
+        self.anchors = self.xp.zeros_like(self.typical)
 
     def _clipped(self, weights: Array) -> tuple[Array, Array]:
         """The multipliers, and which are free. The weights of those are to be zero."""
@@ -93,12 +106,15 @@ class Lasso:
         rise = xp.vecdot(multipliers - self.gradient, direction)
         return xp.stack([rise, xp.vecdot(self.stiffness * is_free, direction * direction)])
 
-    def completed(self, weights: Array, rows: Reading) -> tuple[Array, Reading]:
+    def value(self, weights: Array) -> Array:
+        return self.xp.sum(self.xp.abs(weights), axis=1)
+
+    def completed(self, weights: Array, rows: Reading) -> Reading:
         xp, zeroed = self.xp, weights * self._is_free
         gap = xp.sum(xp.abs(zeroed), axis=1) - xp.vecdot(self.gradient, zeroed)
         gap += xp.vecdot(self.typical * zeroed, zeroed)  # about what zeroing them adds to the loss
         shift = xp.vecdot(self.stiffness * zeroed, zeroed)
-        return xp.sum(xp.abs(weights), axis=1) + rows.loss, rows._replace(gap=gap, shift=shift)
+        return rows._replace(gap=gap, shift=shift)
 
     def unsettled(self, weights: Array, rows: Reading) -> Array:
         """The rows' multipliers prove a bound only once they are scaled to pull at most 1."""

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._kernels.layout import spans
 from ..checks.audit import BLAME, AuditError
 from ..clock import Clock, in_turns
 from ..problem.solution import Status
 from . import audit
-from .lagrangian import Lagrangian, Standing
+from .lagrangian import Lagrangian, Standing, sub_batches
 from .losses import Loss
 from .newton import TINY
 from .objective import Objective
@@ -28,8 +28,12 @@ ORDINARY = 100
 """A regression's gap is relative to no more than the loss of so many typical residuals a row. A
 wild target would otherwise make the objective so large that the other rows hardly count."""
 
-NUMBERS_PER_PLACE, NUMBERS_PER_WEIGHT = 12, 12
-"""What the solver holds for each row and each weight of a problem, with temporaries."""
+ROUNDING = 1e-14
+"""Of a residual, relative to the targets. With a hard margin, C times that can rule the gap."""
+
+FEW_ROWS, SOFT = 10, 10.0
+"""With under so many rows for each weight, a large C may never be reached. The fit then begins with
+a stiffness that gives a typical row at most this curvature, which suits conjugate gradients."""
 
 FAULTY = 1e-3
 """The audit's relative gap over which rounding cannot explain that the solver found none."""
@@ -84,53 +88,73 @@ class Primal:
         objective = self.objective
         if objective.coupled:
             return [slice(0, objective.count)]
-        each = 8 * (NUMBERS_PER_PLACE * len(objective.y) + NUMBERS_PER_WEIGHT * self._width)
-        return list(spans(objective.count, each, self.rows.backend.tuning.sub_batch_bytes))
+        return sub_batches(self.rows.backend, objective.count, len(objective.y), self._width)
+
+    @cached_property
+    def _size(self) -> float:
+        """Of the first residuals."""
+        objective = self.objective
+        if objective.loss != "tube" or objective.squared:
+            return 1.0
+        return float(np.average(np.abs(objective.y), weights=objective.costs)) or 1.0
+
+    @cached_property
+    def _ceiling(self) -> float:
+        """The most that a gap may be relative to. See `ORDINARY`."""
+        objective = self.objective
+        if objective.loss != "tube" or objective.squared:
+            return np.inf
+        y = objective.y[objective.costs > 0]
+        apart = np.abs(y - np.median(y))
+        typical = np.median(apart[apart > 0]) if apart.any() else np.inf
+        return float(ORDINARY * typical * objective.costs.sum())
+
+    def _allowed(self, objective: np.ndarray) -> np.ndarray:
+        """The duality gap at which a problem has converged."""
+        wanted = PER_CENT * self.tol * np.minimum(objective, self._ceiling)
+        return np.asarray(np.maximum(wanted, FINEST * objective) + TINY)
+
+    def _goal(self, now: Standing) -> tuple[np.ndarray, np.ndarray]:
+        if self.observer:
+            self.observer(float(np.max((now.gap + now.unsettled) / (now.objective + TINY))))
+        half = self._allowed(now.objective) / 2
+        loose = now.gap / half
+        if not self.objective.squared:
+            loose = np.minimum(loose, now.violation / (ROUNDING * self._size))
+        return loose, now.unsettled / half
+
+    def _begin(self, run: slice) -> tuple[Loss, Penalty]:
+        rows, xp, count = self.rows, self.rows.backend.xp, len(self.objective.y)
+        loss = rows.begin(run, self._size)
+        if count >= FEW_ROWS * self._width and not self.objective.lasso:
+            return loss, Ridge(xp)
+        loss.read()
+        curvature = loss.diagonal()  # of each weight, now that about all rows are free
+        if self.objective.lasso:
+            return loss, Lasso(xp, xp.where(curvature > 0, curvature, 1.0))
+        of_a_row = float(np.median(rows.backend.download(curvature)[0])) * self._width / count
+        if of_a_row > SOFT:
+            loss = rows.begin(run, self._size * of_a_row / SOFT)
+        return loss, Ridge(xp)
 
     def _solve(self, run: slice, clock: Clock) -> Answer:
         rows, xp, count = self.rows, self.rows.backend.xp, run.stop - run.start
         shape = (1, count * self._width) if self.objective.coupled else (count, self._width)
-        band, ceiling = self._scales()
-
-        def allowed(objective: np.ndarray) -> np.ndarray:
-            wanted = PER_CENT * self.tol * np.minimum(objective, ceiling)
-            return np.asarray(np.maximum(wanted, FINEST * objective) + TINY)
-
-        def goal(now: Standing) -> tuple[np.ndarray, np.ndarray]:
-            half = allowed(now.objective) / 2
-            if self.observer:
-                self.observer(float(np.max((now.gap + now.unsettled) / (now.objective + TINY))))
-            return now.gap / half, now.unsettled / half
-
-        loss = rows.begin(run, band)
+        loss, penalty = self._begin(run)
         start = xp.zeros(shape, dtype=xp.float64)
-        solver = Lagrangian(rows.backend, loss, self._penalty(loss), start, rows.row_entries, clock)
-        weights, steps, status = solver.solve(goal, self.most_steps)
+        solver = Lagrangian(rows.backend, loss, penalty, start, rows.row_entries, clock.check)
+        weights, steps, status = solver.solve(self._goal, self.most_steps)
         weights = weights.reshape(count, -1)
-        primal, dual = audit.both_objectives(
-            self.objective, weights, rows.audit(loss, run, weights)
-        )
-        doubtful = (status == Status.CONVERGED) & ~(primal - dual <= 2 * allowed(primal))
-        if (doubtful & (primal - dual > FAULTY * primal + 2 * allowed(primal))).any():
-            raise AuditError(f"The fit failed its audit: its duality gap is not closed. {BLAME}")
-        return Answer(weights, steps, np.where(doubtful, Status.STALLED, status), primal, dual)
+        sums = rows.audit(loss, run, weights)
+        primal, dual = audit.both_objectives(self.objective, weights, sums)
+        return Answer(weights, steps, self._audited(status, primal, dual), primal, dual)
 
-    def _scales(self) -> tuple[float, float]:
-        """The size of the first residuals, and the most that a gap may be relative to."""
+    def _audited(self, status: np.ndarray, primal: np.ndarray, dual: np.ndarray) -> np.ndarray:
+        """The status that the audit bears out."""
         objective = self.objective
-        if objective.loss != "tube" or objective.squared:
-            return 1.0, np.inf
-        y = objective.y[objective.costs > 0]
-        apart = np.abs(y - np.median(y))
-        typical = np.median(apart[apart > 0]) if apart.any() else np.inf
-        band = np.average(np.abs(objective.y), weights=objective.costs) or 1.0
-        return float(band), float(ORDINARY * typical * objective.costs.sum())
-
-    def _penalty(self, loss: Loss) -> Penalty:
-        xp = self.rows.backend.xp
-        if not self.objective.lasso:
-            return Ridge(xp)
-        loss.read()
-        typical = loss.diagonal()
-        typical = xp.where(typical > 0, typical, 1.0)
-        return Lasso(xp, 0.01 * typical, typical)
+        noise = 0.0 if objective.squared else ROUNDING * self._size * objective.costs.sum()
+        excess = primal - dual - 2 * (self._allowed(primal) + noise)
+        claimed = status == Status.CONVERGED
+        if (claimed & (excess > FAULTY * primal + noise / FAULTY)).any():
+            raise AuditError(f"The fit failed its audit: its duality gap is not closed. {BLAME}")
+        return np.where(claimed & ~(excess <= 0), Status.STALLED, status)

@@ -93,9 +93,6 @@ FIRST_SAMPLE, SAMPLE_GROWTH = 256, 3
 HURRIED_SET = 64
 """The slots in a working set, once a step has overrun its sub-batch's share of the time."""
 
-HEAD_START_SHARE = 0.2
-"""The share of a cold fit's time that SMO gets before the interior-point method."""
-
 # Shrinking
 
 SCREEN_EVERY = 100
@@ -113,10 +110,10 @@ misses some. They would undo fine work, so it is solved only to ROUGHLY toleranc
 WEIGHING_COST = 2.5
 """What one more column of weights adds to each kernel value of a product."""
 
-# The interior-point method
+# The linear kernel
 
-WIDEST_INTERIOR = 512
-"""The most features. Each step solves a system of that size."""
+FEWEST_NEWTON_STEPS = 200
+"""Under a lower `max_iter` SMO is taken, since its unfinished solutions are the better models."""
 
 
 class Shape(Protocol):
@@ -176,13 +173,3 @@ def margin_steps(shape: Shape, solver: str) -> int:
     """See `MARGIN_STEPS`. A step of projected gradient moves all rows."""
     rows = int(shape.counts.max())
     return MARGIN_STEPS // 10 if solver == "pg" else MARGIN_STEPS + MARGIN_STEPS_PER_ROW * rows
-
-
-def interior_steps(shape: Shape, features: int) -> int:
-    """The pair updates of SMO that take about as long as the interior-point method."""
-    return 50_000 + int(shape.counts.max()) * max(20, features // 4)
-
-
-def interior_bytes(shape: Shape, features: int) -> int:
-    """The memory that the interior-point method needs."""
-    return 32 * int(shape.counts.max()) * shape.sides * features

@@ -21,6 +21,7 @@ from ..clock import Clock
 from ..problem.problems import Problems
 from ..progress import Observer
 from . import costs
+from .linear_kernel import newton_work, smo_over_newton
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Method(Enum):
 
     SMO = "SMO"
     GRADIENT = "projected gradient"
-    SMO_THEN_INTERIOR = "SMO, then an interior-point method"
+    LINEAR = "Newton's method on the weights"
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,6 @@ class Plan:
     dtype: DType  # of kernel values
     method: Method
     reasons: dict[str, str]
-    head_start: int = 0  # the pair updates that SMO gets before the interior-point method
     storage: Storage = Storage.NONE
     neighbourhoods: int = 0  # the local working sets that follow a global one, if that is stiff
 
@@ -95,8 +95,9 @@ def rows_to_merge(data: TrainingSet) -> np.ndarray | None:
 def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | None) -> Plan:
     """Plan a batch. Kernel values that the `last` plan stored are kept, if they are of use."""
     why, tuning = {}, data.backend.tuning
-    dtype, why["precision"] = _precision(data, p, settings)
-    method, head_start, why["method"] = _method(data, p, settings)
+    method, reason = _method(data, p, settings)
+    dtype, why["precision"] = _precision(data, p, settings, method)
+    why["method"] = reason
     if method is Method.GRADIENT:
         return Plan(dtype, method, why)
 
@@ -106,6 +107,8 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
     size = costs.set_size(p, value_cost, tuning, block_bytes)
     if last is not None and last.dtype == dtype:
         storage, capacity, why["kernel values"] = last.storage, last.capacity, "in the last batch"
+    elif method is Method.LINEAR:
+        storage, capacity, why["kernel values"] = Storage.NONE, 0, "the weights stand for them"
     else:
         storage, capacity, why["kernel values"] = _storage(data, p, dtype, size, settings)
     value_cost = None if storage is Storage.MATRIX else value_cost
@@ -121,7 +124,6 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
         dtype=dtype,
         method=method,
         reasons=why,
-        head_start=head_start,
         storage=storage,
         neighbourhoods=neighbourhoods,
         capacity=capacity,
@@ -148,7 +150,9 @@ def _burst(gram: Gram, p: Problems, storage: Storage) -> tuple[int, str]:
     return gram.backend.tuning.steps_per_wait, "that is what a wait costs this device"
 
 
-def _precision(data: TrainingSet, p: Problems, settings: Settings) -> tuple[DType, str]:
+def _precision(
+    data: TrainingSet, p: Problems, settings: Settings, method: Method
+) -> tuple[DType, str]:
     """Float32 is at least twice as fast. Its error is estimated here; the audit measures it."""
     if not isinstance(data.kernel, Formula):
         return np.float64, "the values are the caller's"
@@ -158,8 +162,8 @@ def _precision(data: TrainingSet, p: Problems, settings: Settings) -> tuple[DTyp
         if data.rounding is None:
             raise ValueError(OVERFLOW + ' They would fit with precision="float64".')
         return np.float32, "asked for"
-    if settings.solver == "pg":
-        return np.float64, "projected gradient cannot refine"
+    if method is not Method.SMO:
+        return np.float64, f"{method.value} cannot refine"
     if data.size <= (small := costs.SMALL // min(settings.solves, 2)):
         return np.float64, f"there are at most {small} rows"
     if data.rounding is None or np.abs(np.log10(p.unit)).max() > costs.MOST_DECADES:
@@ -172,20 +176,21 @@ def _precision(data: TrainingSet, p: Problems, settings: Settings) -> tuple[DTyp
     return dtype, f"float32 errs by about {error:.2g} tol; up to {costs.HOPELESS:g} can be mended"
 
 
-def _method(data: TrainingSet, p: Problems, settings: Settings) -> tuple[Method, int, str]:
-    """SMO can crawl on a linear kernel, so there it gets as long as the other method needs."""
+def _method(data: TrainingSet, p: Problems, settings: Settings) -> tuple[Method, str]:
+    """Under the linear kernel, SMO crawls on many rows, on unscaled ones, and at a large C."""
     if settings.solver != "auto":
-        return Method.GRADIENT if settings.solver == "pg" else Method.SMO, 0, "asked for"
+        return Method.GRADIENT if settings.solver == "pg" else Method.SMO, "asked for"
     if not isinstance(data, FeatureSet) or not isinstance(data.kernel, Linear):
-        return Method.SMO, 0, "the kernel is not linear"
-    features, backend = data.matrix.shape[1], data.backend
-    if features > costs.WIDEST_INTERIOR or np.isinf(p.largest_bound):
-        return Method.SMO, 0, "the rows are wide, or C is infinite"
-    needed = costs.interior_bytes(p, features)
-    if needed > backend.tuning.tile_bytes and needed > backend.free_bytes() / 2:
-        return Method.SMO, 0, "the interior-point method would not fit in memory"
-    steps = costs.interior_steps(p, features)
-    return Method.SMO_THEN_INTERIOR, steps, f"that is faster once SMO needs over {steps} steps"
+        return Method.SMO, "the kernel is not linear"
+    if np.isinf(p.largest_bound):
+        return Method.SMO, "C is infinite"
+    if 0 <= settings.max_iter < costs.FEWEST_NEWTON_STEPS:
+        return Method.SMO, "max_iter is too low for Newton's method"
+    if not settings.clock.affords(newton_work(data, p) / 4):
+        return Method.SMO, "time is too short for Newton's method"
+    ratio = smo_over_newton(data, p)
+    reason = f"SMO should take about {ratio:.2g} times as long as Newton's method"
+    return Method.LINEAR if ratio > 1 else Method.SMO, reason
 
 
 def _storage(
