@@ -97,10 +97,8 @@ class LinearSVC(ClassifierMixin, BaseLinear):
         labels = names.searchsorted(np.asarray(y))
         factors = self._class_factors(names, labels, weights)
         (present,) = np.nonzero(np.bincount(labels, weights) * factors)
-        if len(present) < 2:
-            raise ValueError(
-                "Invalid input - all samples with positive weights belong to the same class."
-            )
+        if not len(present):
+            raise ValueError("Invalid input - class_weight leaves no sample with any weight.")
         return self._problems(labels, self.C * weights, factors, present), {"classes_": names}
 
     def _problems(
@@ -109,22 +107,29 @@ class LinearSVC(ClassifierMixin, BaseLinear):
         """The objective of the classes that are `present`, which are those with any weight."""
         hinge = Objective(labels, costs * factors[labels], "hinge", intercept=self._constant)
         binary = len(factors) == 2
+        present = np.array([1]) if binary else present
         if self.multi_class == "crammer_singer":
             if binary:  # The two vectors are opposite, and their difference solves this.
-                return replace(hinge, costs=2 * hinge.costs, positives=present[1:])
+                return replace(hinge, costs=2 * hinge.costs, positives=present)
             return replace(hinge, loss="crammer_singer", positives=present)
         hinge = replace(hinge, squared=self.loss == "squared_hinge", lasso=self.penalty == "l1")
         if binary:
-            return replace(hinge, positives=present[1:])
+            return replace(hinge, positives=present)
         return replace(hinge, costs=costs, positives=present, factors=factors[present])
 
     def _lay_out(self, objective: Objective, coef: np.ndarray, intercept: np.ndarray) -> None:
+        """A class that has no weight is never predicted."""
         classes = len(self.classes_)
-        if classes == 2 or len(coef) == classes:
-            self.coef_, self.intercept_ = coef, intercept if self.fit_intercept else 0.0
-            return
-        self.coef_, self.intercept_ = np.zeros((classes, coef.shape[1])), np.full(classes, NEVER)
-        self.coef_[objective.positives], self.intercept_[objective.positives] = coef, intercept
+        self.coef_, self.intercept_ = coef, intercept if self.fit_intercept else 0.0
+        weighty = np.bincount(objective.y, objective.costs, classes) > 0
+        if classes == 2 and not weighty.all():
+            self.coef_, self.intercept_ = np.zeros_like(coef), np.where(weighty[1:], 1.0, -1.0)
+        elif classes > max(len(coef), 2):
+            self.coef_, self.intercept_ = (
+                np.zeros((classes, coef.shape[1])),
+                np.full(classes, NEVER),
+            )
+            self.coef_[objective.positives], self.intercept_[objective.positives] = coef, intercept
 
     def decision_function(self, X: Data) -> Data:
         """Decision values: (n_samples,) for two classes, else a column for each class."""

@@ -104,7 +104,7 @@ class _SubBatch:
             if clock.check():
                 late += 1
                 return np.zeros_like(now.gap), now.unsettled / (ROUGHLY * now.penalty + TINY)
-            unsettled = np.sqrt(2 * now.unsettled) / gradient[now.numbers]
+            unsettled = 2 * now.unsettled / gradient[now.numbers] ** 2
             return now.violation / allowed[now.numbers], unsettled
 
         loss, penalty, weights = self._start()

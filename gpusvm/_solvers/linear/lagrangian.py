@@ -17,7 +17,7 @@ from ..._kernels.layout import spans
 from ..problem.solution import Status
 from ..progress import StallWatch
 from .losses import Loss
-from .newton import Newton, line_search
+from .newton import TINY, Newton, line_search
 from .penalties import Penalty
 
 SETTLED = 0.5
@@ -36,7 +36,7 @@ ACCURACY, FINEST_ACCURACY, STALE = 0.1, 1e-6, 5
 PATIENCE = 150
 """The steps in which a problem must halve its distance from the goal."""
 
-NUMBERS_HELD = 12
+NUMBERS_HELD = 24
 """For each row and each weight of a problem, with temporaries."""
 
 GOING_ON = -1
@@ -60,7 +60,8 @@ class Standing(NamedTuple):
 
 
 Goal: TypeAlias = Callable[[Standing], tuple[np.ndarray, np.ndarray]]
-"""What is left for tightening to do, and for Newton's steps, as multiples of what may be left."""
+"""What is left for tightening to do, and for Newton's steps, as multiples of what may be left.
+The second grows as the square of the gradient."""
 
 
 class Outcome(NamedTuple):
@@ -110,7 +111,8 @@ class Lagrangian:
             ready = (loose > 1) & ((self._gain <= SETTLED * now.shift) | (unsettled <= 1))
             if ready.any():
                 pull = pull + self._tighten(ready, now.gap)
-            self._step(self.penalty.gradient - pull, float(now.free.mean()), ready, steps)
+            accuracy = self._accuracy(np.where(ready, np.inf, unsettled), steps)
+            self._step(self.penalty.gradient - pull, float(now.free.mean()), ready, accuracy)
             steps += 1
         return self._outcome
 
@@ -140,10 +142,15 @@ class Lagrangian:
         self.penalty.tighten(self.weights, growth)
         return self.loss.tighten(growth)
 
-    def _step(self, gradient: Array, free: float, tightened: np.ndarray, steps: int) -> None:
+    def _accuracy(self, unsettled: np.ndarray, steps: int) -> Array:
+        """Of each problem's next direction. A last step need only reach the goal."""
+        stale = (steps + PATIENCE - self._watch.deadline[self._numbers]) // STALE
+        enough = np.minimum(0.5 / np.sqrt(unsettled + TINY), 0.5)
+        accuracy = np.maximum(enough, ACCURACY) * ACCURACY**stale
+        return self.backend.asarray(np.maximum(accuracy, FINEST_ACCURACY))
+
+    def _step(self, gradient: Array, free: float, tightened: np.ndarray, accuracy: Array) -> None:
         backend, loss, weights = self.backend, self.loss, self.weights
-        stale = steps + PATIENCE - self._watch.deadline[self._numbers].min()
-        accuracy = max(ACCURACY ** (1 + stale // STALE), FINEST_ACCURACY)
         direction = self._newton.direction(loss, self.penalty.curvature(), gradient, free, accuracy)
         (descent,) = backend.download(-backend.xp.vecdot(gradient, direction))
         loss.aim(direction)

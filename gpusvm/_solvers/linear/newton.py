@@ -39,7 +39,7 @@ class Newton:
     iterations: int = 0  # that conjugate gradients last needed, or were denied
 
     def direction(
-        self, loss: Loss, ridge: Array, gradient: Array, free: float, accuracy: float
+        self, loss: Loss, ridge: Array, gradient: Array, free: float, accuracy: Array
     ) -> Array:
         """`free` is the mean number of free rows. The residual falls to the share `accuracy`."""
         count, width = gradient.shape
@@ -77,7 +77,7 @@ class Newton:
         return -xp.concat(parts)[..., 0]
 
     def _iterate(
-        self, loss: Loss, ridge: Array, gradient: Array, accuracy: float, most: int
+        self, loss: Loss, ridge: Array, gradient: Array, accuracy: Array, most: int
     ) -> tuple[Array, int]:
         """Preconditioned conjugate gradients, and how many iterations they took."""
         xp = self.backend.xp

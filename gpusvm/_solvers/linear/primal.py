@@ -31,6 +31,9 @@ wild target would otherwise make the objective so large that the other rows hard
 ROUNDING = 1e-14
 """Of a residual, relative to the targets. With a hard margin, C times that can rule the gap."""
 
+FIRST_BAND = 1 / 3
+"""The residuals over which a loss is first smoothed, as a share of the size of the targets."""
+
 FEW_ROWS, SOFT = 10, 10.0
 """With under so many rows for each weight, a large C may never be reached. The fit then begins with
 a stiffness that gives a typical row at most this curvature, which suits conjugate gradients."""
@@ -125,7 +128,8 @@ class Primal:
 
     def _begin(self, run: slice) -> tuple[Loss, Penalty]:
         rows, xp, count = self.rows, self.rows.backend.xp, len(self.objective.y)
-        loss = rows.begin(run, self._size)
+        band = 1.0 if self.objective.squared else FIRST_BAND * self._size
+        loss = rows.begin(run, band)
         if count >= FEW_ROWS * self._width and not self.objective.lasso:
             return loss, Ridge(xp)
         loss.read()
@@ -134,7 +138,7 @@ class Primal:
             return loss, Lasso(xp, xp.where(curvature > 0, curvature, 1.0))
         of_a_row = float(np.median(rows.backend.download(curvature)[0])) * self._width / count
         if of_a_row > SOFT:
-            loss = rows.begin(run, self._size * of_a_row / SOFT)
+            loss = rows.begin(run, band * of_a_row / SOFT)
         return loss, Ridge(xp)
 
     def _solve(self, run: slice, clock: Clock) -> Answer:
