@@ -141,6 +141,8 @@ class _ShardedLoss:
 class ShardedRows:
     """See `Rows` for the contract of each method."""
 
+    concurrent = False
+
     def __init__(self, cluster: LinearCluster, objective: Objective) -> None:
         self.cluster, self.backend = cluster, cpu_backend()
         height, width = cluster.chunks.shape
@@ -151,10 +153,6 @@ class ShardedRows:
         self.row_entries = cluster.chunks.size / height
         shares = ((objective.of_rows(rows), self.columns) for rows in cluster.members)
         cluster.ask(_Worker.take, dict(enumerate(shares)))
-
-    def each(self, work: Callable[[int], None], items: int) -> None:
-        for item in range(items):
-            work(item)
 
     def begin(self, run: slice, band: float) -> _ShardedLoss:
         self.cluster.ask_all(_Worker.begin, run, band)

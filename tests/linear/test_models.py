@@ -119,7 +119,7 @@ def test_every_layout_gives_the_same_model(form):
 def test_rows_on_a_gpu_are_answered_there(gpu, layout):
     X, y = blobs(12)
     X = layout(X)
-    model, plain = LinearSVC().fit(rows := send(X, gpu), y), LinearSVC().fit(X, y)
+    model, plain = LinearSVC().fit(rows := send(gpu, X), y), LinearSVC().fit(X, y)
     assert model.device_ == gpu and not isinstance(model.predict(rows), np.ndarray)
     assert model.score(rows, plain.predict(X)) == 1
 

@@ -85,7 +85,8 @@ def assert_least(model, X, y, weights=None):
     pairs = problems_of(model, X, y, weights)
     for (problem, w), dual, gap in zip(pairs, -model.objective_, model.dual_gap_, strict=True):
         value, least = problem.value(w), problem.least()
-        assert value <= least * (1 + 2 * model.tol / 100) + 1e-300
+        noise = (1e-13 * abs(problem.h).max()) ** problem.power * problem.costs.sum() + 1e-300
+        assert value <= least * (1 + 2 * model.tol / 100) + noise  # Residuals round.
         if not (getattr(model, "multi_class", "") == "crammer_singer" and len(model.coef_) == 1):
             assert dual <= least * (1 + 1e-9) + 1e-300
-            assert abs(dual + gap - value) <= 1e-7 * value
+            assert abs(dual + gap - value) <= 1e-7 * value + noise

@@ -4,9 +4,7 @@ A long list is cut into pieces by its size alone. Each piece has its own sums, w
 order, so the number of threads changes no bit.
 """
 
-import threading
 from collections.abc import Callable, Iterator
-from contextvars import Context, ContextVar, copy_context
 
 import numpy as np
 
@@ -20,7 +18,7 @@ PIECE_ENTRIES = 1 << 15
 """The fewest entries in a piece of a list."""
 
 ENTRIES_PER_SUM = 4
-"""A piece has at least so many entries for each of its own sums, which must be added up."""
+"""A piece has at least so many entries for each sum of all lists, since those must be added up."""
 
 MOST_PIECES = 32
 
@@ -45,43 +43,14 @@ def _added(pieces: np.ndarray) -> np.ndarray:
     return pieces[:, 0] if pieces.shape[1] == 1 else np.asarray(pieces.sum(axis=1))
 
 
-_sharing = ContextVar("sharing", default=False)
-"""Whether every thread has work of its own, so that a product should ask for no help."""
-
-
-def _in_threads(work: Callable[[int], None], items: int, cost: float) -> None:
-    """`threads.run` for a Python function, which had better spend its time outside the GIL."""
-    lock, failed = threading.Lock(), threading.Event()
-
-    def loop(queue: np.ndarray, context: Context) -> None:
-        while not failed.is_set():
-            with lock:
-                item = int(queue[0])
-                queue[0] += 1
-            if item >= queue[1]:
-                return
-            try:
-                context.run(work, item)
-            except BaseException:
-                failed.set()
-                raise
-
+def _with_blas(work: Callable[[int], None], items: int, cost: float) -> None:
+    """Work on so many items, on our threads if that pays. BLAS's own would fight with them."""
     with threads.serial_blas(cost):
-        threads.run(loop, lambda: (copy_context(),), items, 0 if _sharing.get() else cost)
-
-
-def side_by_side(work: Callable[[int], None], items: int) -> None:
-    """See `Backend.side_by_side`. With an item for each thread, even the array API is threaded."""
-
-    def alone(item: int) -> None:
-        _sharing.set(True)
-        work(item)
-
-    if items >= threads.thread_limit() > 1:
-        _in_threads(alone, items, threads.SLICE_COST)
-    else:
-        for item in range(items):
-            work(item)
+        if cost > 2 * threads.THREAD_COST:
+            threads.each(work, range(items))
+        else:
+            for item in range(items):
+                work(item)
 
 
 class CpuMap:
@@ -105,7 +74,7 @@ class CpuMap:
 
     def _pieces(self, count: int, length: int, sums: int = 0) -> int:
         """Of each of `count` lists, if each piece needs so many sums of its own."""
-        affordable = self._entries_in(length) / max(PIECE_ENTRIES, ENTRIES_PER_SUM * sums)
+        affordable = self._entries_in(length) / max(PIECE_ENTRIES, ENTRIES_PER_SUM * count * sums)
         wanted = max(int(min(affordable, MOST_PIECES / count)), 1)
         return 1 << wanted.bit_length() - 1  # A power of two suits most counts of threads.
 
@@ -116,7 +85,7 @@ class CpuMap:
         count, length = len(arguments[-1]), self.height if rows is None else rows.shape[1]
         given = self.matrix, ALL_ROWS if rows is None else _frozen(rows), pieces, *arguments
         cost = ENTRY_COST * count * self._entries_in(length)
-        threads.run(loop, lambda: given, count * pieces, 0 if _sharing.get() else cost)
+        threads.run(loop, lambda: given, count * pieces, cost)
 
     def _tiles(self, length: int, piece: int, pieces: int) -> Iterator[slice]:
         first, end = length * piece // pieces, length * (piece + 1) // pieces
@@ -135,7 +104,7 @@ class CpuMap:
             for tile in self._tiles(length, piece, pieces):
                 out[:, tile] = (dense[tile].astype(np.float64, copy=False) @ columns).T
 
-        _in_threads(multiply, pieces, 4.0 * out.size * self.width)
+        _with_blas(multiply, pieces, 4.0 * out.size * self.width)
         return out
 
     def sums(
@@ -176,5 +145,5 @@ class CpuMap:
                 scaled *= np.sqrt(weights[number, kept])[:, None]
                 out[number, piece] += scaled.T @ scaled
 
-        _in_threads(multiply, count * pieces, weights.size * width * (ENTRY_COST + width))
+        _with_blas(multiply, count * pieces, weights.size * width * (ENTRY_COST + width))
         return _added(out)

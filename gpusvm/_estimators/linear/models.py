@@ -125,11 +125,10 @@ class LinearSVC(ClassifierMixin, BaseLinear):
         if classes == 2 and not weighty.all():
             self.coef_, self.intercept_ = np.zeros_like(coef), np.where(weighty[1:], 1.0, -1.0)
         elif classes > max(len(coef), 2):
-            self.coef_, self.intercept_ = (
-                np.zeros((classes, coef.shape[1])),
-                np.full(classes, NEVER),
-            )
-            self.coef_[objective.positives], self.intercept_[objective.positives] = coef, intercept
+            self.coef_ = np.zeros((classes, coef.shape[1]))
+            self.coef_[objective.positives] = coef
+            self.intercept_ = np.full(classes, NEVER)
+            self.intercept_[objective.positives] = intercept
 
     def decision_function(self, X: Data) -> Data:
         """Decision values: (n_samples,) for two classes, else a column for each class."""

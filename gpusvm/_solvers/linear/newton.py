@@ -50,6 +50,7 @@ class Newton:
                 self.iterations = min(self.iterations, MOST_ITERATIONS - 1)
                 return direction
             self.iterations = 2 * budget
+        self.iterations = self.iterations * 3 // 4  # The next system may be easier.
         return self._solve(loss, ridge, gradient)
 
     def _worth_of_a_direct_solve(self, count: int, width: int, free: float) -> int:
@@ -115,7 +116,9 @@ def line_search(
     for _ in range(MOST_TRIALS):
         rise, curvature = slope(length)
         left = rise - descent
-        done = (np.abs(left) <= FLAT * descent) | (length == 0)
+        # A gentle slope may also be that of a long climb, far past the minimum.
+        is_near = (left <= 0) | (curvature * length >= rise / 2)
+        done = (np.abs(left) <= FLAT * descent) & is_near | (length == 0)
         if done.all():
             return length
         short, long = np.where(left < 0, length, short), np.where(left < 0, long, length)

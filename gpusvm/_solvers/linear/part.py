@@ -1,6 +1,5 @@
 """Some rows on a device, with their targets: all of a fit's, or those of one worker."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -26,9 +25,7 @@ class Rows(Protocol):
     columns: np.ndarray | None  # of X that have weights; None is all
     features: int  # how many those are
     row_entries: float
-
-    def each(self, work: Callable[[int], None], items: int) -> None:
-        """As `Backend.side_by_side`, if the rows can serve several batches at once."""
+    concurrent: bool  # whether several batches may use the rows at once
 
     def begin(self, run: slice, band: float) -> Loss:
         """The losses of a run of the problems, at zero weights. Stiffness is cost over `band`."""
@@ -66,10 +63,12 @@ def _narrowed(backend: Backend, matrix: Csr, columns: np.ndarray) -> Csr:
 class Part:
     """See `Rows` for the contract of each method."""
 
+    concurrent = True
+
     def __init__(
         self, backend: Backend, matrix: Matrix, objective: Objective, columns: np.ndarray | None
     ) -> None:
-        self.backend, self.device, self.each = backend, backend.name, backend.side_by_side
+        self.backend, self.device = backend, backend.name
         self.objective, self.columns = objective, columns
         self.matrix = matrix if columns is None else _narrowed(backend, matrix, columns)
         design = Design.of(backend, self.matrix)

@@ -81,11 +81,14 @@ class Lasso:
 
     xp: Namespace
     typical: Array  # (problems, width) the curvature that all rows would give each weight
+    cost: float  # of a typical row
 
     diagonal_share = 1.0
 
     def __post_init__(self) -> None:
-        self.stiffness = FIRST_STIFFNESS * self.typical
+        # However large C is, a weight that is worth having is not far below 1 / |its column|.
+        lengths = self.xp.sqrt(self.typical / (2 * self.cost))
+        self.stiffness = self.xp.minimum(FIRST_STIFFNESS * self.typical, lengths)
         self.anchors = self.xp.zeros_like(self.typical)
 
     def _clipped(self, weights: Array) -> tuple[Array, Array]:

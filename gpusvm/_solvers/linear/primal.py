@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._backends.types import Array
 from ..checks.audit import BLAME, AuditError
 from ..clock import Clock, in_turns
 from ..problem.solution import Status
@@ -68,24 +69,26 @@ class Primal:
 
     def solve(self, clock: Clock) -> Answer:
         runs = self._sub_batches()
-        answers: dict[int, Answer] = {}
+        at_once = self.rows.concurrent and not clock.limited
+        answers = self._side_by_side(runs, clock) if at_once else self._in_turns(runs, clock)
+        return Answer(*map(np.concatenate, zip(*answers, strict=True)))
 
-        def solve(number: int, clock: Clock = clock) -> None:
+    def _side_by_side(self, runs: list[slice], clock: Clock) -> list[Answer]:
+        def solve(run: slice) -> Answer:
             try:
-                answer = self._solve(runs[number], clock)
+                return self._solve(run, clock)
             except BaseException:
-                clock.stop()  # Other sub-batches may be running beside this one.
+                clock.stop()  # An error or Ctrl-C must not wait for the others.
                 raise
-            if number not in answers or answer.primal.sum() < answers[number].primal.sum():
-                answers[number] = answer
 
-        if clock.limited:
-            for number, share in in_turns(clock, range(len(runs))):
-                solve(number, share)
-        else:
-            self.rows.each(solve, len(runs))
-        in_order = (answers[number] for number in range(len(runs)))
-        return Answer(*map(np.concatenate, zip(*in_order, strict=True)))
+        return self.rows.backend.each(solve, runs)
+
+    def _in_turns(self, runs: list[slice], clock: Clock) -> list[Answer]:
+        """A sub-batch that gets a second turn begins again, and keeps its better answer."""
+        turns: dict[int, list[Answer]] = {}
+        for run, share in in_turns(clock, runs):
+            turns.setdefault(run.start, []).append(self._solve(run, share))
+        return [min(own, key=lambda answer: answer.primal.sum()) for own in turns.values()]
 
     def _sub_batches(self) -> list[slice]:
         objective = self.objective
@@ -126,20 +129,23 @@ class Primal:
             loose = np.minimum(loose, now.violation / (ROUNDING * self._size))
         return loose, now.unsettled / half
 
+    def _curvature(self, run: slice) -> Array:
+        """Of each weight, if all rows are free and their band is the size of the targets."""
+        loss = self.rows.begin(run, self._size)
+        loss.read()
+        return loss.diagonal()
+
     def _begin(self, run: slice) -> tuple[Loss, Penalty]:
         rows, xp, count = self.rows, self.rows.backend.xp, len(self.objective.y)
-        band = 1.0 if self.objective.squared else FIRST_BAND * self._size
-        loss = rows.begin(run, band)
-        if count >= FEW_ROWS * self._width and not self.objective.lasso:
-            return loss, Ridge(xp)
-        loss.read()
-        curvature = loss.diagonal()  # of each weight, now that about all rows are free
         if self.objective.lasso:
-            return loss, Lasso(xp, xp.where(curvature > 0, curvature, 1.0))
-        of_a_row = float(np.median(rows.backend.download(curvature)[0])) * self._width / count
-        if of_a_row > SOFT:
-            loss = rows.begin(run, band * of_a_row / SOFT)
-        return loss, Ridge(xp)
+            curvature = self._curvature(run)
+            typical, cost = xp.where(curvature > 0, curvature, 1.0), self.objective.costs.mean()
+            return rows.begin(run, 1.0), Lasso(xp, typical, float(cost))
+        band = 1.0 if self.objective.squared else FIRST_BAND
+        if count < FEW_ROWS * self._width:
+            (of_weights,) = rows.backend.download(self._curvature(run))
+            band = max(band, float(np.median(of_weights)) * self._width / count / SOFT)
+        return rows.begin(run, band * self._size), Ridge(xp)
 
     def _solve(self, run: slice, clock: Clock) -> Answer:
         rows, xp, count = self.rows, self.rows.backend.xp, run.stop - run.start
