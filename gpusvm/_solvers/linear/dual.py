@@ -79,7 +79,7 @@ class _SubBatch:
         arrays = p.start, p.lower, p.upper, -p.linear
         b, lower, upper, targets = (self.backend.asarray(self.table.of(a)) for a in arrays)
         weights = design.combine(b)
-        sums = xp.asarray(weights[:, design.features :], copy=True)
+        sums = 1.0 * weights[:, design.features :]  # a copy
         costs, residuals = upper - lower, targets - self.plain.scores(weights)
         telling = costs * (xp.astype((lower < b) & (b < upper), xp.float64) + 1e-9)
         for number, column in enumerate(design.intercepts, design.features):

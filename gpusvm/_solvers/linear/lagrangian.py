@@ -23,14 +23,14 @@ from .penalties import Penalty
 SETTLED = 0.5
 """The multipliers are worth keeping once a step gains less than this share of their shift."""
 
-GROWTH, SLOW = 3.0, 0.2
+GROWTH, SLOW = 2.5, 0.2
 """The factor on the stiffness, if the last tightening left over this share of the gap. Stiffer
 problems need fewer tightenings, but are harder for Newton's method and conjugate gradients."""
 
 SHORTEST_GUESS = 0.01
 """A step that guesses which rows stay free may not descend at all. It is dropped below this."""
 
-ACCURACY, FINEST_ACCURACY, STALE = 0.1, 1e-6, 5
+ACCURACY, FINEST_ACCURACY, STALE = 0.14, 1e-6, 5
 """Of a Newton direction. It gains a factor of that for so many steps without progress."""
 
 PATIENCE = 150

@@ -19,8 +19,8 @@ HESSIAN_BYTES = 8 << 20
 FEWEST_ITERATIONS, MOST_ITERATIONS = 10, 1000
 """Conjugate gradients are tried if a direct solve costs more than the first, and get the second."""
 
-BLAS_GAIN, CALL_COST = 12, 1e5
-"""BLAS's multiply-adds in the time of one with a listed row, and an iteration's fixed cost."""
+CALL_COST = 4e4
+"""The fixed cost of an iteration. Costs here are about nanoseconds of one core."""
 
 FLAT, MOST_TRIALS = 0.1, 60
 """A line search ends at this share of its first slope, or after so many trials."""
@@ -58,9 +58,11 @@ class Newton:
         if width > WIDEST_DIRECT:
             return MOST_ITERATIONS
         entries = self.row_entries
-        forming = free * entries * min(entries / 2, width / BLAS_GAIN)
-        direct = forming + width**3 / BLAS_GAIN + 20 * width**2
-        return min(int(direct / (2 * free * entries + CALL_COST / count)), MOST_ITERATIONS)
+        is_dense = entries > width / 2
+        forming = free * (width * (width / 30 + 2) if is_dense else entries**2 / 2)
+        solving = width**2 * (width / 40 + 10)
+        iteration = free * entries * (0.5 if is_dense else 2) + 5 * width + CALL_COST / count
+        return min(int((forming + solving) / iteration), MOST_ITERATIONS)
 
     def _solve(self, loss: Loss, ridge: Array, gradient: Array) -> Array:
         xp, (count, width) = self.backend.xp, gradient.shape

@@ -13,7 +13,7 @@ from .design import Design
 from .losses import Clipped, Loss, Simplex, Squared
 from .objective import Objective
 
-MOSTLY_USED = 0.7
+MOSTLY_USED = 0.9
 """The share of sparse rows' columns under which the empty ones are left out."""
 
 
