@@ -15,7 +15,7 @@ class Library:
     """A module with scikit-learn's estimators, the type of its input, and its settings."""
 
     module: str
-    dtype: type = np.float64
+    dtype: type | None = None  # by default the workload's own
     settings: dict[str, Any] = field(default_factory=dict)
 
     @property

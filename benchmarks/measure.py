@@ -3,13 +3,13 @@
 import resource
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from . import audit
 from .libraries import LIBRARIES
@@ -35,24 +35,16 @@ def timed_in_turn(actions: Iterable[Callable[[], Any]], rounds: int = 5) -> list
     return list(map(median, zip(*times, strict=True)))
 
 
-@contextmanager
-def threaded_seconds() -> Iterator[list[float]]:
-    """Collect the lengths of those of gpusvm's CPU loops that run on several threads."""
-    from gpusvm._backends.cpu import threads
+def gain_of_threads(action: Callable[[], Any]) -> float:
+    """An action's time on one thread, over its time on all."""
+    controller = ThreadpoolController()
 
-    run, spans = threads.run, []
+    def alone() -> None:
+        with controller.limit(limits=1):
+            action()
 
-    def watched(loop: Any, arguments: Any, items: int, cost: float) -> None:
-        start = time.perf_counter()
-        run(loop, arguments, items, cost)
-        if items > 1 and cost >= 2 * threads.THREAD_COST:
-            spans.append(time.perf_counter() - start)
-
-    threads.run = watched
-    try:
-        yield spans
-    finally:
-        threads.run = run
+    one, all_ = timed_in_turn([alone, action], rounds=3)
+    return one / all_
 
 
 def measure(library_name: str, name: str, folder: Path, patience: float) -> dict[str, Any] | None:
@@ -62,7 +54,7 @@ def measure(library_name: str, name: str, folder: Path, patience: float) -> dict
         return None
     X, y = workload.load(folder)
     X_test, y_test = workload.load_test(folder, X, y)
-    given, X_test = X.astype(library.dtype, copy=False), X_test.astype(library.dtype, copy=False)
+    given, X_test = (rows.astype(library.dtype or X.dtype, copy=False) for rows in (X, X_test))
     ours = library.module == "gpusvm"
 
     sample = slice(None, None, max(len(y) // (3000 if ours else 1000), 1))
@@ -85,6 +77,7 @@ def measure(library_name: str, name: str, folder: Path, patience: float) -> dict
         record["score"] = float(np.mean(answers[0] == expected))
     record["support"] = len(model.support_)
 
+    X = X.astype(float, copy=False)
     if ours or len(getattr(model, "classes_", ())) <= 2:
         record["objective"], record["violation"] = audit.optimality(model, X, y, workload.params)
     if ours and "kernel" not in workload.params:
@@ -93,7 +86,5 @@ def measure(library_name: str, name: str, folder: Path, patience: float) -> dict
         xp = cuda_backend().xp if library_name == "gpusvm-cuda" else np
         record["floor"] = audit.floor_seconds(model, X, y, model.gamma_, xp)
     if library_name == "gpusvm-cpu" and record["fit"] < 30:
-        with threaded_seconds() as spans:
-            seconds = timed(lambda: model.fit(given, y), 0.0)
-        record["serial_share"] = 1 - sum(spans) / seconds
+        record["thread_gain"] = gain_of_threads(lambda: model.fit(given, y))
     return record

@@ -63,10 +63,10 @@ def summary(rows: list[dict[str, Any]]) -> str:
         "violation": ("Violation", "{:.1e}"),
         "firings": ("Audit firings", "{}"),
         "floors": ("Fit ÷ floor", "{:.1f}"),
-        "serial_share": ("Serial share", "{:.0%}"),
+        "thread_gain": ("Gain of threads", "{:.2f}"),
     }
     means: dict[str, Any] = {"name": "**geometric mean**"}
-    for key in ("fit", "fit_ratio", "predict_ratio"):
+    for key in ("fit", "fit_ratio", "predict_ratio", "thread_gain"):
         if values := [row[key] for row in rows if key in row]:
             means[key] = geometric_mean(values)
     formats = {key: form for key, (_, form) in columns.items()}

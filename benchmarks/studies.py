@@ -1,6 +1,7 @@
 """Measurements that are not one fit in each library. Each prints a table."""
 
 import argparse
+import ctypes
 import operator
 import os
 import pickle
@@ -12,6 +13,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -25,6 +27,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MinMaxScaler
 
 import gpusvm
+from gpusvm._kernels.training import TrainingSet
 from gpusvm._solvers import engine
 from gpusvm._solvers.checks import precision
 
@@ -32,6 +35,7 @@ from .audit import optimality
 from .measure import timed, timed_in_turn
 from .regret import regret
 from .report import markdown
+from .run import alone
 from .workloads import SUITES, WORKLOADS, read
 
 Rows = Iterator[list[Any]]
@@ -256,8 +260,49 @@ def overrun(folder: Path) -> Rows:
         yield [name, whole, *over]
 
 
+def small(folder: Path) -> Rows:
+    """Fits whose time is mostly fixed cost."""
+    yield ["Model", "Rows", "Fit, ms", "scikit-learn's"]
+    X, y = sample("letter-10", folder, 800)
+    for name, rows in product(("SVC", "SVR", "OneClassSVM"), (100, 200, 400, 800)):
+        models = (getattr(library, name)() for library in (gpusvm, svm))
+        fits = [partial(model.fit, X[:rows], y[:rows] % 2) for model in models]
+        yield [name, rows, *(1000 * seconds for seconds in timed_in_turn(fits, 101))]
+
+
+def _resident(field: str) -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) / 1024 for line in lines if line.startswith(field))
+
+
+def _memory_of(name: str, folder: Path) -> list[Any]:
+    workload, grams = WORKLOADS[name], []
+    X, y = workload.load(folder)
+    model = partial(getattr(gpusvm, workload.model), **workload.params)
+    model().fit(X[:: len(y) // 2500], y[:: len(y) // 2500])
+    ctypes.CDLL(None).malloc_trim(0)  # Else the fit would use memory that loading had freed.
+    Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
+    before, storing = _resident("VmRSS"), TrainingSet.storing_gram
+
+    def noted(*arguments: Any) -> Any:
+        grams.append(storing(*arguments))
+        return grams[-1]
+
+    with mock.patch.object(TrainingSet, "storing_gram", noted):
+        model().fit(X, y)
+    values = max(g.stored.values.size if g.stored else getattr(g, "used", 0) for g in grams)
+    return [name, round(_resident("VmHWM") - before), values * grams[0].dtype.itemsize >> 20]
+
+
+def memory(folder: Path) -> Rows:
+    """What fits of many classes take beyond data and imports, on Linux with glibc."""
+    yield ["Workload", "Peak, MB", "Stored kernel values, MB"]
+    names = "letter", "letter-10", "blobs", "casp-7", "banking77", "fashion-20k", "sector"
+    yield from (alone(_memory_of, name, folder) for name in names)
+
+
 STUDIES = {f.__name__: f for f in (guide, startup, gradient, one_vs_rest, probability, audit)} | {
-    f.__name__: f for f in (kernels, pieces, overrun, regret, linear)
+    f.__name__: f for f in (kernels, pieces, overrun, regret, linear, small, memory)
 }
 
 
