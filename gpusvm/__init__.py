@@ -1,4 +1,4 @@
-"""Exact kernel support vector machines on the CPU and on CUDA, as scikit-learn estimators."""
+"""Exact support vector machines on the CPU and on CUDA, as scikit-learn estimators."""
 
 import contextlib as _contextlib
 import importlib as _importlib
@@ -13,13 +13,17 @@ with _contextlib.suppress(RuntimeError):
     _importlib.import_module("concurrent.futures.thread")
 
 if _typing.TYPE_CHECKING:
+    from ._estimators.compression import compress
+    from ._estimators.linear.models import LinearSVC, LinearSVR
     from ._estimators.models import SVC, SVR, NuSVC, NuSVR, OneClassSVM
     from ._estimators.pairwise import kernel_matrix
     from ._io.libsvm import read_libsvm, write_libsvm
     from ._io.native import load, save
     from ._io.scikit import from_sklearn, to_sklearn
     from ._io.versions import show_versions
+    from ._patch import load_ipython_extension, patch_sklearn, unpatch_sklearn
     from ._search.models import SVCCV, SVRCV
+    from ._search.resampling import cross_val_predict, permutation_test_score
 else:
     # A name is imported at its first use, so that `gpusvm --help` waits for none of them.
     _HOMES = {
@@ -52,15 +56,23 @@ __all__ = [
     "SVCCV",
     "SVR",
     "SVRCV",
+    "LinearSVC",
+    "LinearSVR",
     "NuSVC",
     "NuSVR",
     "OneClassSVM",
+    "compress",
+    "cross_val_predict",
     "from_sklearn",
     "kernel_matrix",
     "load",
+    "load_ipython_extension",
+    "patch_sklearn",
+    "permutation_test_score",
     "read_libsvm",
     "save",
     "show_versions",
     "to_sklearn",
+    "unpatch_sklearn",
     "write_libsvm",
 ]
