@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import cross_val_score
 
-from gpusvm import SVC, SVR, NuSVC, OneClassSVM
+from gpusvm import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
 
 from ..support.oracle import assert_optimal, assert_truthful, audit, blobs, noisy_sign, noisy_wave
 
@@ -128,3 +129,21 @@ def test_a_nu_that_leaves_no_margin_is_reported():
     with pytest.warns(ConvergenceWarning, match="leaves no margin"):
         model = NuSVC(kernel="linear", nu=0.1, tol=1e-5).fit(*noisy_sign(2500, 2, noise=3))
     assert model.fit_status_ == 1
+
+
+@pytest.mark.parametrize("cls", [SVC, SVR, NuSVC, NuSVR, OneClassSVM])
+def test_newtons_method_leaves_smo_nothing_to_do(hardware, cls):
+    X, y = blobs(400, 4, spread=2)
+    X *= [1, 0.01, 1e3, 300]
+    model = cls(kernel="linear", device=hardware, **{"nu": 0.9} if cls is NuSVC else {}).fit(X, y)
+    assert 0 < np.max(model.n_iter_) < 100
+    assert_optimal(model, X, y)
+
+
+def test_a_search_of_unscaled_linear_problems(hardware):
+    X, y = blobs(300, 4, spread=2)
+    X *= [1, 0.01, 1e3, 300]
+    given = {"kernel": "linear", "device": hardware}
+    search = SVCCV(Cs=[0.1, 10], cv=3, **given).fit(X, y)
+    apart = [cross_val_score(SVC(C=C, **given), X, y, cv=3).mean() for C in (0.1, 10)]
+    assert_allclose(search.cv_results_["mean_test_score"], apart)

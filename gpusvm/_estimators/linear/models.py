@@ -111,6 +111,7 @@ class LinearSVC(ClassifierMixin, BaseLinear):
         if self.multi_class == "crammer_singer":
             if binary:  # The two vectors are opposite, and their difference solves this.
                 return replace(hinge, costs=2 * hinge.costs, positives=present)
+            limits.check_columns(len(present), len(labels), "classes")
             return replace(hinge, loss="crammer_singer", positives=present)
         hinge = replace(hinge, squared=self.loss == "squared_hinge", lasso=self.penalty == "l1")
         if binary:

@@ -12,7 +12,7 @@ import numpy as np
 from ..._backends import serial_blas
 from ..._backends.types import Array
 from ..._kernels.training import FeatureSet
-from ..clock import Clock, in_turns
+from ..clock import in_turns
 from ..problem.feasible import restart
 from ..problem.problems import Problems
 from ..problem.warm_start import WarmStart
@@ -92,16 +92,19 @@ class _SubBatch:
         loss = Clipped(design, residuals, upper, stiffness, b, lower)
         return loss, Ridge(xp, sums, typical), weights
 
-    def solve(self, tol: np.ndarray, clock: Clock) -> tuple[Problems, np.ndarray, np.ndarray]:
-        """The problems with their solution for a start, its scores, and the steps taken."""
+    def solve(self, tol: np.ndarray, progress: Progress, first: int) -> tuple[Problems, np.ndarray]:
+        """As `solve_linear`. The problems are numbered from `first` in the `progress`."""
         p, backend, allowed = self.problems, self.backend, SHARE_OF_TOL * tol
         rounding = np.finfo(float).eps * self.longest * p.reduce(np.maximum, p.upper - p.lower)
         gradient = np.maximum(allowed / self.longest, rounding * np.sqrt(p.counts))
-        late = 0  # steps since the time was up
+        counted, late = 0, 0  # the steps that were recorded, and those since the time was up
 
         def goal(now: Standing) -> tuple[np.ndarray, np.ndarray]:
-            nonlocal late
-            if clock.check():
+            nonlocal counted, late
+            steps, counted = np.full(len(now.numbers), now.steps - counted), now.steps
+            if now.steps:
+                progress.record(first + now.numbers, steps, 2 * now.violation, 0, len(p.rows))
+            if progress.clock.check():
                 late += 1
                 return np.zeros_like(now.gap), now.unsettled / (ROUGHLY * now.penalty + TINY)
             unsettled = 2 * now.unsettled / gradient[now.numbers] ** 2
@@ -110,11 +113,11 @@ class _SubBatch:
         loss, penalty, weights = self._start()
         entries = self.design.row_entries
         solver = Lagrangian(backend, loss, penalty, weights, entries, lambda: late > LAST_STEPS)
-        steps = solver.solve(goal, MOST_STEPS).steps
+        solver.solve(goal, MOST_STEPS)
         p = restart(p, np.nan_to_num(self.table.variables(loss.retired)))
         weights = self.plain.combine(backend.asarray(self.table.of(p.start)))
         (scores,) = backend.download(self.plain.scores(weights))
-        return p, self.table.variables(scores)[0], steps
+        return p, self.table.variables(scores)[0]
 
 
 def solve_linear(
@@ -128,8 +131,8 @@ def solve_linear(
         for run, share in in_turns(progress.clock, runs):
             span = p.span(run.start, run.stop)
             own = replace(p.subrange(run.start, run.stop), start=b[:, span])
-            solved, scores[span], steps = _SubBatch(data, rows, own).solve(tol[run], share)
-            progress.steps[run] += steps
+            batch = _SubBatch(data, rows, own)
+            solved, scores[span] = batch.solve(tol[run], progress.within(share), run.start)
             progress.support += np.count_nonzero(solved.start) - np.count_nonzero(own.start)
             b[:, span] = solved.start
     return replace(p, start=b), WarmStart(b.sum(axis=0), scores)

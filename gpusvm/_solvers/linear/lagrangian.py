@@ -46,6 +46,7 @@ class Standing(NamedTuple):
     """Where the problems that are still being solved stand, on the host."""
 
     numbers: np.ndarray  # in the batch
+    steps: int  # that each has taken
     penalty: np.ndarray
     loss: np.ndarray
     gap: np.ndarray  # the part of the duality gap that only tightening removes
@@ -102,7 +103,7 @@ class Lagrangian:
     def solve(self, goal: Goal, most_steps: int) -> Outcome:
         steps = 0
         while len(self._numbers):
-            pull, now = self._read()
+            pull, now = self._read(steps)
             loose, unsettled = goal(now)
             status = self._status(np.maximum(loose, unsettled), steps, most_steps)
             if (status != GOING_ON).any():
@@ -116,14 +117,14 @@ class Lagrangian:
             steps += 1
         return self._outcome
 
-    def _read(self) -> tuple[Array, Standing]:
+    def _read(self, steps: int) -> tuple[Array, Standing]:
         rows, penalty, weights = self.loss.read(), self.penalty, self.weights
         penalty.read(weights)
         rows = penalty.completed(weights, rows)
         unsettled = penalty.unsettled(weights, rows)
         of_objective = penalty.value(weights), rows.loss, rows.gap, unsettled
         figures = self.backend.download(*of_objective, rows.shift, rows.violation, rows.free)
-        return rows.pull, Standing(self._numbers, *figures)
+        return rows.pull, Standing(self._numbers, steps, *figures)
 
     def _status(self, left: np.ndarray, steps: int, most_steps: int) -> np.ndarray:
         """Why each problem ends, if it does. However late it is, each gets one step."""
