@@ -5,7 +5,6 @@ computes the primal objective from the final weights, and the dual one from the 
 takes every row, and multiplies on the host with NumPy and SciPy, not with the solver's products.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,8 @@ from ..._backends.types import Csr, Matrix
 from ..._kernels.layout import spans
 from .objective import Objective, Sides
 
-TILE_BYTES = 4 << 20
+TILE_BYTES, ENTRIES_PER_SUM = 4 << 20, 16
+"""A tile of rows takes so much, or so many times as much as its sums."""
 
 SLACK = 1e-9
 """How far rounding may move a sum, relative to its terms."""
@@ -32,33 +32,34 @@ class Sums(NamedTuple):
     infeasible: np.ndarray  # multipliers that the loss does not allow
 
 
-def _tiles(backend: Backend, matrix: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
-    """Runs of the rows on the host, in float64."""
-    height, width = matrix.shape
+def _tile(backend: Backend, matrix: Matrix, run: slice) -> np.ndarray | sparse.csr_array:
+    """A run of the rows on the host, in float64."""
     if not isinstance(matrix, Csr):
-        for run in spans(height, 8 * width, TILE_BYTES):
-            yield run, backend.download(matrix[run, :])[0].astype(float, copy=False)
-        return
-    (indptr,) = backend.download(matrix.indptr)
-    for run in spans(height, 12 * indptr[-1] / height, max(TILE_BYTES, 200 * width)):
-        edges = indptr[run.start : run.stop + 1]
-        own = slice(edges[0], edges[-1])
-        values, indices = backend.download(matrix.values[own], matrix.indices[own])
-        edges = (edges - edges[0]).astype(np.int32 if len(values) < 2**31 else np.int64)
-        arrays = values.astype(float, copy=False), indices, edges
-        yield run, sparse.csr_array(arrays, (len(edges) - 1, width))
+        return backend.download(matrix[run, :])[0].astype(float, copy=False)
+    (edges,) = backend.download(matrix.indptr[run.start : run.stop + 1])
+    own = slice(int(edges[0]), int(edges[-1]))
+    values, indices = backend.download(matrix.values[own], matrix.indices[own])
+    edges = (edges - edges[0]).astype(np.int32 if len(values) < 2**31 else np.int64)
+    arrays = values.astype(float, copy=False), indices, edges
+    return sparse.csr_array(arrays, (len(edges) - 1, matrix.shape[1]))
 
 
 def _products(
     backend: Backend, matrix: Matrix, intercept: float, weights: np.ndarray, b: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Xw and Xᵀb."""
-    features = matrix.shape[1]
+    height, features = matrix.shape
     columns = np.ascontiguousarray(weights[:, :features].T)
     scores, pull = np.empty_like(b), np.zeros(weights.shape[::-1])
-    for run, tile in _tiles(backend, matrix):
+
+    def multiply(run: slice) -> np.ndarray:
+        tile = _tile(backend, matrix, run)
         scores[:, run] = (tile @ columns).T
-        pull[:features] += tile.T @ b[:, run].T
+        return np.asarray(tile.T @ b[:, run].T)
+
+    entries = matrix.values.shape[0] / height if isinstance(matrix, Csr) else features
+    runs = spans(height, 8 * entries, max(TILE_BYTES, ENTRIES_PER_SUM * columns.nbytes))
+    pull[:features] = sum(backend.each(multiply, runs))
     if intercept:
         scores += intercept * weights[:, features:]
         pull[features] = intercept * b.sum(axis=1)

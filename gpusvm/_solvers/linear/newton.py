@@ -19,6 +19,10 @@ HESSIAN_BYTES = 8 << 20
 FEWEST_ITERATIONS, MOST_ITERATIONS = 10, 1000
 """Conjugate gradients are tried if a direct solve costs more than the first, and get the second."""
 
+MANY_ROWS, REUSES = 2, 5
+"""With over so many free rows for each weight, the Hessian changes slowly. A lone problem keeps its
+inverse, which then serves about so many steps as their preconditioner."""
+
 CALL_COST = 4e4
 """The fixed cost of an iteration. Costs here are about nanoseconds of one core."""
 
@@ -37,6 +41,7 @@ class Newton:
     diagonal_share: float  # of the loss's curvature, in the preconditioner
     must_stop: Callable[[], bool]
     iterations: int = 0  # that conjugate gradients last needed, or were denied
+    inverse: Array | None = None  # of a lone problem's last Hessian, which preconditions the next
 
     def direction(
         self, loss: Loss, ridge: Array, gradient: Array, free: float, accuracy: Array
@@ -44,14 +49,21 @@ class Newton:
         """`free` is the mean number of free rows. The residual falls to the share `accuracy`."""
         count, width = gradient.shape
         budget = self._worth_of_a_direct_solve(count, width, free)
-        if budget > max(self.iterations, FEWEST_ITERATIONS):
+        if budget <= FEWEST_ITERATIONS:
+            return self._solve(loss, ridge, gradient, keep=False)
+        keep = count == 1 and width <= WIDEST_DIRECT and free > MANY_ROWS * width
+        if keep:
+            budget = max(budget // REUSES, FEWEST_ITERATIONS)
+        else:
+            self.inverse = None
+        if budget > self.iterations:
             direction, self.iterations = self._iterate(loss, ridge, gradient, accuracy, budget)
             if self.iterations < budget or width > WIDEST_DIRECT:
                 self.iterations = min(self.iterations, MOST_ITERATIONS - 1)
                 return direction
             self.iterations = 2 * budget
-        self.iterations = self.iterations * 3 // 4  # The next system may be easier.
-        return self._solve(loss, ridge, gradient)
+        self.iterations = 0 if keep else self.iterations * 3 // 4  # The next may be easier.
+        return self._solve(loss, ridge, gradient, keep)
 
     def _worth_of_a_direct_solve(self, count: int, width: int, free: float) -> int:
         """In iterations of conjugate gradients."""
@@ -64,9 +76,9 @@ class Newton:
         iteration = free * entries * (0.5 if is_dense else 2) + 5 * width + CALL_COST / count
         return min(int((forming + solving) / iteration), MOST_ITERATIONS)
 
-    def _solve(self, loss: Loss, ridge: Array, gradient: Array) -> Array:
+    def _solve(self, loss: Loss, ridge: Array, gradient: Array, keep: bool) -> Array:
         xp, (count, width) = self.backend.xp, gradient.shape
-        parts = []
+        parts, self.inverse = [], None
         for run in spans(count, 8 * width**2, HESSIAN_BYTES):
             hessian = xp.reshape(loss.hessian(run.start, run.stop), (-1, width * width))
             # The last factor outweighs rounding, which could make the Hessian singular.
@@ -76,17 +88,26 @@ class Newton:
             hessian = xp.reshape(hessian, (-1, width, width))
             hessian *= unit
             hessian *= xp.matrix_transpose(unit)
+            if keep:
+                self.inverse = unit * xp.linalg.inv(hessian) * xp.matrix_transpose(unit)
+                return -(self.inverse @ gradient[..., None])[..., 0]
             parts.append(unit * xp.linalg.solve(hessian, unit * gradient[run, :, None]))
         return -xp.concat(parts)[..., 0]
+
+    def _preconditioner(self, loss: Loss, ridge: Array) -> Callable[[Array], Array]:
+        if (inverse := self.inverse) is not None:
+            return lambda residual: residual @ inverse[0, ...]
+        factors = 1 / (ridge + self.diagonal_share * loss.diagonal())
+        return lambda residual: factors * residual
 
     def _iterate(
         self, loss: Loss, ridge: Array, gradient: Array, accuracy: Array, most: int
     ) -> tuple[Array, int]:
         """Preconditioned conjugate gradients, and how many iterations they took."""
         xp = self.backend.xp
-        inverse = 1 / (ridge + self.diagonal_share * loss.diagonal())
+        precondition = self._preconditioner(loss, ridge)
         direction, residual = xp.zeros_like(gradient), -gradient
-        search = inverse * residual
+        search = precondition(residual)
         size = xp.vecdot(residual, search)
         enough = accuracy**2 * size
         for iteration in range(1, most + 1):
@@ -96,7 +117,7 @@ class Newton:
             direction += length * search
             bent *= length
             residual -= bent
-            scaled = inverse * residual
+            scaled = precondition(residual)
             before, size = size, xp.vecdot(residual, scaled)
             if xp.all(size <= enough) or self.must_stop():
                 return direction, iteration
