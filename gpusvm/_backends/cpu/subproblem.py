@@ -188,6 +188,7 @@ def take_steps(
         if steps >= limit or not worst > tol:
             return steps
         peak = larger(worst, peak)
+        fetch(fetcher, blocks, i)  # `advance` reads it next, even after a step of zero.
         if steps == due:
             if ray is None:
                 return PUT_OFF
@@ -198,7 +199,6 @@ def take_steps(
             due = steps + period
             step = 0.0
             continue
-        fetch(fetcher, blocks, i)
         j = partner(local, blocks, corner + i * size, i, first, first + filled)
         if j < 0:
             return steps

@@ -50,17 +50,19 @@ def test_the_objective_falls_and_the_point_stays_feasible(kernel, dtype, constra
 
 
 @pytest.mark.parametrize("constraints", [1, 2])
-def test_rows_that_are_fetched_as_needed_give_the_same_steps(constraints):
+@pytest.mark.parametrize("period", [PERIOD, -250], ids=["as usual", "before most are fetched"])
+def test_rows_that_are_fetched_as_needed_give_the_same_steps(monkeypatch, period, constraints):
+    # New memory may hold anything, and a step of zero does not silence a NaN.
+    monkeypatch.setattr(primitives, "aligned", lambda size, dtype, _: np.full(size, np.nan, dtype))
     found = []
     for fetching in (False, True):
         variables, sets = subproblem("rbf", np.float64, constraints, C=300.0)
-        requests, report = table(REQUEST, 1, steps=10**7, tol=1e-5), np.zeros((1, Report.WIDTH))
-        sets.rows[0] = np.arange(sets.rows.size)
+        requests, report = table(REQUEST, 1, steps=10**4, tol=1e-5), np.zeros((1, Report.WIDTH))
         matrix = stored(cpu_backend(), sets.blocks[0].T.copy("F")) if fetching else None
         if fetching:
             sets.blocks[:] = np.nan
         primitives.solve_subproblems(
-            variables, sets, requests, constraints, 0.0, 1.0, report, matrix
+            variables, sets, requests, constraints, 0.0, 1.0, report, matrix, period
         )
         assert report[0, Report.STEPS] > sets.rows.size + PERIOD  # So it has extrapolated.
         found.append(variables.coefficients)
