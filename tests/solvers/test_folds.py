@@ -19,7 +19,8 @@ from gpusvm._solvers.problem.problems import count_folds
 from gpusvm._solvers.problem.tasks import columns, one_vs_one
 from gpusvm._solvers.progress import Progress
 from gpusvm._solvers.smo.batch import Batch
-from gpusvm._solvers.smo.loop import Smo
+from gpusvm._solvers.smo.burst import Goals
+from gpusvm._solvers.smo.loop import Smo, outer_step
 from gpusvm._solvers.smo.state import DeviceState
 from gpusvm._solvers.smo.working_set import Subproblems
 
@@ -113,6 +114,27 @@ def test_whole_problems_take_turns_at_the_blocks_that_fit(backend, blocks, store
     expected = engine.solve(problems).point.dual_coef * is_wanted
     assert_allclose(batch.download()[0][0], expected, atol=1e-5)
     assert backend.download(report)[0][:, Report.STEPS].all()
+
+
+def test_a_check_of_whole_problems_names_only_blocks_that_exist(backend, monkeypatch):
+    """A GPU reads a block's diagonal even if it is to take no step."""
+    X, y = blobs(47)
+    problems, engine = formulations.c_svc(folded_pairs(y), 2.0), engine_for(backend, X)
+    batch = Batch.upload(backend, problems, np.zeros(len(problems.rows)), 0)
+    plan = replace(PLAN, block_bytes=2 * 8 * 64**2)
+    state = DeviceState(batch, engine.data.gram(np.float64), plan, 64)
+    solve, checked = Subproblems.solve, []
+
+    def watched(self, sets, requests, *others):
+        assert len(sets.members) == batch.folds * len(sets.blocks)
+        checked.extend(requests["steps"] == 0)
+        solve(self, sets, requests, *others)
+
+    monkeypatch.setattr(Subproblems, "solve", watched)
+    everything = np.arange(len(batch))
+    outcome = state.run(outer_step, Goals(everything, np.zeros(9), np.zeros(9, int), False))
+    assert checked == [True] * 9
+    assert (outcome.report[:, :2] == [-1, 1]).all()
 
 
 def test_folds_that_shrink_to_the_same_rows_stay_folds(backend):

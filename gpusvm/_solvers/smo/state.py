@@ -73,8 +73,7 @@ class DeviceState:
         return sets
 
     def solve_subproblems(self, sets: WorkingSets, burst: Burst) -> WorkingSets:
-        solve = self.subproblems.move if burst.moving else self.subproblems.solve
-        solve(sets, burst.requests(sets.members.shape[1]), burst.report)
+        self.subproblems.move(sets, burst.requests(sets.members.shape[1]), burst.report)
         return sets
 
     def update_gradient(self, moves: WorkingSets, burst: Burst) -> None:

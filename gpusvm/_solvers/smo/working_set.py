@@ -71,11 +71,12 @@ class Subproblems:
         return sets
 
     def move(self, sets: WorkingSets, requests: np.ndarray, report: Array) -> None:
-        """Get each requested set's kernel values, and run SMO inside it."""
+        """Get each requested set's kernel values, if it may take a step, and run SMO inside it."""
+        moving = requests["steps"].any()
         # A set that is not whole moves many of its rows, and all threads can help to copy those.
-        stored = self.gram.stored if self.whole else None
+        stored = self.gram.stored if moving and self.whole else None
         for own_sets, own_requests, own_report in self._groups(sets, requests, report):
-            if stored is None:
+            if moving and stored is None:
                 self.write_blocks(own_sets, own_requests)
             self.solve(own_sets, own_requests, own_report, stored)
 
@@ -118,7 +119,7 @@ class Subproblems:
     def solve(
         self, sets: WorkingSets, requests: np.ndarray, report: Array, stored: Stored | None = None
     ) -> None:
-        """Run SMO inside each requested set. Requests for no steps need no kernel values."""
+        """Run SMO inside each requested set, all of which have blocks."""
         batch, reduction, relaxation = self.batch, costs.REDUCTION, costs.RELAXATION
         if self.whole:  # Exact steps, all the way to the tolerance.
             reduction, relaxation = 0.0, 1.0
