@@ -1,13 +1,17 @@
 """The scores of a sample of rows in many problems, from the textbook's kernel values."""
 
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from .._backends import Backend, serial_blas
 from .jobs import ranges
-from .layout import spans
+from .layout import Each, spans
 from .reference import Reference
+
+TILES_AT_ONCE = 64
+"""Enough to keep the threads busy. Each tile's sums are held until all of these are done."""
 
 
 class Wanted(NamedTuple):
@@ -60,9 +64,10 @@ def textbook_sums(
         return at, sums[rows, wanted.columns[at]]
 
     tiles = spans(len(vectors), vector_bytes, backend.tuning.tile_bytes)
+    each: Each = map if reference.is_callers else backend.each
     scores = np.zeros(len(wanted.columns))
     with serial_blas(len(vectors) * sample * (reference.row_bytes / 8 + count)):
-        found = map(tile_sums, tiles) if reference.is_callers else backend.each(tile_sums, tiles)
-        for at, sums in found:
-            scores[at] += sums
+        while some := list(islice(tiles, TILES_AT_ONCE)):
+            for at, sums in each(tile_sums, some):
+                scores[at] += sums
     return scores
