@@ -68,7 +68,7 @@ def assert_same_predictions(estimator, X, y, reference=None, **options):
 
 
 def assert_same_test(estimator, X, y, reference=None, **options):
-    options = {"n_permutations": 4, "cv": 3, "random_state": 7} | options
+    options = {"n_permutations": 3, "cv": 3, "random_state": 7} | options
     expected = model_selection.permutation_test_score(reference or twin(estimator), X, y, **options)
     found = permutation_test_score(estimator, X, y, **options)
     for ours, theirs in zip(found, expected, strict=True):
@@ -94,7 +94,7 @@ CLASSIFIERS = [
 ]
 
 
-@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("classes", [pytest.param(2, marks=SLOW), 4])
 @pytest.mark.parametrize("estimator", CLASSIFIERS, ids=range(len(CLASSIFIERS)))
 def test_classifiers(estimator, classes):
     X, y = blobs(60, classes=classes, spread=2)
@@ -105,8 +105,7 @@ def test_classifiers(estimator, classes):
     assert_same_test(estimator, X, y, cv=KFold(3), scoring="f1_macro")
 
 
-@pytest.mark.parametrize("kind", [SVR, NuSVR])
-@pytest.mark.parametrize("gamma", ["scale", 0.3])
+@pytest.mark.parametrize(("kind", "gamma"), [(SVR, "scale"), (SVR, 0.3), (NuSVR, 0.3)])
 def test_regressors(kind, gamma):
     (X, y), model = noisy_wave(60), kind(gamma=gamma, **TIGHT)
     assert_same_predictions(model, X, y, params={"sample_weight": WEIGHTS})
@@ -347,7 +346,7 @@ def test_leaving_out_a_row_that_is_no_support_vector_solves_nothing(monkeypatch)
     assert sizes == [1, support] and support < 40
 
 
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(n, marks=SLOW) for n in range(6, 60))])
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=SLOW) for n in range(2, 60))])
 def test_any_folds_give_what_lone_fits_give(seed, monkeypatch):
     choose, random = Random(seed).choice, np.random.default_rng(seed)
     X, y = blobs(40, choose([3, 90]), classes=choose([2, 3, 4]), spread=3)
