@@ -27,9 +27,8 @@ from .workloads import SUITES, WORKLOADS
 TEST_SHARE = 5
 """A workload without a test split gives up one row in so many."""
 
-HAVE_TEST_SPLITS = (
-    *("a9a", "a9a-hard", "ijcnn1", "fashion-20k", "reuters", "banking77", "banking77-linear"),
-)
+HAVE_TEST_SPLITS = {"a9a", "a9a-hard", "ijcnn1", "fashion-20k", "reuters"}
+HAVE_TEST_SPLITS |= {"banking77", "banking77-linear"}
 
 ROUNDS, ROUND_SECONDS = 3, 0.03
 REQUESTS = 10_000

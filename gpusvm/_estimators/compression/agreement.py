@@ -30,6 +30,9 @@ FEWEST_TARGETS = 30
 HEAVY_TAILS = 1.25
 """A factor on squared errors. A few rare rows hold much of them, and a sample may lack those."""
 
+OUTLYING = 10
+"""How many times as lonely as the median support vector an outlier is."""
+
 NEIGHBOURS, RUN = 32, 64
 """The vectors that may cancel one's own term, and the rows that look for theirs at a time."""
 
@@ -114,7 +117,11 @@ class Judge(ABC):
 
 
 class Values(Judge):
-    """R² against the original's predictions. Of several targets, the mean."""
+    """R² against the original's predictions. Of several targets, the mean.
+
+    The peak of one outlier could outweigh all real errors. So a support vector that stands far
+    more alone than most has a peak of its own height, as far as its own term allows.
+    """
 
     @staticmethod
     def fewest_rows(wanted: float) -> float:
@@ -122,7 +129,11 @@ class Values(Judge):
 
     def _losses(self, other: Predictor) -> np.ndarray:
         """Each row's squared error, over the variance."""
-        values, errors, _, _ = map(np.hstack, zip(*self._tiles(other, self.part.X), strict=True))
+        values, errors, own, _ = map(np.hstack, zip(*self._tiles(other, self.part.X), strict=True))
+        if (are_vectors := self.part.vectors >= 0).any():
+            usual = np.median(self._loneliness[are_vectors])
+            room = own * np.maximum(self._loneliness - OUTLYING * usual, 0)
+            errors += np.clip(-errors, np.minimum(room, 0), np.maximum(room, 0))
         variances = values.var(axis=1, keepdims=True)
         losses = np.divide(errors**2, variances, out=1.0 * (errors != 0), where=variances > 0)
         return np.asarray(losses.mean(axis=0))

@@ -76,7 +76,7 @@ class Approximation:
     def grow(self, count: int) -> None:
         """Add up to so many support vectors: of some candidates, those that help the most."""
         drawn = self._drawn(max(CHOICE * count, FEWEST_CANDIDATES))
-        share, merits = count / max(np.count_nonzero(drawn), 1), np.zeros(len(drawn))
+        share, merits = count / max(int(drawn.sum()), 1), np.zeros(len(drawn))
         for block in self._blocks(self.kept | drawn):
             is_new = drawn[block.vectors]
             old, new = block.vectors[~is_new], block.vectors[is_new]

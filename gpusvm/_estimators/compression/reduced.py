@@ -1,6 +1,7 @@
 """Models that stand for another with fewer vectors, in the same layout."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +17,13 @@ UNKNOWN = ("objective", "kkt_violation", "dual_gap", "margin")
 def _with_table(model: FittedModel, table: HostMatrix, owners: np.ndarray) -> FittedModel:
     """With new coefficients, for vectors of these classes."""
     known = (name for name in UNKNOWN if getattr(model, name) is not None)
+    blanks: dict[str, Any] = {name: np.full(len(model.intercept), np.nan) for name in known}
     return replace(
         model,
         dual_coef=as_csr(table) if is_sparse(model.dual_coef) else dense(table),
         n_support=np.bincount(owners, minlength=len(model.n_support)).astype(np.int32),
         checkpoint=None,
-        **{name: np.full(len(model.intercept), np.nan) for name in known},
+        **blanks,
     )
 
 
@@ -50,7 +52,7 @@ def by_weights(model: FittedModel) -> FittedModel:
     table = np.zeros((model.dual_coef.shape[0], len(problems)))
     table[lines, problems] = 1
     vectors = model.linear_weights()
-    if is_sparse(vectors):
+    if not isinstance(vectors, np.ndarray):
         vectors.sum_duplicates()
     small = _with_table(model, table, owners)
     return replace(small, support=problems.astype(np.int32), support_vectors=vectors)

@@ -68,7 +68,7 @@ def _held_out_count(rows: int, agreement: float) -> int:
 
 def _keys(X: HostMatrix) -> list[int]:
     """A hash of each row, which is the same whether it came in float32 or float64."""
-    if not is_sparse(X):
+    if isinstance(X, np.ndarray):
         return [hash((row.astype(np.float32) + 0).tobytes()) for row in X]
     X = X.astype(np.float32)
     X.eliminate_zeros()
@@ -125,8 +125,8 @@ def _given_values(estimator: BaseSVM, model: FittedModel, rows: Input) -> np.nda
 def _over_own_columns(model: FittedModel) -> FittedModel:
     """The same model, for rows that are its `_given_values`."""
     count = len(model.support)
-    columns = {"support": np.arange(count), "shape_fit": (count, count), "n_features_in": count}
-    return replace(model, kernel=Precomputed(), training_items=None, **columns)
+    given = replace(model, kernel=Precomputed(), training_items=None)
+    return replace(given, support=np.arange(count), shape_fit=(count, count), n_features_in=count)
 
 
 def _drawn(

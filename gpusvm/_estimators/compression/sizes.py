@@ -69,8 +69,8 @@ class Search:
         self.approximation.move(effort)
         return self.approximation.fitted()
 
-    def _measured(self, model: FittedModel) -> FittedModel:
-        return replace(model, agreement=self.measurer.agreement(self._predictor(model)))
+    def _measured(self, model: FittedModel) -> float:
+        return self.measurer.agreement(self._predictor(model))
 
     def smallest(self, limit: int, must: bool) -> FittedModel | None:
         """The first model that is good enough or else, if it `must`, that of `limit` vectors."""
@@ -79,14 +79,15 @@ class Search:
         while not (must and size == limit):
             model = self._grown(size)
             excess = self.chooser.excess(self._predictor(model), self.wanted)
-            if excess <= 1 and (model := self._measured(model)).agreement >= self.wanted:
-                return model
+            if excess <= 1 and (reached := self._measured(model)) >= self.wanted:
+                return replace(model, agreement=reached)
             least_needed = size * excess  # Errors seldom fall faster than the size grows.
             is_late = size >= max(LATE_SHARE * limit, LATE_SIZE)
             if size == limit or (is_late and least_needed > limit and not must):
                 return None
             size = min(math.ceil(size * np.clip(excess, *GROWTH)), limit)
-        return self._measured(self._grown(limit, LAST_EFFORT))
+        model = self._grown(limit, LAST_EFFORT)
+        return replace(model, agreement=self._measured(model))
 
 
 def _exact_model(model: FittedModel) -> FittedModel:
