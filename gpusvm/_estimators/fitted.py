@@ -25,7 +25,7 @@ from .caller import warn
 from .input.validation import check_domain, check_input, plain_rows
 from .kernels import KernelFunction, call_kernel
 from .model import FittedModel, HostMatrix
-from .prediction.predictor import Predictor
+from .prediction.predictor import FEW_ROWS, Predictor
 from .prediction.preparation import Prepared, prepared
 from .state import Versioned, unfitted
 
@@ -91,7 +91,7 @@ class Fitted(Versioned):
         """`finish` of the decisions on X, with a row for each of X's, in X's library."""
         if (known := vars(self).get("_held_out")) is not None and known.X is X:
             return Input.of(X).answer(finish(known.predictor, known.decisions).T)
-        ready = prepared(self)
+        ready = prepared(self, hurried=type(X) is np.ndarray and X.shape[:1] <= (FEW_ROWS,))
         if (rows := self._plain_request(X, ready)) is not None:
             predictor = ready.predictor(cpu_backend(), rows.shape[0])
             return np.ascontiguousarray(finish(predictor, predictor.decisions(rows)).T)

@@ -1,6 +1,7 @@
 """Noticing that a fitted model was edited, in far less time than it takes to predict a row."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from operator import is_
 
 import numpy as np
@@ -30,11 +31,11 @@ class _Copy:
             self.probe = np.random.default_rng(0).uniform(1, 2, array.shape[1])
             self.checksum = (array @ self.probe).tobytes()
 
-    def equals(self, array: np.ndarray) -> bool:
+    def equals(self, array: np.ndarray, hurried: bool) -> bool:
         """An edit that leaves the checksum as it is would be lost in the rounding of a sum."""
         if array.shape != self.shape:
             return False
-        if self.probe is not None and (array @ self.probe).tobytes() == self.checksum:
+        if hurried and self.probe is not None and (array @ self.probe).tobytes() == self.checksum:
             return True
         return self.bytes == array.ravel("K").data
 
@@ -59,13 +60,17 @@ class Snapshot:
         model = self.model
         return *_arrays(model.dual_coef), model.intercept, model.support, model.n_support
 
-    def describes(self, state: Mapping[str, object]) -> bool:
-        """Whether an estimator with this `__dict__` still holds the model."""
+    def describes(self, state: Mapping[str, object], hurried: bool) -> bool:
+        """Whether an estimator with this `__dict__` still holds the model.
+
+        If `hurried`, a checksum will do. That wakes BLAS's threads, which would go on spinning
+        beside the threads of a large prediction.
+        """
         vectors = self.model.support_vectors
         if not all(map(is_, map(state.get, WATCHED), self._attributes)):
             return False
         for array, held in zip(_arrays(vectors), self._vectors, strict=True):
             if array is not held or array.flags.writeable:
                 return False
-        same = map(_Copy.equals, self._copies, self._editable())
+        same = map(_Copy.equals, self._copies, self._editable(), repeat(hurried))
         return vectors.shape == self._shape and all(same)

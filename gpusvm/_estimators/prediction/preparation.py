@@ -183,10 +183,10 @@ _PREPARED: WeakKeyDictionary[object, Prepared] = WeakKeyDictionary()
 """Kept beside the estimators, so that predicting changes none and pickles carry none."""
 
 
-def prepared(estimator: BaseEstimator) -> Prepared:
-    """The predictors of an estimator's model as it is now."""
+def prepared(estimator: BaseEstimator, *, hurried: bool = False) -> Prepared:
+    """The predictors of an estimator's model as it is now. See `Snapshot.describes`."""
     seen = _PREPARED.get(estimator)
-    if seen is not None and seen.describes(vars(estimator)):
+    if seen is not None and seen.describes(vars(estimator), hurried):
         return seen
     with Prepared.lock:
         if _PREPARED.get(estimator) is seen:
