@@ -18,11 +18,13 @@ MOST_EXPONENTS = 10_000
 MAY_BE_NEGATIVE = ("-r", "-l", "-u", "-log2c", "-log2g", "--label", "--ignore", "--keep")
 """The flags whose value may start with a hyphen."""
 DECIMALS = {"point": ".", "comma": ","}
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
 TABLE_FLAGS = {
     "--label": "label",
     "--ignore": "ignored",
     "--keep": "kept",
     "--no-header": "no_header",
+    "--separator": "separator",
     "--decimal": "decimal",
 }
 FLAGS = {
@@ -95,6 +97,8 @@ def _add_common_flags(parser: ArgumentParser, default_label: str) -> None:
     _flag(parser, "--label", "label", None, text, metavar="COLUMN")
     text = "a table's first line is a row. Columns are then numbers from 1, and -1 is the last."
     parser.add_argument("--no-header", action="store_true", help=text)
+    text = "what lies between a table's cells, if that is not found"
+    _flag(parser, "--separator", "separator", None, text, choices=SEPARATORS)
     text = "a table's decimal mark, if its cells leave that open"
     _flag(parser, "--decimal", "decimal", None, text, choices=DECIMALS)
 

@@ -56,12 +56,12 @@ def _of_text(trained: TrainedModel, text: str, path: str) -> Rows:
 
 def _label(table: Table, given: str | None, trained: str | None) -> str | None:
     if given is None:
-        return trained and table.find(trained)
+        return trained if trained and table.places(trained) else None
     return given.strip() and labels.named(table, given)
 
 
 def _encoded(encoding: Encoding, table: Table, trained: TrainedModel, given: str | None) -> Rows:
-    if table.has_header and not any(map(table.find, encoding.kinds)):
+    if table.has_header and not any(map(table.places, encoding.kinds)):
         remedy = "If that is a row, pass --no-header."
         raise table.header_fault(f"It has none of the model's columns. {remedy}")
     table = encoding.aligned(table)

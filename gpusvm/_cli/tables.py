@@ -1,8 +1,9 @@
 """Data files that are tables, as the flags ask for them to be read."""
 
+import re
 import warnings
 from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -14,16 +15,24 @@ from .._io.tables.encoding import TEXT, TableEncoder
 from .._io.tables.features import NUMBERS_ROWS, Features, objection, read_column
 from .._io.tables.files import has_table_name, is_parquet, read_table
 from .._io.tables.table import Table
-from .options import DECIMALS, TABLE_FLAGS
+from .options import DECIMALS, SEPARATORS, TABLE_FLAGS
+
+ALONE = rb'(\xef\xbb\xbf)?\s*"?%b"? *[\r\n]'
+"""A name that has the first line to itself, after any byte-order mark."""
 
 
 def open_data(path: str, options: Namespace, sole_name: str | None = None) -> Table | str:
-    """A table, or the text of LIBSVM data. The file is read once, since it may be a pipe."""
+    """A table, or the text of LIBSVM data. The file is read once, since it may be a pipe.
+
+    A first line that is just `sole_name` heads a table of one column, and so is no title.
+    """
     contents = read_bytes(path)
     is_table = has_table_name(path) or is_parquet(contents)
     if is_table or not looks_like_libsvm(text := decode(contents, path)):
-        decimal = DECIMALS.get(options.decimal)
-        return read_table(contents, path, not options.no_header, decimal, sole_name)
+        flags = not options.no_header, DECIMALS.get(options.decimal)
+        if sole_name and re.match(ALONE % re.escape(sole_name.encode()), contents):
+            return replace(read_table(contents, path, *flags, "\t"), separator=None)
+        return read_table(contents, path, *flags, SEPARATORS.get(options.separator))
     for flag, name in TABLE_FLAGS.items():
         if getattr(options, name, None) not in (None, False):
             raise ValueError(f"{flag} is for tables, but {path} is LIBSVM data")

@@ -191,6 +191,29 @@ def test_an_identifier_is_no_feature_unasked(run):
     assert accuracy("--keep n") > 80
 
 
+def test_a_sorted_measurement_is_not_dropped_and_a_year_is_a_feature(run):
+    areas = np.cumsum(np.random.default_rng(0).integers(1, 90, 30))
+    frame = pd.DataFrame({"price": 7 * areas, "area": areas, "year": range(1990, 2020)})
+    frame.to_csv("a.csv", index=False)
+    assert re.search("'area': it may only number.*--ignore.*--keep", run("train -s 3 a.csv", 1))
+    run("train -s 3 --keep area a.csv model")
+    assert list(gpusvm.load("model").feature_names_in_) == ["area", "year"]
+
+
+@pytest.mark.parametrize(
+    ("text", "separator", "values"),
+    [
+        ("y;a\n" + "oak;Doe, A\nelm;Roe, B\n" * 9, "semicolon", ("Doe, A", "Roe, B")),
+        ("y,a\n" + "oak,1;2;3;4\nelm,5;6;7;8\n" * 9, "comma", ("1;2;3;4", "5;6;7;8")),
+    ],
+)
+def test_a_doubtful_separator_is_asked_for(run, text, separator, values):
+    Path("a.csv").write_text(text)
+    assert "Say which with --separator" in run("train a.csv model", status=1)
+    run(f"train --separator {separator} a.csv model")
+    assert gpusvm.load("model")[0].categories_ == (values,)
+
+
 def test_tables_without_a_header(run):
     (frame := passengers()).to_csv("a.csv", index=False)
     run(f"{TRAIN} --ignore Port --ignore Sex a.csv model")

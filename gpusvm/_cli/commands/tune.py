@@ -7,7 +7,6 @@ from itertools import compress
 import numpy as np
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from ..._containers import Input
 from ..._search.base import BaseSearch
 from ..._search.models import SVCCV, SVRCV
 from .. import summary
@@ -28,9 +27,16 @@ def _needs_probabilities(scoring: str, classifies: bool) -> bool:
     return bool(method == "predict_proba")
 
 
-def _search(
-    prepared: Prepared, data: TrainingFile, search: BaseSearch
-) -> tuple[list[dict[str, float]], np.ndarray]:
+def _first_candidate(data: TrainingFile) -> dict[str, float]:
+    """The first values that the flags list, or else those that `train` would take."""
+    plain, options = data.estimator(), data.options
+    candidate = {"C": options.Cs[0] if options.Cs else plain.C}
+    if "gamma" in data.kernel.parameters:
+        candidate["gamma"] = options.gammas[0] if options.gammas else plain.gamma
+    return candidate
+
+
+def _search(data: TrainingFile, search: BaseSearch) -> tuple[list[dict[str, float]], np.ndarray]:
     """The candidates and their mean scores. A fold left with one class scores alike for all."""
     folds, contested, settled = make_folds(data, data.options.folds), [], []
     for rows, held_out in folds.split():
@@ -42,8 +48,7 @@ def _search(
             raise ValueError(f"a fold is left with one class, so {search.scoring} cannot judge it")
         settled.append(np.mean(data.y[held_out] == winner))
     if not any(contested):
-        candidates = search._candidates(Input.of(prepared.X), data.y)
-        return candidates, np.full(len(candidates), np.mean(settled))
+        return [_first_candidate(data)], np.array([np.mean(settled)])
     search.set_params(cv=compress(folds.split(), contested), preprocessor=data.preprocessor())
     results = search.fit(data.X, data.y).cv_results_
     total = sum(contested) * results["mean_test_score"] + sum(settled)
@@ -85,7 +90,7 @@ def run(options: Namespace) -> None:
     judged.configure(search).set_params(refit=False, verbose=not options.quiet)
     with about(options.training_file):
         prepared = Prepared.of(data)
-        candidates, scores = _search(prepared, judged, search)
+        candidates, scores = _search(judged, search)
 
     say(*(_describe(data, *each) for each in zip(candidates, scores, strict=True)))
     best = int(np.nanargmax(scores))

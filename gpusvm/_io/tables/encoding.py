@@ -3,7 +3,7 @@
 import math
 import reprlib
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -100,16 +100,14 @@ class Encoding(NamedTuple):
         counts = np.isnan(_measures(table, self.kinds)).sum(axis=0).tolist()
         return dict(zip(names, counts, strict=True))
 
-    def _novelties(self, table: Table) -> Iterator[str]:
-        for name, categories in self.texts.items():
-            values = table.categories(name)
-            if (new := (_codes(values, categories, self.decimal) < 0) & (values != "")).any():
-                example = reprlib.repr(values[new][0])
-                yield f"{new.sum():,} in {table.called(name)}, such as {example}"
-
     def warn_of_novelties(self, table: Table) -> None:
         """Say which categories are new."""
-        if found := list(self._novelties(table)):
+        found = []
+        for name, categories in self.texts.items():
+            values = table.categories(name)
+            if len(new := values[(_codes(values, categories, self.decimal) < 0) & (values != "")]):
+                found += [f"{len(new):,} in {table.called(name)}, such as {reprlib.repr(new[0])}"]
+        if found:
             more = f"; and some in {len(found) - 3} more columns" * (len(found) > 3)
             cause = "values that training never saw count as no category"
             warnings.warn(f"{table.source}: {cause}: {'; '.join(found[:3])}{more}", stacklevel=2)

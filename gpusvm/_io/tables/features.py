@@ -26,14 +26,14 @@ SURE_REPEATS = 14
 """Where so many repeats are expected, a measured column has none once in a million times."""
 
 IDENTIFIER = re.compile(
-    r"(?!.*(?:ac|a|b|gr|hum|lip|liqu|flu|m|o|sol|val)id$).*id|(?-i:.*[a-z]I[dD])"
-    r"|index|idx|rows?|rownames|no\.?|nr\.?|#|unnamed: \d+",
+    r"(?!.*(?:ac|a|b|br|cov|gr|hum|lip|liqu|flu|m|o|res|sol|val)id$).*id|(?-i:.*[a-z]I[dD])"
+    r"|id[_ ].*|index|idx|rownames|#|unnamed: \d+",
     re.IGNORECASE,
 )
 """Names such as id, sample_id and PassengerId, but not acid or paid."""
 NEARLY_NUMBER = re.compile(
-    rf"[<>≤≥~≈(]?=?\s?[-+]?{cells.CURRENCY}?(?:\d[\d,]*(?:\.\d+)?|\d[\d.]*,\d+)"
-    r"\s?(?P<unit>[^\W\d_]{1,6}[²³]?|°\w?|[^\W\d_]{1,6}/\w{1,6})?\)?"
+    rf"[<>≤≥~≈(']?=?\s?[-+]?{cells.CURRENCY}?(?:\d[\d,]*(?:\.\d+)?|\d[\d.]*,\d+)"
+    r"\s?(?P<unit>[^\W\d_]{1,6}[²³]?|°\w?|[^\W\d_]{1,6}/\w{1,6})?[)']?"
 )
 """Such as 12 kg, <0.5 and (1,200)."""
 MOST_UNITS = 3
@@ -41,7 +41,7 @@ MOST_UNITS = 3
 MOST_GRADES = 5
 """So few values with a unit, such as 36 months and 60 months, lose nothing as categories."""
 
-NUMBERS_ROWS, NAMES_ROWS = "numbers the rows", "names the rows"
+NUMBERS_ROWS, MAY_NUMBER_ROWS = "numbers the rows", "may only number the rows"
 REMEDY = "Or leave the column out with --ignore."
 
 
@@ -55,7 +55,7 @@ class Column(NamedTuple):
 def _are_codes(texts: list[str], stray: np.ndarray) -> bool:
     """Whether a column with numbers in it is text all the same, rather than numbers with slips."""
     strays = Counter(compress(texts, stray))
-    if all(map(cells.is_number, strays)):  # with the other decimal mark
+    if all(map(cells.is_number, strays)):  # with another decimal mark or unit
         return False
     numbers = sum(not cells.is_missing(text) for text in set(texts) - strays.keys())
     is_few = numbers + len(strays) <= FEW and min(strays.values()) > 1  # 0, 1, 2 and 3+
@@ -65,17 +65,14 @@ def _are_codes(texts: list[str], stray: np.ndarray) -> bool:
 
 def read_column(table: Table, name: str) -> Column:
     """A column as what most of its cells are."""
-    values = table.read_numbers(name)
-    if not (stray := np.isinf(values)).any():
-        table.check_numbers(name, values)
+    if not (stray := np.isinf(values := table.read_numbers(name))).any():
         return Column(NUMBER, values)
-    texts = table.texts(name)
-    strays = set(compress(texts, stray))
+    strays = set(compress(texts := table.texts(name), stray))
     if 2 * sum(map(cells.is_date, strays)) > len(strays):
         return Column(DATE, table.dates(name, REMEDY))
-    if not _are_codes(texts, stray):
-        table.check_numbers(name, values, REMEDY)
-    return Column(TEXT, table.categories(name))
+    if _are_codes(texts, stray):
+        return Column(TEXT, table.categories(name))
+    return Column(NUMBER, table.numbers(name, REMEDY))
 
 
 def _is_monotonic(values: np.ndarray) -> bool:
@@ -83,64 +80,59 @@ def _is_monotonic(values: np.ndarray) -> bool:
     return len(values) >= LEAST_COUNTED and bool(np.all(steps > 0) or np.all(steps < 0))
 
 
-def _numbers_rows(name: str, values: np.ndarray) -> bool:
-    """Whether these are serial numbers, in any order and with any left out."""
+def _serial(name: str, values: np.ndarray) -> str | None:
+    """Whether these are serial numbers. Sorted or swept measurements can look the same."""
     values = values[~np.isnan(values)]
-    if len(values) < 2 or np.any(values % 1):
-        return False
+    if np.any(values % 1) or "year" in name.lower():
+        return None
     count, distinct = len(values), len(np.unique(values))
-    if IDENTIFIER.fullmatch(name) and distinct > max(count / 2, 2):
-        return True
+    if IDENTIFIER.fullmatch(name) and distinct > min(max(count / 2, 2), FEW):
+        return NUMBERS_ROWS
     if count < LEAST_COUNTED:
-        return False
+        return None
     span = float(values.max()) - float(values.min()) + 1
-    if distinct == count and (span == count or _is_monotonic(values)):
-        return True
     # Measurements that lie so densely would repeat, as birthdays do.
     expected_repeats = count + span * np.expm1(-count / span)
-    return bool(expected_repeats > SURE_REPEATS * (1 + count - distinct))
+    if span == count == distinct or expected_repeats > SURE_REPEATS * (1 + count - distinct):
+        return NUMBERS_ROWS if values.min() in (0, 1) else MAY_NUMBER_ROWS
+    return MAY_NUMBER_ROWS if _is_monotonic(values) else None
 
 
 def objection(name: str, column: Column) -> str | None:
     """Why a column is no feature unless the user says so."""
     kind, values = column
     if kind == NUMBER:
-        return NUMBERS_ROWS if _numbers_rows(name, values) else None
+        return _serial(name, values)
     if kind == DATE:
         return "orders the rows" if _is_monotonic(values) else None
     distinct = len(set(values))
-    if distinct == len(values) > 2 or distinct > max(len(values) / 2, FEW):
-        return NAMES_ROWS
-    if IDENTIFIER.fullmatch(name) and distinct > FEW:
-        return NAMES_ROWS
+    is_many = distinct > FEW and (distinct > len(values) / 2 or IDENTIFIER.fullmatch(name))
+    if is_many or distinct == len(values) > 2:
+        return "names the rows"
     return f"text of over {MOST_CATEGORIES} values" if distinct > MOST_CATEGORIES else None
 
 
-def _refuse_measurements(table: Table, name: str, values: np.ndarray, is_left_out: bool) -> None:
-    """Numbers with a unit or the like would be taken for text, which nobody intends."""
-    texts = set(filterfalse(cells.is_number, set(values) - {""}))
-    found = [match for match in map(NEARLY_NUMBER.fullmatch, texts) if match]
-    if len(found) < len(texts) or len({match["unit"] for match in found}) > MOST_UNITS:
-        return
-    if is_left_out or len(found) > MOST_GRADES:
-        remedy = "Write one like -1234.5, or pass --keep to take the column as text, or --ignore."
-        faulty = np.array([value in texts for value in values])
-        table.refuse(name, faulty, f"is not a number. {remedy}")
-
-
-def _warn_of_misspellings(table: Table, name: str, values: np.ndarray) -> None:
-    for value, doubt in islice(misspellings(v for v, _ in Counter(values).most_common()), 1):
-        about = table.about(name, values.tolist().index(value))
+def _check_text(table: Table, name: str, values: np.ndarray, is_left_out: bool) -> None:
+    """Refuse measurements that would pass for text, and warn of a slip among categories."""
+    counts = Counter(filter(None, values))
+    texts = list(filterfalse(cells.is_number, counts))
+    if all(found := list(map(NEARLY_NUMBER.fullmatch, texts))):
+        units = {match["unit"] for match in found if match}
+        if texts and len(units) <= MOST_UNITS and (is_left_out or len(texts) > MOST_GRADES):
+            remedy = "Write one like -1234.5, or pass --keep to take it as text, or --ignore."
+            raise ValueError(f"{table.about(name, texts[0])} is not a number. {remedy}")
+    for value, doubt in islice(misspellings(counts).items(), 0 if is_left_out else 1):
+        about = table.about(name, value)
         warnings.warn(f"{about} is a category of its own, but {doubt}.", stacklevel=1)
 
 
-def _check_unnamed(table: Table) -> bool:
-    """Whether there are row names, which pandas and R write first and with no name."""
+def _row_names(table: Table) -> dict[str, str]:
+    """What pandas and R write first and with no name. Any other column needs one."""
     filled = [at for at in range(len(table.names)) if table.names[at] or not table.is_empty(at)]
     for place in filled[1:]:
         if not table.names[place]:
             raise table.header_fault(f"Column {place + 1} has no name. Name it, or delete it.")
-    return not table.names[filled[0]]
+    return {} if table.names[filled[0]] else {"column 1": "has no name"}
 
 
 @dataclass(frozen=True)
@@ -153,22 +145,24 @@ class Features:
     @classmethod
     def of(cls, table: Table, names: list[str], kept: Collection[str]) -> Self:
         """Read these columns. Those that are `kept` are features whatever they look like."""
-        columns = {}
-        left_out = {"column 1": "has no name"} if _check_unnamed(table) else {}
+        columns, left_out = {}, _row_names(table)
         for name in names:
             if table.is_empty(table.place(name)):
                 left_out[name] = "empty"
                 continue
             column = read_column(table, name)
             reason = None if name in kept else objection(name, column)
+            if reason == MAY_NUMBER_ROWS:
+                raise ValueError(
+                    f"{table.source}, {table.called(name)}: it {reason}, as its integers rise, "
+                    "fall or hardly repeat. Pass --ignore if so, or --keep if it is a measurement."
+                )
             if column.kind == TEXT and name not in kept:
-                _refuse_measurements(table, name, column.values, is_left_out=bool(reason))
+                _check_text(table, name, column.values, is_left_out=bool(reason))
             if reason:
                 left_out[name] = reason
-                continue
-            columns[name] = column
-            if column.kind == TEXT:
-                _warn_of_misspellings(table, name, column.values)
+            else:
+                columns[name] = column
         if not columns:
             reasons = ", ".join(f"{name!r} ({reason})" for name, reason in left_out.items())
             remedy = f" Left out: {reasons}. --keep makes one a feature." if left_out else ""

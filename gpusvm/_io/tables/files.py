@@ -5,21 +5,22 @@ import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from io import BytesIO, StringIO
+from importlib import import_module
+from io import BytesIO
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
 
 from ..files import FREELY_UNPACKED, MOST_GROWTH, OPENERS, decode, writing_text
 from ..output import PathLike
-from .layout import read_grid
-from .table import Table, clean, unnamed
+from .layout import read_text_table
+from .table import Table, clean
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 """Those that are written. A file that is read may have any."""
 PARQUET = ".parquet"
-NO_PYARROW = "Parquet needs pyarrow. Install gpusvm[parquet]."
 
 
 def _suffix(path: PathLike) -> str:
@@ -36,22 +37,22 @@ def is_parquet(contents: bytes) -> bool:
     return contents[:4] == contents[-4:] == b"PAR1"
 
 
-def _parquet_frame(contents: bytes) -> pd.DataFrame:
-    from pyarrow import parquet
-
-    shape = parquet.read_metadata(BytesIO(contents))
-    # As text, a cell and its separator would take at least two bytes.
-    most = max(FREELY_UNPACKED, MOST_GROWTH * len(contents)) // 2
-    if shape.num_rows * shape.num_columns > most:
-        raise ValueError(f"it has over {most:,} cells, which is the limit for a file of its size")
-    return pd.read_parquet(BytesIO(contents), engine="pyarrow")
+def _pyarrow_parquet(path: PathLike) -> ModuleType:
+    try:
+        return import_module("pyarrow.parquet")
+    except ImportError as error:
+        raise ValueError(f"{path}: Parquet needs pyarrow. Install gpusvm[parquet].") from error
 
 
 def _read_parquet(contents: bytes, path: str) -> Table:
+    # As text, a cell and its separator would take at least two bytes.
+    most = max(FREELY_UNPACKED, MOST_GROWTH * len(contents)) // 2
+    parquet = _pyarrow_parquet(path)
     try:
-        frame = _parquet_frame(contents)
-    except ImportError as error:
-        raise ValueError(f"{path}: {NO_PYARROW}") from error
+        shape = parquet.read_metadata(BytesIO(contents))
+        if shape.num_rows * shape.num_columns > most:
+            raise ValueError(f"it has over {most:,} cells, which is the limit for its size")
+        frame = pd.read_parquet(BytesIO(contents), engine="pyarrow")
     except MemoryError:
         raise
     except Exception as error:  # The bytes are in memory, so whatever fails is their fault.
@@ -64,23 +65,16 @@ def _read_parquet(contents: bytes, path: str) -> Table:
 
 
 def read_table(
-    contents: bytes, path: str, has_header: bool, decimal: str | None, sole_name: str | None = None
+    contents: bytes, path: str, has_header: bool, decimal: str | None, separator: str | None = None
 ) -> Table:
     """The table in a file's contents. No library sees the path, which it might take for a URL."""
     if _suffix(path) == PARQUET or is_parquet(contents):
         return replace(_read_parquet(contents, path), has_header=has_header, decimal=decimal)
-    grid = read_grid(clean(decode(contents, path)).encode(), path, has_header, sole_name)
-    return Table(
-        path,
-        grid.header.cells if grid.header else list(map(unnamed, range(grid.cells.shape[1]))),
-        list(grid.cells.T),
-        has_header,
-        decimal,
-        separator=grid.separator,
-        header_line=grid.header.line if grid.header else 0,
-        lines=grid.lines,
-        empty_rows=grid.empty_rows,
-    )
+    contents = clean(decode(contents, path)).encode()
+    if b"\0" in contents:
+        line = contents.count(b"\n", 0, contents.index(b"\0")) + 1
+        raise ValueError(f"{path}, line {line}: it has a NUL. Save it as plain text in UTF-8.")
+    return replace(read_text_table(contents, path, has_header, separator), decimal=decimal)
 
 
 def check_no_row_is_empty(table: Table) -> None:
@@ -89,13 +83,12 @@ def check_no_row_is_empty(table: Table) -> None:
     A blank line is a row only in a table of one column, and then only above another row.
     """
     lone = len(table.names) == 1
-    for line, cells in table.empty_rows:
-        is_above_a_row = table.lines is not None and line < table.lines[-1]
-        if (lone and len(cells) == 1) or (is_above_a_row and (lone or len(cells) > 1)):
+    for line, width in table.empty_lines.items():
+        if (lone and width == 1) or (line < table.lines[-1] and (lone or width > 1)):
             cause = "the row is empty, so it cannot get an answer. Fill it, or delete it."
             raise ValueError(f"{table.source}, line {line}: {cause}")
     # Spreadsheets end a table so, and no answer shifts.
-    if padding := [line for line, cells in table.empty_rows if len(cells) > 1]:
+    if padding := [line for line, width in table.empty_lines.items() if width > 1]:
         cause = "the rows from here on are empty, and get no answer"
         warnings.warn(f"{table.source}, line {padding[0]}: {cause}", stacklevel=1)
 
@@ -105,26 +98,18 @@ def _inert(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[-=+@]", cell) else cell
 
 
-def _as_text(columns: Mapping[str, np.ndarray], separator: str) -> bytes:
-    text = StringIO()
-    writer = csv.writer(
-        text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
-    )
-    writer.writerow(columns)
-    cells = (map(_inert, column.tolist()) for column in columns.values())
-    writer.writerows(zip(*cells, strict=True))
-    # Without a byte-order mark, Excel reads the file in a local code page.
-    return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")
-
-
 def write_table(path: PathLike, columns: Mapping[str, np.ndarray], separator: str | None) -> None:
     """Write numbers and quoted text, in the form that the name asks for or with this separator."""
+    frame = pd.DataFrame(columns)
     if (suffix := _suffix(path)) == PARQUET:
-        try:
-            contents = pd.DataFrame(columns).to_parquet(engine="pyarrow", index=False)
-        except ImportError as error:
-            raise ValueError(f"{path}: {NO_PYARROW}") from error
+        _pyarrow_parquet(path)
+        contents = frame.to_parquet(engine="pyarrow", index=False)
     else:
-        contents = _as_text(columns, SEPARATORS.get(suffix) or separator or ",")
+        separator = SEPARATORS.get(suffix) or separator or ","
+        text = frame.map(_inert).to_csv(
+            sep=separator, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
+        )
+        # Without a byte-order mark, Excel reads the file in a local code page.
+        contents = text.encode("utf-8" if text.isascii() else "utf-8-sig")
     with writing_text(path) as file:
         file.write(contents)

@@ -4,14 +4,13 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 from itertools import filterfalse, islice, pairwise
 
 import numpy as np
 
 from . import cells
-from .layout import HEAD
-from .table import Table, clean
+from .table import HEAD, Table, clean
 
 NUMERAL = re.compile(r"[+-]?(0|[1-9]\d{0,14})(\.\d+([eE][+-]0\d)?)?", re.ASCII)
 """A label that loses nothing as a number, as a code like 007 or 1E5 would."""
@@ -34,9 +33,8 @@ def _header_is_a_row(table: Table, label: str | None) -> bool:
     """Whether the first line is like those below it, and no --label says otherwise."""
     recurs = {}
     for name, column in zip(table.names, table.columns, strict=True):
-        if cells.is_missing(name):
-            continue
-        if not (below := list(filterfalse(cells.is_missing, column[:HEAD].tolist()))):
+        below = list(filterfalse(cells.is_missing, column[:HEAD].tolist()))
+        if cells.is_missing(name) or not below:
             continue
         if not all(map(cells.is_number, below)):
             recurs[name] = name in column.tolist()
@@ -54,19 +52,16 @@ def check_header(table: Table, label: str | None) -> None:
     """Refuse to take a row for the names, or the names for a row."""
     if not table.header_line:
         return
-    repeats = np.ones(len(table), bool)
-    for name, column in zip(table.names, table.columns, strict=True):
-        if name:
-            repeats &= column == name
-    if not repeats.any() or any(map(cells.is_number, table.names)):
-        if _header_is_a_row(table, label and clean(label).strip()):
-            raise table.header_fault(
-                "That looks like a row. Pass --no-header, or, if these are the names, give the "
-                "label's with --label."
-            )
-        return
-    line = np.asarray(table.lines)[repeats.argmax()]
-    raise table.header_fault(f"Line {line} repeats it. Delete that line, or pass --no-header.")
+    if not any(map(cells.is_number, table.names)):
+        repeats = np.arange(len(table))
+        for name, column in zip(table.names, table.columns, strict=True):
+            repeats = repeats[column[repeats] == name] if name else repeats
+        if len(repeats):
+            line = table.lines[repeats[0]]
+            raise table.header_fault(f"Line {line} repeats it. Delete that, or pass --no-header.")
+    if _header_is_a_row(table, label and clean(label).strip()):
+        remedy = "Pass --no-header, or, if these are the names, give the label's with --label."
+        raise table.header_fault(f"That looks like a row. {remedy}")
 
 
 def choose_label(table: Table, given: str | None, ignored: Collection[str] = ()) -> str:
@@ -79,27 +74,23 @@ def choose_label(table: Table, given: str | None, ignored: Collection[str] = ())
     raise table.header_fault("It leaves no column for the label.")
 
 
-def misspellings(values: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each value that may be a slip of the hand for an earlier one, and how they differ."""
+def misspellings(counts: Counter[str]) -> dict[str, str]:
+    """Each value that may be a slip of the hand for a commoner one, and how they differ."""
     spellings: dict[str, str] = {}
-    for value in values:
-        key = unicodedata.normalize("NFKC", value).casefold().rstrip(".\0")
+    slips = {}
+    for value, _ in counts.most_common():
+        key = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
         if (other := spellings.setdefault(key or value, value)) != value:
             how = "case" if other.casefold() == value.casefold() else "how it is typed"
-            yield value, f"it differs from {other!r} only in {how}"
+            slips[value] = f"it differs from {other!r} only in {how}"
+    return slips
 
 
-def _doubts(labels: list[str]) -> Iterator[tuple[str, str]]:
-    """Text that may not be meant as a class."""
-    counts = Counter(labels)
-    misspelled = dict(misspellings(label for label, _ in counts.most_common()))
-    for label, count in counts.items():
-        if label in misspelled:
-            yield label, misspelled[label]
-        elif cells.is_missing(label) and label != "None":
-            yield label, "it looks like a missing value"
-        elif count == 1:
-            yield label, "no other row has it"
+def _doubts(counts: Counter[str]) -> dict[str, str]:
+    """Text that may not be meant as a class, and why."""
+    lone = {label: "no other row has it" for label in counts if counts[label] == 1}
+    gaps = filter(cells.is_missing, (label for label in counts if label != "None"))
+    return lone | dict.fromkeys(gaps, "it looks like a missing value") | misspellings(counts)
 
 
 def label_texts(table: Table, name: str) -> list[str]:
@@ -112,10 +103,9 @@ def label_texts(table: Table, name: str) -> list[str]:
 
 def targets(table: Table, name: str) -> np.ndarray:
     """A column of numbers to learn."""
-    values = table.read_numbers(name)
-    cause = "is not a number. Name the label's column with --label, or mend or delete the row."
-    table.refuse(name, ~np.isfinite(values), cause)
-    table.check_numbers(name, values)
+    remedy = "Name the label's column with --label, or mend or delete the row."
+    values = table.numbers(name, remedy)
+    table.refuse(name, np.isnan(values), f"is not a number. {remedy}")
     return values
 
 
@@ -135,7 +125,7 @@ def classes(table: Table, name: str) -> np.ndarray:
         raise ValueError(f"{table.source}, {table.called(name)}: it has {cause}. {remedy}")
     if numeric:
         return values.astype(np.int64)
-    for label, doubt in islice(_doubts(labels), 3):
-        about = table.about(name, labels.index(label))
+    for label, doubt in islice(_doubts(Counter(labels)).items(), 3):
+        about = table.about(name, label)
         warnings.warn(f"{about} is a class, but {doubt}.", stacklevel=1)
     return np.array(labels, object)

@@ -1,31 +1,26 @@
-"""Where a text's table lies: what separates its cells, and which line names its columns.
-
-The libraries that guess this drop rows in silence: they take whatever lies above an irregular
-line for a title. They also split 5,5;3,1 at its commas. So `csv` is told the separator.
-"""
+"""The table in a text. CleverCSV finds the separator, and a row that belies it is an error."""
 
 import csv
 import re
-import warnings
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from io import BytesIO, TextIOWrapper
-from itertools import chain, islice
+from itertools import islice
+from statistics import multimode
 from typing import NamedTuple
 
+import clevercsv
 import numpy as np
 
-from .cells import NUMERALS, is_missing, is_number, numbers
+from .cells import is_missing, is_number
+from .table import HEAD, Table, unnamed
 
 SEPARATORS = "\t;|, "
 """Of two that split a text equally well the first wins, as the later ones also occur in cells."""
-HEAD = 100
-"""The rows that decide the layout, and the cells of each that are looked at."""
-TEXT_AS_FLAW = 0.1
-"""Spaces are common in cells, so one that holds a space only counts as text. That breaks ties."""
-CELLS_AT_ONCE = 100_000
+SAMPLE, MOST_SAMPLED = 20_000, 1_000_000
+"""Characters for the sniffer, which is slow. A few long lines may need more than the first."""
+CELLS_AT_ONCE = 20_000
 """Python's strings take four times the memory of NumPy's, so only so many are held."""
+COMMENT = re.compile("#( +|$)")
 TOTALS = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
@@ -43,22 +38,33 @@ class Row(NamedTuple):
     @property
     def has_numbers(self) -> bool:
         """Whether one of the first cells that have a value is a number, or marks one as missing."""
-        values = islice(filter(None, self.cells), HEAD)
-        return any(is_number(cell) or is_missing(cell) for cell in values)
+        return any(is_number(c) or is_missing(c) for c in islice(filter(None, self.cells), HEAD))
 
 
-class Grid(NamedTuple):
-    """The cells of a text's table."""
-
-    separator: str | None
-    header: Row | None
-    cells: np.ndarray  # (rows, columns)
-    lines: np.ndarray  # of each row
-    empty_rows: list[Row]  # below the header. They are not among the cells.
+def _lines(contents: bytes) -> Iterator[str]:
+    return TextIOWrapper(BytesIO(contents), "utf-8")
 
 
-def _rows(contents: bytes, separator: str) -> Iterator[Row]:
-    lines: Iterator[str] = TextIOWrapper(BytesIO(contents), "utf-8")
+def _separator(contents: bytes) -> str:
+    lines = (line for line in _lines(contents) if line.strip() and not COMMENT.match(line))
+    head = [line[:MOST_SAMPLED].strip(" \n") for line in islice(lines, HEAD)]
+    sample = "\n".join(head[: max(SAMPLE // max([1, *map(len, head)]), 3)])
+    dialect = clevercsv.Detector().detect(re.sub(" +", " ", sample), SEPARATORS)
+    return (dialect and dialect.delimiter) or ","  # One column has none.
+
+
+def _check_separator(head: list[Row], titles: int, separator: str, path: str) -> None:
+    """Refuse to guess if every row has a mark that cells seldom hold, or the titles have it too."""
+    for rival in SEPARATORS.strip(" ").replace(separator, ""):
+        has_it = [rival in "".join(row.cells) for row in head]
+        is_rarer = SEPARATORS.index(rival) < SEPARATORS.index(separator)
+        if (is_rarer and all(has_it[titles:])) or (titles and all(has_it)):
+            doubt = f"its cells may be separated by {separator!r} or by {rival!r}"
+            raise ValueError(f"{path}: {doubt}. Say which with --separator.")
+
+
+def _rows(contents: bytes, separator: str, path: str) -> Iterator[Row]:
+    lines = _lines(contents)
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -68,53 +74,24 @@ def _rows(contents: bytes, separator: str) -> Iterator[Row]:
             yield Row(line, list(map(str.strip, cells)))
             line = reader.line_num + 1
     except csv.Error as error:
-        remedy = f"Close each quote, and separate cells by {separator!r}."
-        raise ValueError(f"line {line}: {error}. {remedy}") from error
+        remedy = f"Close each quote, or name another --separator than {separator!r}."
+        raise ValueError(f"{path}, line {line}: {error}. {remedy}") from error
 
 
-def _head(contents: bytes, separator: str) -> list[Row]:
-    """The first rows that have a value, up to any fault."""
-    head: list[Row] = []
-    with suppress(ValueError):
-        head.extend(islice((row for row in _rows(contents, separator) if row.filled), HEAD))
-    return head
-
-
-def _usual_width(head: list[Row]) -> int:
-    counts = Counter(len(row.cells) for row in head)
-    return max(counts, key=lambda width: (counts[width], width), default=0)
-
-
-def _merit(head: list[Row], most_rows: int) -> float:
-    """How well a separator splits the rows: into one width, and into cells that are whole."""
-    if (width := _usual_width(head)) < 2:
-        return 0
-    titles = next(at for at, row in enumerate(head) if len(row.cells) > 1)
-    regular = [row.cells[:HEAD] for row in head if len(row.cells) == width]
-    cells = list(chain(*regular))
-    texts = [cell for cell in cells if cell and not is_number(cell)]
-    joined = sum(any(mark in text for mark in SEPARATORS if mark != " ") for text in texts)
-    flaws = (joined + TEXT_AS_FLAW * len(texts)) / len(cells)
-    return (titles + len(regular)) / most_rows + max(1 - flaws, 0)
-
-
-def _separator(contents: bytes) -> str:
-    heads = {separator: _head(contents, separator) for separator in SEPARATORS}
-    most_rows = max(map(len, heads.values()))
-    merits = {separator: _merit(head, most_rows) for separator, head in heads.items()}
-    return max(merits, key=merits.__getitem__) if any(merits.values()) else ","
+def _usual_width(rows: list[Row]) -> int:
+    return max(multimode(len(row.cells) for row in rows), default=0)
 
 
 def _is_title(rows: list[Row], has_header: bool) -> bool:
     """Whether the first of these rows lies above the table."""
     row, width = rows[0], _usual_width(rows)
-    is_comment = re.match(r"#( |$)", row.cells[0]) is not None
+    is_comment = bool(COMMENT.match(row.cells[0]))
     if not has_header:
         is_lone_text = row.filled == 1 < width and bool(row.cells[0]) and not row.has_numbers
         is_no_row = len(row.cells) != width or is_number(rows[1].cells[0])
         return is_comment or (is_lone_text and is_no_row)
     below = next((other for other in rows[1:] if len(other.cells) == width), rows[1])
-    names_follow = not below.has_numbers and below.filled >= row.filled
+    names_follow = not below.has_numbers and (is_comment or below.filled >= row.filled)
     names_the_rest = row.filled == width - 1 and not row.cells[0]  # as pandas and R write it
     if 2 * row.filled <= max(other.filled for other in rows) and not names_the_rest:
         return len(row.cells) == 1 or not row.has_numbers or names_follow
@@ -125,95 +102,67 @@ def _is_title(rows: list[Row], has_header: bool) -> bool:
 
 def _are_row_names(cells: list[str], separator: str) -> bool:
     """Between commas, numbers must count the rows: else a decimal comma may have split a cell."""
-    if len(set(cells)) < len(cells):
-        return False
-    if separator != "," and all(map(str.isdigit, cells)):
-        return True
     counts_rows = cells == [str(at + 1) for at in range(len(cells))]
-    return len(cells) > 1 and (counts_rows or not any(map(is_number, cells)))
+    are_integers = separator != "," and all(map(str.isdigit, cells))
+    are_names = are_integers or counts_rows or not any(map(is_number, cells))
+    return are_names and len(set(cells)) == len(cells) > (separator == ",")
 
 
-def _names(header: Row, body: list[Row], separator: str) -> list[str]:
+def _names(head: list[Row], separator: str) -> list[str]:
     """A name for each column, which is empty where the header gives none."""
-    names, width = list(header.cells), _usual_width(body)
-    names[0] = re.sub(r"^# +", "", names[0])  # as NumPy writes it
+    (_, names), *body = head
+    names, width = [re.sub("^# +", "", names[0]), *names[1:]], _usual_width(body)  # as in NumPy's
     if names[0] == "#" and len(names) == width + 1:
         del names[0]
     is_one_short = len(names) == width - 1 and any(row.cells[-1] for row in body)
     if is_one_short and _are_row_names([row.cells[0] for row in body], separator):
         names.insert(0, "")  # R's write.table has no cell above its row names.
-    return names
+    return names[: max((at + 1 for at, name in enumerate(names) if name), default=1)]
 
 
-def _width(cells: list[str]) -> int:
-    """The cells up to the last that has a value."""
-    return next((at for at in range(len(cells), 0, -1) if cells[at - 1]), 0)
-
-
-def _stack(rows: Iterator[Row], width: int, first: Row) -> tuple[np.ndarray, np.ndarray, list[Row]]:
-    """The cells and lines of the rows that have a value, and the other rows."""
-    blocks, lines, empty_rows = [np.empty((0, width), "T")], [], []
-    while rows_at_once := list(islice(rows, 1 + CELLS_AT_ONCE // width)):
+def _stack(
+    rows: Iterator[Row], width: int, path: str, top: int
+) -> tuple[np.ndarray, list[int], dict[int, int]]:
+    """The cells and lines of the rows that have a value, and the width of each other line."""
+    blocks, lines, empty_lines = [np.empty((0, width), "T")], [], {}
+    while some := list(islice(rows, 1 + CELLS_AT_ONCE // width)):
         block = []
-        for row in rows_at_once:
-            if not any(row.cells):
-                empty_rows.append(Row(row.line, row.cells[:2]))
-                continue
-            if len(row.cells) < width or any(row.cells[width:]):
+        for line, cells in some:
+            if not any(cells):
+                empty_lines[line] = len(cells)
+            elif len(cells) < width or any(cells[width:]):
                 raise ValueError(
-                    f"line {row.line} has {len(row.cells)} columns, but line {first.line} has "
-                    f"{width}. Give each row one cell for each column, or delete the line."
+                    f"{path}, line {line} has {len(cells)} columns, but line {top} has {width}. "
+                    "Mend or delete the line, or name another --separator."
                 )
-            block.append(row.cells[:width])
-            lines.append(row.line)
+            else:
+                block.append(cells[:width])
+                lines.append(line)
         blocks.append(np.array(block, "T").reshape(-1, width))
-    return np.concatenate(blocks), np.array(lines), empty_rows
+    return np.concatenate(blocks), lines, empty_lines
 
 
-def _ends_in_sum(column: list[str]) -> bool:
-    """To within the rounding of what a spreadsheet shows."""
-    readings = (numbers(column, decimal) for decimal in NUMERALS)
-    finite = (values for values in readings if not np.isinf(values).any())
-    return any(
-        values[-1] and np.isclose(np.nansum(values[:-1]), values[-1], 0.01) for values in finite
-    )
-
-
-def _ends_in_totals(cells: np.ndarray) -> bool:
-    """Whether the last row says that it holds totals, and does."""
-    says_so = any(map(TOTALS.fullmatch, cells[-1].tolist()))
-    return says_so and any(_ends_in_sum(column.tolist()) for column in cells.T)
-
-
-def read_grid(contents: bytes, path: str, has_header: bool, sole_name: str | None) -> Grid:
-    """The table in a UTF-8 text, without its titles and totals.
-
-    A first line that is just `sole_name` heads a table of one column, and so is no title.
-    """
-    if not contents.strip():
+def read_text_table(contents: bytes, path: str, has_header: bool, given: str | None) -> Table:
+    """The table in a UTF-8 text, without its titles. The separator may be `given`."""
+    separator = given or _separator(contents)
+    head = list(islice((row for row in _rows(contents, separator, path) if row.filled), HEAD))
+    if not head:
         raise ValueError(f"{path} has no rows")
-    is_lone = sole_name and [row.cells for row in _head(contents, "\t")[:1]] == [[sole_name]]
-    separator = "\t" if is_lone else _separator(contents)
-    head, start = _head(contents, separator), 0
-    while start < len(head) - 1 and _is_title(head[start:], has_header):
-        start += 1
-    top = head[start].line if head else 1
-    rows: Iterator[Row] = (row for row in _rows(contents, separator) if row.line >= top)
-    try:
-        if (first := next((row for row in rows if row.filled), None)) is None:
-            raise ValueError("line 1: no cell from here on has a value.")
-        if has_header:
-            names = _names(first, head[start + 1 :], separator)
-            header = Row(first.line, names[: (width := _width(names))])
-        else:
-            header, rows = None, chain([first], rows)
-            width = min(len(first.cells), _usual_width(head[start:]))
-        cells, lines, empty_rows = _stack(rows, width, first)
-    except ValueError as error:
-        raise ValueError(f"{path}, {error}") from error
-    if not len(cells):
+    titles = 0
+    while titles < len(head) - 1 and _is_title(head[titles:], has_header):
+        titles += 1
+    if not given:
+        _check_separator(head, titles, separator, path)
+    del head[:titles]
+    top, width = head[0].line, min(len(head[0].cells), _usual_width(head))
+    names = _names(head, separator) if has_header else list(map(unnamed, range(width)))
+    rows = (row for row in _rows(contents, separator, path) if row.line >= top + has_header)
+    grid, lines, empty_lines = _stack(rows, len(names), path, top)
+    if not lines:
         raise ValueError(f"{path} has no rows below its header")
-    if len(cells) > 2 and _ends_in_totals(cells):
-        warnings.warn(f"{path}, line {lines[-1]}: left out, as it holds totals.", stacklevel=1)
-        cells, lines = cells[:-1], lines[:-1]
-    return Grid(None if is_lone else separator, header, cells, lines, empty_rows)
+    if any(TOTALS.fullmatch(column[-1]) and column[-1] not in column[:-1] for column in grid.T[:2]):
+        remedy = "Delete it or, if it is a row like the others, move it up."
+        raise ValueError(f"{path}, line {lines[-1]}: it seems to hold totals. {remedy}")
+    return Table(
+        path, names, list(grid.T), has_header, separator, top * has_header, lines, empty_lines
+    )

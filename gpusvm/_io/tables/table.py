@@ -4,18 +4,19 @@ import re
 import reprlib
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice, takewhile
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from . import cells
-from .layout import Row
 
-UNIT = re.compile(f"%|{cells.CURRENCY}")
+HEAD = 100
+"""So many rows decide a text's layout, and so many cells with a point or comma its decimal mark."""
 
 
 class Notation(NamedTuple):
@@ -30,25 +31,18 @@ def clean(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def spelled(value: float) -> str:
-    """A number as a cell."""
-    return "" if np.isnan(value) else repr(value).removesuffix(".0")
-
-
 def unnamed(place: int) -> str:
     """What a column is called in a table with no header."""
     return f"column {place + 1}"
 
 
-def _column(series: pd.Series) -> np.ndarray:
-    """A frame's column that is not of numbers, as text."""
-    try:
-        codes, values = series.factorize()
-    except TypeError:  # Its cells are lists or the like.
-        codes, values = series.astype(str).factorize()
-    texts = (spelled(value) if type(value) is float else str(value) for value in values.tolist())
-    # The code of a missing value is -1.
-    return np.array([*(clean(text).strip() for text in texts), ""], object)[codes]
+def _spelled(value: object) -> str:
+    is_float = isinstance(value, float)
+    return str(value).removesuffix(".0") if is_float else clean(str(value)).strip()
+
+
+def _as_text(column: pd.Series) -> np.ndarray:
+    return np.where(column.isna(), "", np.array(list(map(_spelled, column.tolist())), object))
 
 
 def _gist(name: str) -> str:
@@ -61,6 +55,16 @@ def _agreed(found: Iterable[Any]) -> Any:
     return known.pop() if len(known) == 1 else None
 
 
+def _mark_clue(column: Iterable[str]) -> tuple[str, str | None]:
+    marked = (cell for cell in column if "." in cell or "," in cell)
+    return cells.clue(islice(marked, HEAD), cells.NUMERALS)
+
+
+def _order_clue(column: Iterable[str]) -> tuple[str, bool | None]:
+    dated = takewhile(lambda cell: cells.is_date(cell) or cells.is_missing(cell), column)
+    return cells.clue(dated, cells.ORDERS)
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Columns of text as a file spells them, or of floats where a frame has numbers."""
@@ -69,14 +73,15 @@ class Table:
     names: list[str]
     columns: Sequence[np.ndarray]
     has_header: bool = True
-    decimal: str | None = None  # the mark, if the user has named it
-    assumed: Notation = field(default_factory=Notation)  # where the table itself shows none
 
     # Of a text
     separator: str | None = None
     header_line: int = 0
-    lines: np.ndarray | None = None
-    empty_rows: Sequence[Row] = ()
+    lines: Sequence[int] = ()  # of each row
+    empty_lines: Mapping[int, int] = field(default_factory=dict)  # and the cells that each has
+
+    decimal: str | None = None  # the mark, if the user has named it
+    assumed: Notation = field(default_factory=Notation)  # where the table itself shows none
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame, source: str) -> Self:
@@ -84,7 +89,7 @@ class Table:
         is_numeric = np.array([dtype.kind in "iuf" for dtype in frame.dtypes], bool)
         numeric = iter(frame.loc[:, is_numeric].to_numpy(float, na_value=np.nan).T)
         columns = [
-            next(numeric) if plain else _column(frame.iloc[:, at])
+            next(numeric) if plain else _as_text(frame.iloc[:, at])
             for at, plain in enumerate(is_numeric)
         ]
         if frame.columns.tolist() == list(range(len(columns))):
@@ -95,30 +100,24 @@ class Table:
         return len(self.columns[0])
 
     @cached_property
-    def _places(self) -> dict[str, list[int]]:
+    def _by_gist(self) -> dict[str, list[int]]:
         places = defaultdict(list)
         for place, name in enumerate(self.names):
-            places[name].append(place)
-        return dict(places)
+            places[_gist(name)].append(place)
+        return places
 
-    @cached_property
-    def _by_gist(self) -> dict[str, str]:
-        spellings = defaultdict(list)
-        for name in self._places:
-            spellings[_gist(name)].append(name)
-        return {key: names[0] for key, names in spellings.items() if len(names) == 1}
-
-    def find(self, name: str) -> str | None:
-        """The table's own spelling of a name, if just one differs only as `_gist` allows."""
-        return name if name in self._places else self._by_gist.get(_gist(name))
+    def places(self, name: str) -> list[int]:
+        """The columns of this name or, if there is none, of one that differs as `_gist` allows."""
+        alike = self._by_gist.get(_gist(name), [])
+        return [place for place in alike if self.names[place] == name] or alike
 
     def place(self, name: str) -> int:
         """The position of the one column of this name."""
-        if (own := self.find(name)) is None:
+        if not (places := self.places(name)):
             raise self.header_fault(f"It lacks the column {name!r}.")
-        if (count := len(self._places[own])) > 1:
-            raise self.header_fault(f"It has {name!r} {count} times. Rename the others.")
-        return self._places[own][0]
+        if len(places) > 1:
+            raise self.header_fault(f"It has {name!r} {len(places)} times. Rename the others.")
+        return places[0]
 
     def check_has(self, names: Iterable[str]) -> None:
         """Raise an error unless each name has a column of its own."""
@@ -126,6 +125,12 @@ class Table:
         for name in names:
             if (other := taken.setdefault(self.place(name), name)) != name:
                 raise self.header_fault(f"It has one column for both {other!r} and {name!r}.")
+
+    def is_empty(self, place: int) -> bool:
+        """Whether no row has a value in a column."""
+        if (column := self.columns[place]).dtype == float:
+            return bool(np.isnan(column).all())
+        return all(cell in cells.ABSENT for cell in column)
 
     @property
     def filled_width(self) -> int:
@@ -140,43 +145,43 @@ class Table:
         line = f", line {self.header_line}" if self.header_line else ""
         return ValueError(f"{self.source}{line}: the header is {reprlib.repr(self.names)}. {cause}")
 
-    def about(self, name: str, row: int) -> str:
-        """Where a cell is, and what it holds."""
-        cell = self.texts(name)[row]
-        value = reprlib.repr(cell) if cell else "the empty cell"
-        where = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
-        return f"{self.source}, {where}, {self.called(name)}: {value}"
-
     def called(self, name: str) -> str:
         """A column, in a message."""
         return f"column {name!r}" if self.has_header else unnamed(self.place(name))
 
-    def _is_text(self, name: str) -> bool:
-        return self.columns[self.place(name)].dtype.kind != "f"
+    def about(self, name: str, cell: str) -> str:
+        """Where a column first has this cell, in a message."""
+        row = self.texts(name).index(cell)
+        value = reprlib.repr(cell) if cell else "the empty cell"
+        where = f"line {self.lines[row]}" if self.lines else f"row {row + 1}"
+        return f"{self.source}, {where}, {self.called(name)}: {value}"
+
+    def refuse(self, name: str, faulty: np.ndarray, cause: str) -> None:
+        """Raise an error for the first faulty cell of a column, if there is one."""
+        if faulty.any():
+            raise ValueError(f"{self.about(name, self.texts(name)[faulty.argmax()])} {cause}")
 
     def texts(self, name: str) -> list[str]:
         """A column's cells, as they are written."""
-        column = self.columns[self.place(name)].tolist()
-        return column if self._is_text(name) else list(map(spelled, column))
+        column = self.columns[self.place(name)]
+        return list((_as_text(pd.Series(column)) if column.dtype == float else column).tolist())
+
+    def categories(self, name: str) -> np.ndarray:
+        """A column of text, in which all ways to mark a missing value are the empty text."""
+        return np.array(["" if text in cells.ABSENT else text for text in self.texts(name)], object)
 
     @cached_property
     def notation(self) -> Notation:
-        """What the columns show, if they agree."""
-        marks, orders = [], []
-        for column in self.columns:
-            if column.dtype.kind != "f":
-                filled = list(filter(None, column.tolist()))
-                cell, mark = cells.decimal_clue(filled)
-                marks.append(mark if mark and mark in cell else None)  # 192.168.100.200 shows none.
-                orders.append(cells.order_clue(filled)[1])
+        """What the columns show, if they agree. 192.168.100.200 shows no decimal mark."""
+        texts = [column for column in self.columns if column.dtype != float]
+        marks = (mark for cell, mark in map(_mark_clue, texts) if mark and mark in cell)
+        orders = (order for _, order in map(_order_clue, texts))
         return Notation(self.decimal or _agreed(marks), _agreed(orders))
 
     def _decimal(self, name: str, texts: list[str]) -> str:
-        if self.decimal:
-            return self.decimal
-        cell, mark = cells.decimal_clue(texts)
-        if mark or not cell:
-            return mark or "."
+        cell, mark = _mark_clue(texts)
+        if self.decimal or mark or not cell:
+            return self.decimal or mark or "."
         shown, assumed = self.notation.decimal, self.assumed.decimal
         if "." in cell and self.separator == ",":
             if shown != ",":  # Such a file's "1,2" may as well be a list.
@@ -187,74 +192,35 @@ class Table:
         elif self.separator != ";" and ("." in cell or assumed):
             return "."
         raise ValueError(
-            f"{self.about(name, texts.index(cell))} may have a decimal mark or a thousands mark. "
+            f"{self.about(name, cell)} may have a decimal mark or a thousands mark. "
             "Say which with --decimal point or --decimal comma."
-        )
-
-    def _day_first(self, name: str, texts: list[str]) -> bool:
-        cell, own = cells.order_clue(texts)
-        if own is not None or not cell:
-            return bool(own)
-        for day_first in (self.notation.day_first, self.assumed.day_first):
-            if day_first is not None:
-                return day_first
-        raise ValueError(
-            f"{self.about(name, texts.index(cell))} may start with the day or the month. "
-            "Write dates like 2024-01-31, or leave the column out with --ignore."
         )
 
     def read_numbers(self, name: str) -> np.ndarray:
         """A column's numbers, with NaN for a missing one and infinity for any other cell."""
-        if not self._is_text(name):
-            return self.columns[self.place(name)]
-        texts = self.texts(name)
-        return cells.numbers(texts, self._decimal(name, texts))
-
-    def read_dates(self, name: str) -> np.ndarray:
-        """Like `read_numbers`, for dates as days."""
-        if not self._is_text(name):
-            return self.columns[self.place(name)]
-        texts = self.texts(name)
-        return cells.dates(texts, self._day_first(name, texts))
-
-    def refuse(self, name: str, faulty: np.ndarray, cause: str) -> None:
-        """Raise an error for the first faulty cell of a column, if there is one."""
-        if faulty.any():
-            raise ValueError(f"{self.about(name, int(faulty.argmax()))} {cause}")
-
-    def check_numbers(self, name: str, values: np.ndarray, remedy: str = "") -> None:
-        """Raise an error unless each cell is missing or a number, all in the same unit."""
-        if (stray := np.isinf(values)).any():
-            cause = "is not a number. Write one like -1234.5, or leave the cell empty."
-            if cells.is_number(self.texts(name)[stray.argmax()]):
-                cause = f"does not have the decimal mark {self._decimal(name, self.texts(name))!r}."
-            self.refuse(name, stray, f"{cause} {remedy}")
-        if self._is_text(name) and UNIT.search("".join(texts := self.texts(name))):
-            units = np.array(["".join(UNIT.findall(text)) for text in texts])
-            usual = units[units != ""][0]
-            # $5 and 5 are the same, but 5% and 5 may or may not be.
-            odd = (units != usual) & (np.abs(values) > 0) & ((units != "") | (usual == "%"))
-            self.refuse(name, odd, f"is not in {usual}, as other cells are. Use one unit.")
+        if (column := self.columns[self.place(name)]).dtype == float:
+            return column
+        return cells.numbers(texts := column.tolist(), self._decimal(name, texts))
 
     def numbers(self, name: str, remedy: str = "") -> np.ndarray:
         """A column that must hold numbers. A missing one is NaN."""
-        self.check_numbers(name, values := self.read_numbers(name), remedy)
+        values, cause = self.read_numbers(name), "is not a number. Write one like -1234.5."
+        if (stray := np.isinf(values)).any() and cells.is_number(self.texts(name)[stray.argmax()]):
+            cause = "has another decimal mark or unit than its column. Write the numbers alike."
+        self.refuse(name, stray, f"{cause} {remedy}")
         return values
 
     def dates(self, name: str, remedy: str = "") -> np.ndarray:
         """Like `numbers`, for dates as days."""
-        values = self.read_dates(name)
-        cause = f"is not a date. Write one like 2024-01-31, or leave the cell empty. {remedy}"
-        self.refuse(name, np.isinf(values), cause)
+        if (column := self.columns[self.place(name)]).dtype == float:
+            return column
+        cell, own = _order_clue(texts := column.tolist())
+        known = own, self.notation.day_first, self.assumed.day_first
+        day_first = next((order for order in known if order is not None), None)
+        advice = f"Write dates like 2024-01-31. {remedy}"
+        if cell and day_first is None:
+            cause = "may start with the day or the month"
+            raise ValueError(f"{self.about(name, cell)} {cause}. {advice}")
+        values = cells.dates(texts, bool(day_first))
+        self.refuse(name, np.isinf(values), f"is not a date. {advice}")
         return values
-
-    def categories(self, name: str) -> np.ndarray:
-        """A column of text, in which all ways to mark a missing value are the empty text."""
-        return np.array(["" if text in cells.ABSENT else text for text in self.texts(name)], object)
-
-    def is_empty(self, place: int) -> bool:
-        """Whether no row has a value in a column."""
-        column = self.columns[place]
-        if column.dtype.kind == "f":
-            return bool(np.isnan(column).all())
-        return cells.ABSENT.issuperset(column.tolist())

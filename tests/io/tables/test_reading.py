@@ -48,7 +48,7 @@ def column(cells, separator="\t", name="x", **more):
         "Exported,2024-01-31\nRows,3\n" + CLEAN,
         "# Source: here, there, elsewhere\n# Made: today\n" + CLEAN,
         "# Made: by us\n" + CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", "\t").replace("\t3", "\t\t3"),
+        "# made by all of us\n" + CLEAN.replace(",", " "),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "A fine title\n\n" + CLEAN.replace(",", " "),
     ],
@@ -72,7 +72,7 @@ def test_no_header(text):
 
 def test_names_may_differ_in_case_and_in_what_joins_their_words():
     table = read("Sale.Price,x1.1,a\n1,2,3\n")
-    assert [table.find(name) for name in ("sale price", "x11", "A")] == ["Sale.Price", None, "a"]
+    assert [table.places(name) for name in ("sale price", "x11", "A")] == [[0], [], [2]]
     with pytest.raises(ValueError, match="one column for both 'a' and 'A'"):
         table.check_has(["a", "A"])
 
@@ -82,10 +82,10 @@ def test_a_row_with_many_gaps_is_no_title():
     assert len(read("y,a,b,c\nx,,,\nz,1,2,3\n")) == 2
 
 
-def test_totals_are_left_out_with_a_warning():
-    with pytest.warns(UserWarning, match="line 5: left out, as it holds totals"):
-        assert len(read(CLEAN + "Total,-0.25,1207\n")) == 3
-    assert len(read(CLEAN + "total,1,2\n")) == 4
+def test_totals_are_no_row():
+    with pytest.raises(ValueError, match="line 5: it seems to hold totals"):
+        read(CLEAN + "Total,-0.25,1207\n")
+    assert len(read(CLEAN + "total,1,2\n" * 2)) == 5
 
 
 @pytest.mark.parametrize(
@@ -93,6 +93,8 @@ def test_totals_are_left_out_with_a_warning():
     [
         (CLEAN + "elm,1,2,3\n", "line 5 has 4 columns, but line 1 has 3"),
         (CLEAN + "elm,1\n", "line 5 has 2 columns"),
+        (CLEAN.replace(",", "\t").replace("\t3", "\t\t3"), "line 3 has 4 columns"),
+        (CLEAN.replace("elm", "e\0lm"), "line 3: it has a NUL"),
         ("y,a,b\n1,2,3\n1,2,3,4\n1,2,3,4\n1,2,3,4\n", "line 3 has 4 columns"),
         ("y,a\n1,2,5\n2,3,5\n1,4,5\n", "line 2 has 3 columns"),
         (CLEAN + '"elm,1,2\n', "line 5: .*Close each quote"),
@@ -178,14 +180,14 @@ MEASURED = [f"{at}.5" for at in range(30)]
     [
         (["1,234", "5"], ",", "line 2, column 'x': '1,234' may have a decimal.*--decimal"),
         (["5", "1.234"], ";", "line 3, column 'x': '1.234' may have a decimal"),
-        (["1.5", "2,5"], ";", "'2,5' does not have the decimal mark '.'"),
-        (["2,5", *MEASURED], ";", "'0.5' does not have the decimal mark ','"),
+        (["1.5", "2,5"], ";", "'2,5' has another decimal mark"),
+        (["2,5", *MEASURED], ";", "'0.5' has another decimal mark"),
         (["ca. 3", *(cell.replace(".", ",") for cell in MEASURED)], ";", "'ca. 3' is not a"),
         (["01/02/2024", "03/04/2024"], ",", "may start with the day or the month"),
         (["31/01/2024", "01/31/2024"], ",", "'01/31/2024' is not a date"),
         (["2024-02-30", "2024-02-01"], ",", "'2024-02-30' is not a date"),
-        (["5%", "5"], ",", "'5' is not in %"),
-        (["$5", "€5"], ",", r"'€5' is not in \$"),
+        (["5%", "5"], ",", "'5' has another decimal mark or unit"),
+        (["$5", "€5"], ",", "'€5' has another decimal mark or unit"),
         ([*MEASURED, "about 3"], ",", "line 32.*'about 3' is not a number.*--ignore"),
         ([*MEASURED, *["<0.5"] * 50], ",", "'<0.5' is not a number"),
         ([*MEASURED, "inf"], ",", "'inf' is not a number"),
@@ -221,8 +223,13 @@ RANDOM = np.random.default_rng(0)
     [
         ("x", range(1, 91), "numbers"),
         ("x", RANDOM.permutation(12), "numbers"),
-        ("x", np.cumsum(RANDOM.integers(1, 1000, 90)), "numbers"),
-        ("x", RANDOM.permutation(1000)[:300], "numbers"),
+        ("x", np.cumsum(RANDOM.integers(1, 1000, 90)), "may only"),
+        ("x", 1000 + RANDOM.permutation(1000)[:300], "may only"),
+        ("x", range(20, 81), "may only"),
+        ("Year", range(1960, 2020), None),
+        ("subject_id", np.repeat(range(30), 10), "numbers"),
+        ("NO", RANDOM.integers(200, size=90), None),
+        ("covid", RANDOM.integers(1e6, size=90), None),
         ("x", [*RANDOM.permutation(300), 7, ""], "numbers"),
         ("passengerid", RANDOM.integers(1e9, size=30), "numbers"),
         ("sample_id", RANDOM.integers(1e9, size=5), "numbers"),
