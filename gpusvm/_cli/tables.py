@@ -11,6 +11,7 @@ import numpy as np
 from .._io.files import decode, read_bytes
 from .._io.rows import looks_like_libsvm
 from .._io.tables import labels
+from .._io.tables.cells import is_number
 from .._io.tables.encoding import TEXT, TableEncoder
 from .._io.tables.features import NUMBERS_ROWS, Features, objection, read_column
 from .._io.tables.files import has_table_name, is_parquet, read_table
@@ -57,6 +58,7 @@ class TrainingTable:
     def of(cls, table: Table, options: Namespace) -> Self:
         """Choose the columns, and read them."""
         labels.check_header(table, options.label)
+        _check_no_footnote(table)
         ignored = [labels.named(table, given) for given in options.ignored or ()]
         kept = [labels.named(table, given) for given in options.kept or ()]
         label = labels.choose_label(table, options.label, ignored)
@@ -71,6 +73,16 @@ class TrainingTable:
     def measured(self) -> int:
         """The number of features that are not text. They are the model's first columns."""
         return sum(kind != TEXT for kind in self.encoder.kinds.values())
+
+
+def _check_no_footnote(table: Table) -> None:
+    """A spreadsheet pads a note below the table, which would pass for a row of missing values."""
+    first, *others = table.columns
+    if not table.lines or not others or any(column[-1] for column in others):
+        return
+    if not is_number(note := first[-1]) and note not in first[:-1]:
+        cause = "it seems to be a note, as only its first cell has a value. Delete it."
+        raise ValueError(f"{table.source}, line {table.lines[-1]}: {cause}")
 
 
 def _targets(table: Table, label: str, options: Namespace) -> np.ndarray:

@@ -33,8 +33,8 @@ from .._estimators.parameters import SharedParameters
 from .._estimators.state import Versioned, unfitted
 from .._kernels.formulas import Precomputed, kind_of
 from .folds import read_folds
-from .grid import Axes, candidates_of, default_Cs, kernel_unit, spread_around
-from .judging import Candidate, Judge, Scorer
+from .grid import Axes, default_Cs, kernel_unit, spread_around
+from .judging import Judge, Scorer
 from .reporting import doubts
 from .results import Refit, Results, best_index, metric_of
 from .rounds import Rounds
@@ -142,9 +142,6 @@ class BaseSearch(Versioned, SharedParameters):
         for name, values in axes.items():
             self._check_axis(name, values)
         return {name: list(map(float, values)) for name, values in axes.items()}
-
-    def _candidates(self, rows: Input, y: np.ndarray) -> list[Candidate]:
-        return candidates_of(self._axes(rows, y))
 
     def _check_axis(self, name: str, values: Sequence[float | str]) -> None:
         if not len(values):

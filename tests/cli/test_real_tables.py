@@ -200,18 +200,11 @@ def test_a_sorted_measurement_is_not_dropped_and_a_year_is_a_feature(run):
     assert list(gpusvm.load("model").feature_names_in_) == ["area", "year"]
 
 
-@pytest.mark.parametrize(
-    ("text", "separator", "values"),
-    [
-        ("y;a\n" + "oak;Doe, A\nelm;Roe, B\n" * 9, "semicolon", ("Doe, A", "Roe, B")),
-        ("y,a\n" + "oak,1;2;3;4\nelm,5;6;7;8\n" * 9, "comma", ("1;2;3;4", "5;6;7;8")),
-    ],
-)
-def test_a_doubtful_separator_is_asked_for(run, text, separator, values):
-    Path("a.csv").write_text(text)
-    assert "Say which with --separator" in run("train a.csv model", status=1)
-    run(f"train --separator {separator} a.csv model")
-    assert gpusvm.load("model")[0].categories_ == (values,)
+def test_a_doubtful_separator_is_asked_for(run):
+    Path("a.csv").write_text("y|a\n" + "Smith, J|Doe, A\nDoe, A|Smith, J\n" * 9)
+    assert "by ',' or by '|'. Say which with --separator" in run("train a.csv model", status=1)
+    run("train --separator bar a.csv model")
+    assert gpusvm.load("model")[0].categories_ == (("Doe, A", "Smith, J"),)
 
 
 def test_tables_without_a_header(run):

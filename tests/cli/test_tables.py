@@ -122,6 +122,7 @@ MANY = "id,a\n" + "".join(f"{i},{i % 2}\n" for i in range(30))
         ("", "y,a\n,\n", "no rows below its header"),
         ("", "cat,1,2\ndog,3,4\n", "looks like a row"),
         ("", "y,,a\n0,1,2\n", "Column 2 has no name"),
+        ("", "y,a\ncat,1\ndog,2\nSource: us,\n", "line 4: it seems to be a note"),
         ("", "y,a,a\n1,2,3\n", "'a' 2 times"),
         ("", "y,a\n1,2,5\n", "line 2 has 3 columns"),
         ("", "y,a,b\n1,2\n", "line 2 has 2 columns"),

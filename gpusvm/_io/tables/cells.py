@@ -93,6 +93,8 @@ def numbers(cells: list[str], decimal: str) -> np.ndarray:
     if "_" not in joined and (decimal == "." or "." not in joined):
         plain = cells if decimal == "." else [cell.replace(",", ".") for cell in cells]
         with suppress(ValueError):
+            return np.array(plain, float)
+        with suppress(ValueError):
             return np.array(["nan" if cell in ABSENT else cell for cell in plain], float)
     value_of = {cell: number(cell, decimal) for cell in dict.fromkeys(cells)}
     units = {cell: "".join(UNIT.findall(cell)) for cell in value_of if abs(value_of[cell]) > 0}

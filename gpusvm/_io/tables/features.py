@@ -83,12 +83,12 @@ def _is_monotonic(values: np.ndarray) -> bool:
 def _serial(name: str, values: np.ndarray) -> str | None:
     """Whether these are serial numbers. Sorted or swept measurements can look the same."""
     values = values[~np.isnan(values)]
-    if np.any(values % 1) or "year" in name.lower():
+    if np.any(values % 1):
         return None
     count, distinct = len(values), len(np.unique(values))
     if IDENTIFIER.fullmatch(name) and distinct > min(max(count / 2, 2), FEW):
         return NUMBERS_ROWS
-    if count < LEAST_COUNTED:
+    if count < LEAST_COUNTED or "year" in name.lower():
         return None
     span = float(values.max()) - float(values.min()) + 1
     # Measurements that lie so densely would repeat, as birthdays do.

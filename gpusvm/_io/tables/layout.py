@@ -163,6 +163,5 @@ def read_text_table(contents: bytes, path: str, has_header: bool, given: str | N
     if any(TOTALS.fullmatch(column[-1]) and column[-1] not in column[:-1] for column in grid.T[:2]):
         remedy = "Delete it or, if it is a row like the others, move it up."
         raise ValueError(f"{path}, line {lines[-1]}: it seems to hold totals. {remedy}")
-    return Table(
-        path, names, list(grid.T), has_header, separator, top * has_header, lines, empty_lines
-    )
+    origin = separator, top if has_header else 0, lines, empty_lines
+    return Table(path, names, list(grid.T), has_header, *origin)

@@ -100,16 +100,17 @@ class Table:
         return len(self.columns[0])
 
     @cached_property
-    def _by_gist(self) -> dict[str, list[int]]:
-        places = defaultdict(list)
+    def _places(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+        by_name, by_gist = defaultdict(list), defaultdict(list)
         for place, name in enumerate(self.names):
-            places[_gist(name)].append(place)
-        return places
+            by_name[name].append(place)
+            by_gist[_gist(name)].append(place)
+        return by_name, by_gist
 
     def places(self, name: str) -> list[int]:
         """The columns of this name or, if there is none, of one that differs as `_gist` allows."""
-        alike = self._by_gist.get(_gist(name), [])
-        return [place for place in alike if self.names[place] == name] or alike
+        by_name, by_gist = self._places
+        return by_name.get(name) or by_gist.get(_gist(name), [])
 
     def place(self, name: str) -> int:
         """The position of the one column of this name."""

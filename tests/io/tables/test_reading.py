@@ -70,6 +70,11 @@ def test_no_header(text):
     assert_array_equal([table.numbers(name) for name in table.names], [[5.5, 4.5], [3.1, 3]])
 
 
+@pytest.mark.parametrize("cell", ["a|b|c", "Doe; A", "C:\\a\\", "O'Neil", "a b c d"])
+def test_other_marks_in_cells_split_nothing(cell):
+    assert read("y,x\n" + f"1,{cell}\n" * 9).texts("x") == [cell] * 9
+
+
 def test_names_may_differ_in_case_and_in_what_joins_their_words():
     table = read("Sale.Price,x1.1,a\n1,2,3\n")
     assert [table.places(name) for name in ("sale price", "x11", "A")] == [[0], [], [2]]
@@ -93,6 +98,7 @@ def test_totals_are_no_row():
     [
         (CLEAN + "elm,1,2,3\n", "line 5 has 4 columns, but line 1 has 3"),
         (CLEAN + "elm,1\n", "line 5 has 2 columns"),
+        ("y,x\n" + "1,1;2;3;4\n" * 9, "by ';' or by ','. Say which with --separator"),
         (CLEAN.replace(",", "\t").replace("\t3", "\t\t3"), "line 3 has 4 columns"),
         (CLEAN.replace("elm", "e\0lm"), "line 3: it has a NUL"),
         ("y,a,b\n1,2,3\n1,2,3,4\n1,2,3,4\n1,2,3,4\n", "line 3 has 4 columns"),
@@ -226,6 +232,7 @@ RANDOM = np.random.default_rng(0)
         ("x", np.cumsum(RANDOM.integers(1, 1000, 90)), "may only"),
         ("x", 1000 + RANDOM.permutation(1000)[:300], "may only"),
         ("x", range(20, 81), "may only"),
+        ("year_id", range(90), "numbers"),
         ("Year", range(1960, 2020), None),
         ("subject_id", np.repeat(range(30), 10), "numbers"),
         ("NO", RANDOM.integers(200, size=90), None),
