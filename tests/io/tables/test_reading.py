@@ -166,6 +166,7 @@ def test_numbers(cells, more, values):
     [
         ["2024-01-31", "2024/02/01", ""],
         ["31/01/2024", "01/02/2024", "NA"],
+        ["2024-01-31", "01.02.2024", ""],
         ["1/31/24", "2/1/24 12:00 AM", "?"],
         ["31.01.2024", "01.02.2024", ""],
         ["31 Jan 2024", "February 1, 2024", ""],
@@ -190,6 +191,7 @@ MEASURED = [f"{at}.5" for at in range(30)]
         (["2,5", *MEASURED], ";", "'0.5' has another decimal mark"),
         (["ca. 3", *(cell.replace(".", ",") for cell in MEASURED)], ";", "'ca. 3' is not a"),
         (["01/02/2024", "03/04/2024"], ",", "may start with the day or the month"),
+        (["2024-01-31", "03/02/2024"], ",", "may start with the day or the month"),
         (["31/01/2024", "01/31/2024"], ",", "'01/31/2024' is not a date"),
         (["2024-02-30", "2024-02-01"], ",", "'2024-02-30' is not a date"),
         (["5%", "5"], ",", "'5' has another decimal mark or unit"),
