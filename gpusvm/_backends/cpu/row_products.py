@@ -110,7 +110,7 @@ class CpuMap:
     def sums(
         self, weights: np.ndarray, rows: np.ndarray | None, width: int, squared: bool = False
     ) -> np.ndarray:
-        pieces = self._pieces(*weights.shape, width)
+        pieces = self._pieces(len(weights), weights.shape[1], width)
         out = np.empty((len(weights), pieces, width))
         self._run(row_loops.sums, rows, pieces, _frozen(weights), squared, out)
         return _added(out)
@@ -119,7 +119,7 @@ class CpuMap:
         self, vectors: np.ndarray, rows: np.ndarray, factors: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
         count, width = vectors.shape
-        pieces = self._pieces(*weights.shape, width)
+        pieces = self._pieces(len(weights), weights.shape[1], width)
         out = np.empty((count, pieces, width))
         arguments = _frozen(vectors), _frozen(factors), weights, out
         self._run(row_loops.sums_of_dots, rows, pieces, *arguments)

@@ -30,6 +30,7 @@ FLAT, MOST_TRIALS = 0.1, 60
 """A line search ends at this share of its first slope, or after so many trials."""
 
 TINY = 1e-300
+"""Is added to a divisor that may be zero when the dividend is."""
 
 
 @dataclass
@@ -132,7 +133,7 @@ def line_search(
     """The length at which each problem's slope, which begins at -descent, is about zero.
 
     `slope` is as in `Loss`. It is piecewise linear, so Newton's method soon finds its root, unless
-    that leaves the bracket.
+    that leaves the bracket. A root below `least` gives a length of zero.
     """
     length = np.where(descent > 0, 1.0, 0.0)
     short, long = np.zeros_like(length), np.full_like(length, np.inf)
