@@ -47,6 +47,8 @@ def test_precision(given, dtype, reason):
     ("given", "storage"),
     [
         ({}, Storage.NONE),
+        ({"solves": 9}, Storage.NONE),
+        ({"solves": 9, "rows": 1500}, Storage.MATRIX),
         ({"features": 200, "rows": 6000}, Storage.CACHE),
         ({"features": 200, "rows": 6000, "classes": 20}, Storage.MATRIX),
         ({"features": 200, "cache_size": 0.001}, Storage.NONE),

@@ -37,6 +37,7 @@ def turn_down(patch, choose, rows):
         "shrink_above": 0,
     }
     patch.setattr(costs, "CACHE_PLANNING", 0)
+    patch.setattr(costs, "NEAR_BYTES", choose([0, 0, costs.NEAR_BYTES]))
     patch.setattr(tiles, "ITEMS_PER_PROCESSOR", choose([0, 8]))  # 0: never split over sources
     patch.setattr(tiles, "WIDE", 0)
     patch.setattr(tiles, "LARGE", choose([32, 1024]))

@@ -107,6 +107,10 @@ misses some. They would undo fine work, so it is solved only to ROUGHLY toleranc
 
 # Sharing between folds
 
+NEAR_BYTES = 32 << 20
+"""A stored matrix of this size stays in a device's cache. Reading it then beats computing even the
+cheapest values, and folds gain nothing by sharing."""
+
 WEIGHING_COST = 2.5
 """What one more column of weights adds to each kernel value of a product."""
 

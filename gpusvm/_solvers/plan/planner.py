@@ -56,6 +56,7 @@ class Plan:
     reasons: dict[str, str]
     storage: Storage = Storage.NONE
     neighbourhoods: int = 0  # the local working sets that follow a global one, if that is stiff
+    folds_share: bool = False  # whether problems with the same rows share blocks and products
 
     # Sizes, which follow from the device's `Tuning`
     capacity: int = 0  # the kernel values that may be stored
@@ -117,7 +118,9 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
     whole = size >= costs.whole_set(p)
     why["working set"] = "a whole problem fits" if whole else "more would cost more than they save"
     neighbourhoods, why["local sets"] = _neighbourhoods(gram, p, whole)
-    burst, why["outer steps"] = _burst(gram, p, storage)
+    is_near = storage is Storage.MATRIX and capacity * gram.dtype.itemsize <= costs.NEAR_BYTES
+    folds_share = not is_near and p.folds > 1
+    burst, why["outer steps"] = _burst(gram, storage, folds_share)
     if len(p) > 1:
         why["problems"] = crowding
     return Plan(
@@ -126,6 +129,7 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
         reasons=why,
         storage=storage,
         neighbourhoods=neighbourhoods,
+        folds_share=folds_share,
         capacity=capacity,
         set_size=size,
         block_bytes=block_bytes,
@@ -144,8 +148,8 @@ def _neighbourhoods(gram: Gram, p: Problems, whole: bool) -> tuple[int, str]:
     return costs.NEIGHBOURHOODS, "the kernel decays"
 
 
-def _burst(gram: Gram, p: Problems, storage: Storage) -> tuple[int, str]:
-    if gram.uses_host or storage is Storage.CACHE or p.folds > 1:
+def _burst(gram: Gram, storage: Storage, folds_share: bool) -> tuple[int, str]:
+    if gram.uses_host or storage is Storage.CACHE or folds_share:
         return 1, "the host lays out each product"
     return gram.backend.tuning.steps_per_wait, "that is what a wait costs this device"
 
@@ -199,13 +203,16 @@ def _storage(
     """Values are stored if they cost more to compute than to read, and are needed again."""
     if not isinstance(data, FeatureSet):
         return Storage.NONE, 0, "they are the caller's"
-    tuning = data.backend.tuning
+    tuning, itemsize = data.backend.tuning, np.dtype(dtype).itemsize
+    matrix_bytes = data.size**2 * itemsize
+    is_near = matrix_bytes <= costs.NEAR_BYTES
+    if is_near and settings.solves > 1 and data.budget(matrix_bytes) == matrix_bytes:
+        return Storage.MATRIX, data.size**2, "it is small, and serves many solves"
     if (cost := data.gram(dtype).cost) < (reading := tuning.cache_above):
         return Storage.NONE, 0, f"each is {cost:.0f} multiply-adds; storing pays from {reading:g}"
 
-    itemsize, many_steps = np.dtype(dtype).itemsize, size < costs.whole_set(p)
+    many_steps = size < costs.whole_set(p)
     blocks = costs.SWEEPS * len(p.rows) / size if many_steps else len(p) / p.folds
-    matrix_bytes = data.size**2 * itemsize
     lost_steps = tuning.steps_per_wait - 1 if many_steps else 0
     planning = costs.CACHE_PLANNING * tuning.step_cost * lost_steps
     rows = _outside_the_tube(p) * data.size if p.sides == 2 and many_steps else 0

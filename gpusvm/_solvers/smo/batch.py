@@ -34,13 +34,21 @@ class Batch(Runs):
     folds: int = 1  # see `Problems.folds`
 
     @classmethod
-    def upload(cls, backend: Backend, problems: Problems, scores: np.ndarray, first: int) -> Self:
+    def upload(
+        cls,
+        backend: Backend,
+        problems: Problems,
+        scores: np.ndarray,
+        first: int,
+        folds_share: bool = True,
+    ) -> Self:
         """The problems at their starting points, numbered from `first`."""
         p = problems
         arrays = (p.rows, scores.copy(), p.start.copy(), p.linear, p.lower, p.upper)
         variables = Variables(*(backend.asarray(np.ascontiguousarray(a)) for a in arrays))
         numbers, classes = first + np.arange(len(p)), p.partition.of_problem
-        return cls(backend, variables, p.offsets, numbers, classes, p.constraints, p.folds)
+        folds = p.folds if folds_share else 1
+        return cls(backend, variables, p.offsets, numbers, classes, p.constraints, folds)
 
     @property
     def sides(self) -> int:

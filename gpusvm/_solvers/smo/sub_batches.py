@@ -32,7 +32,7 @@ def solve_by_smo(smo: Smo, plan: Plan, gram: Gram, problems: Problems, start: Wa
         if run in best_samples:  # Its last turn was cut short.
             own = replace(own, start=coefficients[:, span].copy())
             own_start = WarmStart(own.start.sum(axis=0), scores[span])
-        batch = Batch.upload(gram.backend, own, scores[span], first=run[0])
+        batch = Batch.upload(gram.backend, own, scores[span], run[0], plan.folds_share)
         state = DeviceState(batch, gram, plan, set_size)
         turn = replace(smo, progress=smo.progress.within(share))
         sample = _solve_sub_batch(turn, state, own, own_start)
