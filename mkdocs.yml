@@ -13,7 +13,9 @@ nav:
       - Memory: memory.md
   - How-to:
       - Fit and predict: usage.md
-      - Choose C and gamma: search.md
+      - Searches and resampling: search.md
+      - Serve a model: serving.md
+      - Scripts that need no edit: patching.md
       - Slow or failed fits: troubleshooting.md
       - Recipes: recipes.md
       - Set up a GPU: gpu.md
