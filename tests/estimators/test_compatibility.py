@@ -30,9 +30,11 @@ EXACT = {"gamma": 0.1, "tol": 1e-10}
 
 
 def expected_failures(estimator):
-    if isinstance(estimator, LinearSVC | LinearSVR) or estimator.tol == EXACT["tol"]:
+    if estimator.tol == EXACT["tol"]:
         return {}
     reason = "gamma='scale' ignores weights, and tol is looser than the check's 1e-7; see EXACT"
+    if isinstance(estimator, LinearSVC | LinearSVR):
+        reason = "a duality gap does not fix the weights to the check's 1e-7; see tests/linear"
     checks = {
         f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
     }
