@@ -78,6 +78,8 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
         "multi_class": [StrOptions({"ovo", "ovr"})],
     }
 
+    _sharpens: ClassVar[bool] = True  # the probabilities of several classes, as LIBSVM does not
+
     classes_: np.ndarray
     probA_: np.ndarray
     probB_: np.ndarray
@@ -153,7 +155,9 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
             intercept = np.where(tasks.total(tasks.weights * (tasks.targets > 0)), intercept, NEVER)
         if self._wants_probability:
             random = check_random_state(0 if self.random_state is None else self.random_state)
-            lines, said = calibrate(self._formulate, model, targets, engine, solution, random)
+            lines, said = calibrate(
+                self._formulate, model, targets, engine, solution, random, self._sharpens
+            )
         added = {"probA": lines[0], "probB": lines[1], "margin": margin, "n_iter": solution.steps}
         return Result(replace(model, intercept=intercept, **added), said)
 

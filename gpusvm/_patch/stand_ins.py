@@ -123,10 +123,14 @@ def standing_in(cls: Class) -> Class:
 class SVC(KernelStandIn, models.SVC):
     """In place of `sklearn.svm.SVC`."""
 
+    _sharpens = False
+
 
 @standing_in
 class NuSVC(KernelStandIn, models.NuSVC):
     """In place of `sklearn.svm.NuSVC`, whose solver pays no heed to `class_weight`."""
+
+    _sharpens = False
 
     def _overrides(self) -> dict[str, object]:
         return super()._overrides() | {"class_weight": None}

@@ -81,6 +81,16 @@ def test_the_private_attributes_that_exporters_read(y):
     assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-4)
 
 
+@pytest.mark.parametrize("cls", [SVC, NuSVC])
+def test_many_classes_are_as_confident_as_in_scikit_learn(cls):
+    rows, y = blobs(240, 8, classes=12, spread=0.5)
+    sharpened, ours, theirs = (
+        each(probability=True, random_state=0).fit(rows, y).predict_proba(rows).max(axis=1).mean()
+        for each in (cls.ours, cls, cls.original)
+    )
+    assert abs(ours - theirs) < 0.02 < sharpened - theirs
+
+
 def test_an_edit_that_would_be_lost_is_refused():
     with pytest.raises(ValueError, match="read-only"):
         SVC().fit(X, Y > 0)._intercept_[0] += 1

@@ -34,6 +34,7 @@ def calibrate(
     engine: Engine,
     solution: Solution,
     random: np.random.RandomState,
+    sharpen: bool,
 ) -> tuple[np.ndarray, list[Warning]]:
     """`probA_` and `probB_`, and one of each kind of complaint about the folds.
 
@@ -64,7 +65,7 @@ def calibrate(
     sigmoids = np.hstack(lines)
     if len(tasks) == 1:  # LIBSVM's sigmoid is then the first class's, of the negated decision.
         sigmoids[1] *= -1
-    elif not is_multilabel(targets) and cross_validated:
+    elif sharpen and cross_validated and not is_multilabel(targets):
         predictor = training_predictor(model, engine.gram_of(solution))
         sigmoids *= sharpness(predictor, replace(tasks, weights=weights), held_out, sigmoids, clock)
         if clock.stopped:
