@@ -35,6 +35,8 @@ CASES = {
     "labels' probabilities": (SVC(**OVR, probability=True), X, LABELS),
     "targets": (SVR(), X, np.column_stack([X[:, :2], 0 * Y])),
     "sparse targets": (NuSVR(kernel="linear"), thinned(X), X[:, :2]),
+    "sparse, with a constant target last": (SVR(), thinned(X), np.column_stack([X[:, 0], 0 * Y])),
+    "sparse, with a constant target first": (SVR(), thinned(X), np.column_stack([0 * Y, X[:, 0]])),
 }
 
 
@@ -86,6 +88,7 @@ def test_what_cannot_be_converted_is_named():
     mixed.estimators_[1] = svm.SVR(gamma=9).fit(X, Y)
     for kind, message, model in [
         (TypeError, "not LogisticRegression", OneVsRestClassifier(LogisticRegression()).fit(X, Y)),
+        (TypeError, "this SVC is gpusvm's", OneVsRestClassifier(SVC()).fit(X, Y)),
         (ValueError, "OneVsRestClassifier of SVR", OneVsRestClassifier(svm.SVR()).fit(X, Y)),
         (ValueError, "only one", MultiOutputRegressor(svm.SVR()).fit(X, X[:, :1])),
         (ValueError, "different kernels", mixed),

@@ -19,8 +19,10 @@ def name_of(model: BaseEstimator) -> str:
     for name in STORABLE:
         if isinstance(model, original(name)):
             return name
-    kinds = ", ".join(STORABLE)
-    raise TypeError(f"from_sklearn takes sklearn.svm's {kinds}, not {type(model).__name__}.")
+    kinds, given = ", ".join(STORABLE), type(model).__name__
+    if isinstance(model, tuple(STORABLE.values())):
+        raise TypeError(f"from_sklearn takes sklearn.svm's models, and this {given} is gpusvm's.")
+    raise TypeError(f"from_sklearn takes sklearn.svm's {kinds}, not {given}.")
 
 
 def shared_parameters(estimator: BaseEstimator, cls: type[BaseEstimator]) -> dict[str, Any]:

@@ -111,11 +111,17 @@ def _distinct(support: np.ndarray, vectors: HostMatrix) -> tuple[np.ndarray, np.
     return first, places
 
 
+def _stacked(matrices: list[HostMatrix]) -> HostMatrix:
+    """Even after a sparse fit, a part without vectors has a dense matrix."""
+    if any(map(is_sparse, matrices)):
+        return sparse.vstack([as_csr(matrix) for matrix in matrices], format="csr")
+    return np.vstack(matrices)
+
+
 def _joined(parts: list[FittedModel]) -> FittedModel:
     """One model with a problem for each part, and each support vector once."""
     support = np.concatenate([part.support for part in parts])
-    stack = sparse.vstack if is_sparse(parts[0].support_vectors) else np.vstack
-    stacked = replace(parts[0], support_vectors=stack([part.support_vectors for part in parts]))
+    stacked = replace(parts[0], support_vectors=_stacked([part.support_vectors for part in parts]))
     first, places = _distinct(support, stacked.support_vectors)
 
     dual_coef = np.zeros((len(parts), len(first)))
