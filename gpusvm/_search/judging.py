@@ -93,6 +93,8 @@ class Judge:
         name, formula = ("accuracy", _accuracy) if classifier else ("r2", _r2)
         known = formula if scoring in (None, name) and not arguments else None
         methods = methods_of(scoring)
+        if methods is not None and not classifier:  # A regressor has no other to prefer.
+            methods = frozenset(["predict"])
         return cls(scorer, methods, known, shared, per_row, error_score, scores_training)
 
     @property

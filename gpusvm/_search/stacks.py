@@ -56,10 +56,13 @@ def _narrowed(rows: np.ndarray) -> np.ndarray:
     """Rows with the same dot products, and no more columns than there are rows."""
     if rows.shape[1] <= len(rows):
         return rows
-    factor, pivots, rank, _ = lapack.dpstrf(blas.dsyrk(1.0, rows.T, trans=1))
+    products = blas.dsyrk(1.0, rows.T, trans=1)
+    # The factor drops what is small beside the longest row, so all rows must be equally long.
+    lengths = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1.0))
+    factor, pivots, rank, _ = lapack.dpstrf(products / lengths / lengths[:, None])
     narrow = np.zeros((len(rows), len(rows)))
     narrow[pivots - 1, :rank] = np.triu(factor[:rank]).T
-    return narrow
+    return np.asarray(narrow * lengths[:, None])
 
 
 class Stacked(NamedTuple):
@@ -168,7 +171,8 @@ class Stacker:
         variances = uses / counts @ self._squares
         variances -= squared_means
         for at in np.flatnonzero((squared_means > CANCELLATION * variances).any(axis=1)):
-            variances[at] = self.centred[folds[at].train].var(axis=0)
+            own = self.centred[folds[at].train]
+            variances[at] = (own - own[0]).var(axis=0)  # So a constant has exactly none.
         # StandardScaler leaves a column unscaled if its deviation may be mere rounding.
         rounding = counts * np.finfo(float).eps * (means + self.centre)
         return Moments(means, variances, variances > rounding**2)

@@ -17,6 +17,7 @@ from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
+from sklearn.metrics import make_scorer, max_error
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, ShuffleSplit
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -331,6 +332,32 @@ def test_folds_that_are_too_unlike_to_rescale_are_stacked(batches):
     model = make_pipeline(StandardScaler(), SVC(kernel="linear", **TIGHT))
     assert_same_predictions(model, X, y, reference=model, cv=12, method="decision_function")
     assert batches == ["Stacked"]
+
+
+def test_a_column_that_is_zero_in_the_training_rows_alone_stays_unscaled(batches):
+    X, y = blobs(60, classes=2, spread=2)
+    X[:, 0] = np.where(np.arange(60) < 28, 0, 0.1)
+    cv = [(np.arange(size), np.arange(30, 60)) for size in range(16, 28)]
+    scoring = make_scorer(lambda _, found: found.std(), response_method="decision_function")
+    model = make_pipeline(StandardScaler(), SVC(**TIGHT))
+    assert_same_test(model, X, y, cv=cv, n_permutations=1, scoring=scoring)
+    assert batches == ["Stacked"]
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_a_held_out_outlier_does_not_blur_the_other_rows(scaled):
+    X, y = blobs(36, 50, classes=2, spread=4)
+    X[4, 1] = 999_999_999
+    cv = [(np.delete(np.arange(36), [4, at]), [at]) for at in range(5, 20)]
+    scoring = make_scorer(lambda _, found: found[0], response_method="decision_function")
+    model = make_pipeline(StandardScaler() if scaled else None, SVC(**TIGHT))
+    model = model if scaled else model[-1]
+    assert_same_test(model, X, y, cv=cv, n_permutations=1, scoring=scoring)
+
+
+def test_a_regressor_gives_predictions_to_a_scorer_that_prefers_decisions():
+    scoring = make_scorer(max_error, response_method=("decision_function", "predict"))
+    assert_same_test(SVR(**TIGHT), *noisy_wave(30), scoring=scoring)
 
 
 def test_leaving_out_a_row_that_is_no_support_vector_solves_nothing(monkeypatch):
