@@ -196,7 +196,8 @@ class BaseSearch(Versioned, SharedParameters):
             X, y, *columns = computed(X, y, *metadata.values())
             metadata = dict(zip(metadata, columns, strict=True))
             raw, steps = unread(X, y, metadata["sample_weight"]), self._fresh_preprocessor()
-            X = fitted_transform(steps, raw.X, raw.y)
+            # A step that works in place must not change the rows that the folds will take.
+            X = fitted_transform(steps, raw.rows.take(np.arange(raw.rows.count)).data, raw.y)
         with read(self._template(), X, y, metadata, whole=True) as given:
             fitted = self._search(given, raw, deadline)
             if self.refit:

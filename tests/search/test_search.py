@@ -18,6 +18,7 @@ from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.feature_selection import SelectKBest
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, cross_validate
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -125,6 +126,15 @@ def test_a_preprocessor_takes_a_frame_with_text_and_is_part_of_the_model():
     assert search.coef_.shape == (1, 4) and not hasattr(SVRCV(Cs=1, gammas=1).fit(X, y), "coef_")
     search.set_params(scoring=lambda model, rows, y: model.score(rows[list(frame)], y))
     assert_as_grid_search(search, frame, y)
+
+
+def test_a_preprocessor_that_works_in_place_shows_no_fold_its_validation_rows():
+    X, y = noisy_wave(30)
+    X[::4, 0] = np.nan
+    search = SVRCV(Cs=[1], gammas=[0.5], cv=2, preprocessor=SimpleImputer())
+    expected = search.fit(X, y).best_score_
+    assert search.set_params(preprocessor__copy=False).fit(X, y).best_score_ == expected
+    assert np.isnan(X[0, 0])
 
 
 def test_selecting_features_of_noise_scores_at_chance():
