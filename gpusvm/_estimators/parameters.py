@@ -84,7 +84,8 @@ DESCRIPTIONS = {
     "verbose": "Show a progress bar. From 2 on, a model also prints the plan of its fit.",
     "max_iter": "The most pair updates (for 'pg', gradient steps) in each problem. -1 is no "
     "cap, but a stall still ends the fit.",
-    "max_time": "The seconds after which a fit ends with the model that it has; None for any.",
+    "max_time": "The seconds after which a fit ends with the model that it has; None for any. A "
+    "search ends with the best candidate so far, and then refits.",
     "probability": "Also fit what predict_proba needs, by five-fold cross-validation.",
     "class_weight": "A factor on each class's weights, or 'balanced' for inverse frequencies, "
     "which ignore sample weights.",
@@ -100,7 +101,8 @@ DESCRIPTIONS = {
     "precision": "The type of kernel values: 'float32', 'float64', or 'auto' for float32 where it "
     "is expected to help. What float32 gets wrong is solved again in float64.",
     "warm_start": "Start from the last fit's solution, and keep a fit's progress on Ctrl-C.",
-    "Cs": "The values of C, or how many to spread from 0.1 to 1,000 on a log scale.",
+    "Cs": "The values of C, or how many to spread from 0.1 to 1,000 on a log scale, in units "
+    "that follow the scale of the target and of the kernel.",
     "gammas": "The values of gamma, or how many to spread in factors of four around 'scale'. A "
     "kernel without gamma ignores them, with a warning.",
     "epsilons": "The values of epsilon, or how many to spread in factors of three around a tenth "
@@ -111,6 +113,9 @@ DESCRIPTIONS = {
     "cv_results_, as in GridSearchCV.",
     "error_score": "The score of a fit or scorer that fails, or 'raise' to let its error through.",
     "n_jobs": "How many pieces of the search joblib runs at once.",
+    "preprocessor": "A transformer that is fitted anew on each fold's training rows. The best "
+    "estimator is then a pipeline of it and the SVM.",
+    "return_train_score": "Add the scores on the training rows to cv_results_.",
 }
 
 LINEAR_DESCRIPTIONS = {

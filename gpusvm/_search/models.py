@@ -6,17 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from .._estimators.models import SVC, SVR
-from .._estimators.parameters import DESCRIPTIONS, ClassifierParameters, public_estimator
+from .._estimators.parameters import ClassifierParameters, public_estimator
 from .base import GRID, BaseSearch, of_best
 from .grid import Axes, spread_around
-
-DESCRIPTIONS.update(
-    Cs="The values of C, or how many to spread from 0.1 to 1,000 on a log scale, in units that "
-    "follow the scale of the target and of the kernel.",
-    preprocessor="A transformer that is fitted anew on each fold's training rows. The best "
-    "estimator is then a pipeline of it and the SVM.",
-    return_train_score="Add the scores on the training rows to cv_results_.",
-)
 
 
 @public_estimator
