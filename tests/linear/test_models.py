@@ -156,6 +156,24 @@ def test_a_few_long_unscaled_rows_converge(loss):
     assert np.sum(model.coef_**2) == pytest.approx(np.sum(hard.coef_**2), rel=0.05)
 
 
+@pytest.mark.parametrize("params", [{}, {"loss": "hinge"}, {"multi_class": "crammer_singer"}])
+@pytest.mark.parametrize(("C", "unit"), [(1e-12, 1), (1, 1e-6)])
+def test_tiny_weights_are_found_too(params, C, unit):
+    X, y = blobs(90)
+    X, params = unit * (X - X.mean(axis=0)), params | {"C": C, "fit_intercept": False}
+    model = LinearSVC(**params).fit(X, y)
+    assert model.fit_status_ == 0 and model.score(X, y) > 0.7
+    if "multi_class" not in params:  # There, all rivals tie.
+        assert_allclose(model.coef_, svm.LinearSVC(**params).fit(X, y).coef_, rtol=1e-3)
+
+
+def test_an_unfinished_fit_reports_a_gap_within_its_objective():
+    X, y = noisy_sign()
+    with pytest.warns(ConvergenceWarning):
+        model = LinearSVC(loss="hinge", max_iter=1).fit(1e3 * X, y)
+    assert model.objective_ <= 0 < model.dual_gap_ <= len(y)
+
+
 def test_one_wild_target_does_not_loosen_the_fit():
     X, y = noisy_wave(300)
     fits = [LinearSVR().fit(X, np.r_[wild, y[1:]]).coef_ for wild in (1e2, 1e7)]

@@ -113,7 +113,7 @@ def complaints(given: LinearParameters, answer: Answer) -> list[Warning]:
     if not (status := Status(answer.status.max())):
         return []
     short = answer.status > 0
-    gap = np.max(1 - np.maximum(answer.dual[short], 0) / answer.primal[short]) / PER_CENT
+    gap = np.max(1 - answer.dual[short] / answer.primal[short]) / PER_CENT
     reached = f"The objective may be {gap:.3g}% above its least, against tol={given.tol:.3g}."
     if status is Status.OUT_OF_STEPS:
         text = f"The solver failed to converge, increase the number of iterations. {reached}"

@@ -112,5 +112,5 @@ def both_objectives(
         dual = sums.gain - sums.spent - np.vecdot(sums.pull, sums.pull) / 2
     dual = np.where(sums.infeasible > 0, -np.inf, dual)
     if objective.coupled:
-        return primal.sum(keepdims=True), dual.sum(keepdims=True)
-    return primal, dual
+        primal, dual = primal.sum(keepdims=True), dual.sum(keepdims=True)
+    return primal, np.maximum(dual, 0.0)  # That is what multipliers of zero prove.

@@ -123,7 +123,8 @@ class Primal:
     def _goal(self, now: Standing) -> tuple[np.ndarray, np.ndarray]:
         if self.observer:
             self.observer(float(np.max((now.gap + now.unsettled) / (now.objective + TINY))))
-        half = self._allowed(now.objective) / 2
+        # Under a tiny C, zero weights are within any share of the least objective, and no model.
+        half = self._allowed(now.objective if now.steps else 0 * now.objective) / 2
         loose = now.gap / half
         if not self.objective.squared:
             loose = np.minimum(loose, now.violation / (ROUNDING * self._size))
