@@ -129,7 +129,7 @@ class ByModels:
         if self.setting.judge.scores_training:
             # `transform` of the training rows need not be what `fit_transform` gave.
             train = case.fold.train
-            places = train if self.setting.view.steps is None else None
+            places = train if self.setting.view.data is self.setting.given else None
             train_score, more = self._score(case.fold, train, places, solved, model)
             failures += more
         return Outcome(params, case.fold.number, score, *times, complaints + failures, train_score)

@@ -18,7 +18,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.metrics import make_scorer, max_error
-from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, ShuffleSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut, ShuffleSplit
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -26,6 +26,7 @@ from gpusvm import (
     SVC,
     SVCCV,
     SVR,
+    SVRCV,
     LinearSVC,
     NuSVC,
     NuSVR,
@@ -373,20 +374,73 @@ def test_leaving_out_a_row_that_is_no_support_vector_solves_nothing(monkeypatch)
     assert sizes == [1, support] and support < 40
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=SLOW) for n in range(2, 60))])
-def test_any_folds_give_what_lone_fits_give(seed, monkeypatch):
-    choose, random = Random(seed).choice, np.random.default_rng(seed)
+def any_job(seed, choose):
+    """A pipeline, X, y and the parameters of its fit."""
+    random = np.random.default_rng(seed)
     X, y = blobs(40, choose([3, 90]), classes=choose([2, 3, 4]), spread=3)
     X, weights = X + random.random(X.shape), random.uniform(0.5, 2, 40) * (random.random(40) > 0.1)
     model = choose([SVC(), SVC(class_weight="balanced"), SVC(multi_class="ovr"), SVR()])
     model.set_params(kernel=choose(["rbf", "linear", "laplacian"]), gamma=choose(["scale", 0.02]))
     model.set_params(C=choose([0.7, 20]), device="cpu", **TIGHT)
+    pipeline = Pipeline([*choose([[], [("scaler", StandardScaler())]]), ("svm", model)])
+    return pipeline, X, y, {"svm__sample_weight": weights}
+
+
+def seeds(count):
+    return [0, 1, *(pytest.param(seed, marks=SLOW) for seed in range(2, count))]
+
+
+@pytest.mark.parametrize("seed", seeds(60))
+def test_any_folds_give_what_lone_fits_give(seed, monkeypatch):
+    pipeline, X, y, params = any_job(seed, choose := Random(seed).choice)
+    model = pipeline[-1]
     options = {
         "cv": KFold(choose([3, 10, 40]), shuffle=True, random_state=0),
         "method": "predict" if isinstance(model, SVR) else choose(["predict", "decision_function"]),
-        "params": {"svm__sample_weight": weights},
+        "params": params,
     }
-    pipeline = Pipeline([*choose([[], [("scaler", StandardScaler())]]), ("svm", model)])
     expected = model_selection.cross_val_predict(pipeline, X, y, **options)
     model.set_params(cache_size=turn_down(monkeypatch, choose, 40))
     assert_allclose(cross_val_predict(pipeline, X, y, **options), expected, atol=2e-4)
+
+
+def scored_smoothly(model):
+    """Set a model up for a scorer that follows every decision value, and that no tie can tip."""
+
+    def margin(y, found):
+        phases = np.outer(1 + y, 1 + np.arange(found[0].size))
+        return np.sin(phases + found.reshape(phases.shape)).mean()
+
+    if getattr(model, "multi_class", None) == "ovo":  # The other shape counts votes.
+        model.set_params(decision_function_shape="ovo")
+    method = "predict" if isinstance(model, SVR) else "decision_function"
+    return make_scorer(margin, response_method=method)
+
+
+@pytest.mark.parametrize("seed", seeds(30))
+def test_any_permutations_give_what_lone_fits_give(seed, monkeypatch):
+    pipeline, X, y, params = any_job(seed, choose := Random(seed).choice)
+    cv = choose([4, KFold(4), ShuffleSplit(4, train_size=0.7, test_size=0.2, random_state=0)])
+    options = {"cv": cv, "scoring": scored_smoothly(pipeline[-1]), "params": params}
+    expected = model_selection.permutation_test_score(pipeline, X, y, n_permutations=2, **options)
+    pipeline[-1].set_params(cache_size=turn_down(monkeypatch, choose, 40))
+    found = permutation_test_score(pipeline, X, y, n_permutations=2, **options)
+    assert_allclose(np.hstack(found[:2]), np.hstack(expected[:2]), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", seeds(30))
+def test_any_path_of_c_gives_what_lone_fits_give(seed, monkeypatch):
+    pipeline, X, y, _ = any_job(seed, choose := Random(seed).choice)
+    model, Cs = pipeline[-1].set_params(gamma=0.02), [0.3, 3, 30, 300]
+    cv = list(KFold(choose([3, 10, 40]), shuffle=True, random_state=0).split(X))[:10]
+    options = {"cv": cv, "scoring": scored_smoothly(model), "refit": False}
+    expected = GridSearchCV(pipeline, {"svm__C": Cs}, **options).fit(X, y).cv_results_
+
+    search = SVRCV(epsilons=[model.epsilon]) if isinstance(model, SVR) else SVCCV()
+    shared = search.get_params().keys() & model.get_params().keys()
+    search.set_params(Cs=Cs, **options, **{name: getattr(model, name) for name in shared})
+    search.set_params(gammas=1 if model.kernel == "linear" else [model.gamma])
+    search.set_params(preprocessor=pipeline.named_steps.get("scaler"))
+    search.set_params(cache_size=turn_down(monkeypatch, choose, 40))
+    found = search.fit(X, y).cv_results_
+    assert_allclose(found["mean_test_score"], expected["mean_test_score"], atol=1e-5)
