@@ -61,12 +61,6 @@ class Backend(Protocol):
         Running out of memory within it raises `MemoryError`, whichever library noticed.
         """
 
-    def repays_loading(self, work: float) -> bool:
-        """Whether to use the primitives for `work` multiply-adds that could do without them.
-
-        They may have to be compiled first. So the answer is no until all such work adds up to that.
-        """
-
     def free_bytes(self) -> int:
         """The free memory that this process may take, leaving other workers their share."""
 

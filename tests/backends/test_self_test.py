@@ -99,8 +99,7 @@ def test_every_epilogue_and_term_is_asked():
 
 def test_the_small_test_asks_every_primitive():
     methods = {name for name in vars(Backend) if not name.startswith("_")}
-    others = {"active", "free_bytes", "asarray", "download", "repeat", "repays_loading", "zeros"}
-    others.add("each")
+    others = {"active", "free_bytes", "asarray", "download", "repeat", "each", "zeros"}
     asked = {routine.primitive for routine in SMALL_TEST}
     assert asked == self_test.QUESTIONS.keys() == methods - others | {"transfers", "matmul"}
 

@@ -1,6 +1,5 @@
 """The CPU backend: NumPy arrays and vectorised Numba loops on a pool of threads."""
 
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import cache
@@ -15,9 +14,6 @@ from ..types import Array, Matrix, Namespace, Part, Result, Tuning
 from . import memory, threads
 
 PRIMITIVES = f"{__name__}.primitives"
-
-LOADING_COST = 2e10
-"""What importing Numba and loading a loop costs at the least, in multiply-adds."""
 
 
 @cache
@@ -54,11 +50,6 @@ class CpuBackend:
         speed=4e10,
         double_cost=2,
     )
-    _done_without = 0.0  # the work so far that `repays_loading` was asked about
-
-    def repays_loading(self, work: float) -> bool:
-        self._done_without += work
-        return PRIMITIVES in sys.modules or self._done_without > LOADING_COST
 
     def active(self, *, release: bool = False) -> AbstractContextManager[None]:
         return threads.limit_read_once()

@@ -92,9 +92,6 @@ class CudaBackend:
                 if release:
                     self.cupy.get_default_memory_pool().free_all_blocks()
 
-    def repays_loading(self, work: float) -> bool:
-        return True  # Whoever chose a GPU has counted that.
-
     def free_bytes(self) -> int:
         pool = self.cupy.get_default_memory_pool()
         free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
