@@ -104,6 +104,7 @@ class DirectExpansion(Expansion):
         self.products = DotProducts(vectors, dtype)
         self.norms = squared_lengths(vectors).astype(dtype)
         self.half_norms = self.norms / 2
+        self.longest = float(np.finfo(dtype).max)  # squared length
         self.weights = _quickest_layout(coefficients)
 
     def row_bytes(self, X: Array) -> float:
@@ -118,8 +119,11 @@ class DirectExpansion(Expansion):
         totals = self.products.of(X)
         if len(totals) == 1:
             row = X.data.astype(float) if is_sparse(X) else X[0]
-            return (self.weights @ self._values(totals[0], float(row @ row)))[:, None]
+            if (norm := float(row @ row)) < self.longest:
+                return (self.weights @ self._values(totals[0], norm))[:, None]
         norms = squared_lengths(X).astype(self.dtype)[:, None]
+        if isinstance(self.kernel, Rbf):  # A row whose length overflows is far from every vector.
+            totals[np.isinf(norms[:, 0])] = 0
         runs = spans(len(totals), self.norms.nbytes, VALUES_BYTES)
         return np.hstack([self.weights @ self._values(totals[run], norms[run]).T for run in runs])
 

@@ -188,7 +188,7 @@ class FeatureSet(TrainingSet):
         if self.magnitude > MAX_LOG10[4]:
             return None
         xp = self.backend.xp
-        spaced = np.unique(np.linspace(0, self.size - 1, 96).astype(np.int64))
+        spaced = np.unique(np.linspace(0, self.size - 1, 128).astype(np.int64))
         rows = np.concatenate([spaced, self.longest])
         sample = take_rows(self.backend, self.matrix, rows)
         index = xp.arange(len(rows))

@@ -14,6 +14,7 @@ from gpusvm._backends import Backend, choose_backend, cuda_backend, self_test
 from gpusvm._backends.cuda import CudaBackend, first_use, launch
 from gpusvm._backends.self_test import FULL_TEST, SMALL_TEST, first_fault
 from gpusvm._backends.types import Epilogue, Term
+from gpusvm._estimators.prediction.predictor import FEW_ROWS
 from gpusvm._solvers.checks.audit import AuditError
 
 from ..support.faults import WRONG_TILES, raising
@@ -256,7 +257,7 @@ def test_moving_data_needs_no_test(untested):
 @pytest.mark.parametrize("layout", [np.asarray, thinned], ids=["dense", "csr"])
 @pytest.mark.parametrize("first", ["host fit", "device fit", "host predict", "device predict"])
 def test_auto_warns_once_and_uses_the_cpu(faulty, first, layout):
-    X, y = blobs(45)
+    X, y = blobs(FEW_ROWS + 2)  # A smaller request on the host would look for no GPU.
     X = layout(X)
     rows = faulty.csr_matrix(X) if layout is thinned else faulty.asarray(X)
     model = SVC(device="cpu").fit(X, y)

@@ -150,9 +150,9 @@ def test_stored_and_continued(tmp_path):
         assert_array_equal(again.predict_proba(X), model.predict_proba(X))
         assert again.fit(X, Y).n_iter_.sum() < model.n_iter_.sum() / 10
         assert again.fit(X, Y[:, 0]).predict(X).shape == (120,)
-    for export in (gpusvm.to_sklearn, lambda m: gpusvm.write_libsvm(m, tmp_path / "model")):
-        with pytest.raises(ValueError, match=r"cannot express.*gpusvm\.save"):
-            export(model)
+    assert_array_equal(gpusvm.to_sklearn(model).predict(X), model.predict(X))
+    with pytest.raises(ValueError, match=r"cannot express.*gpusvm\.save"):
+        gpusvm.write_libsvm(model, tmp_path / "model")
     model.classes_ = model.classes_[:1]
     with pytest.raises(ValueError, match="classes_ does not list the labels"):
         gpusvm.save(model, tmp_path / "model")

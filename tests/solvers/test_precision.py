@@ -72,9 +72,9 @@ def test_float32_is_finished_in_float64_where_it_errs(hardware, monkeypatch):
 def test_prediction_far_from_the_training_rows(device):
     X, y = noisy_sign(40)
     model = SVC(precision="float32", device=device).fit(X, y)
-    assert_allclose(
-        model.decision_function([[1e3] * 5, [1e30] * 5, [-1e200] * 5]), model.intercept_[0]
-    )
+    far = np.repeat([[1e3], [1e30], [-1e200]], 5, axis=1)
+    for rows in (far, *far[:, None], np.tile(far, (5000 if device == "cpu" else 30, 1))):
+        assert_allclose(model.decision_function(rows), model.intercept_[0])
 
 
 def test_overflow(device, rows):

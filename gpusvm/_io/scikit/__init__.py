@@ -73,5 +73,5 @@ def to_sklearn(model: BaseEstimator) -> BaseEstimator:
 
 
 def from_sklearn(model: BaseEstimator) -> BaseEstimator:
-    """The inverse of `to_sklearn`: the fitted gpusvm estimator that predicts as this one does."""
+    """The inverse of `to_sklearn`: the fitted gpusvm estimator with the same decision values."""
     return _converted(model, _import)

@@ -137,10 +137,11 @@ class Primal:
         return loss.diagonal()
 
     def _begin(self, run: slice) -> tuple[Loss, Penalty]:
-        rows, xp, count = self.rows, self.rows.backend.xp, len(self.objective.y)
+        rows, xp, costs = self.rows, self.rows.backend.xp, self.objective.costs
+        count = np.count_nonzero(costs)  # A row of no weight must not even change the path.
         if self.objective.lasso:
             curvature = self._curvature(run)
-            typical, cost = xp.where(curvature > 0, curvature, 1.0), self.objective.costs.mean()
+            typical, cost = xp.where(curvature > 0, curvature, 1.0), costs.sum() / count
             return rows.begin(run, 1.0), Lasso(xp, typical, float(cost))
         band = 1.0 if self.objective.squared else FIRST_BAND
         if count < FEW_ROWS * self._width:

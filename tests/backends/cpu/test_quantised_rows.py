@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from gpusvm import SVC, kernel_matrix
 from gpusvm._backends import cpu_backend
 from gpusvm._kernels.formulas import Rbf, Tanimoto
+from gpusvm._kernels.gram import Gram
 from gpusvm._kernels.levels import levels_of
 from gpusvm._kernels.training import FeatureSet
 
@@ -69,7 +70,14 @@ def test_float32_is_judged_as_rows_off_the_levels_would_round():
     data = FeatureSet(cpu_backend(), Rbf(0.01), X / 255, None)
     off = FeatureSet(cpu_backend(), Rbf(0.01), X / 255 + 1e-5 * np.sin(X), None)
     assert data.rounded.unit and not off.rounded.unit
-    assert data.rounding.typical == pytest.approx(off.rounding.typical, rel=0.3)
+    rows = np.linspace(0, 2499, 128).astype(int)
+    exact = data.reference(rows).values(rows)
+    with_codes, without = (
+        np.sqrt(np.mean((Gram(cpu_backend(), source).matrix(rows, rows) - exact) ** 2))
+        for source in (data.rounded, data.rounded.without_codes)
+    )
+    assert data.rounding.typical == pytest.approx(without, rel=1e-3)
+    assert with_codes < 0.7 * off.rounding.typical < without
 
 
 @pytest.mark.parametrize(("dtype", "tiny"), [(np.float32, 1e-5), (np.float64, 1e-14)])
