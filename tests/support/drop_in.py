@@ -15,6 +15,7 @@ EXPECTED_FAILURES = {
     "test_linear_svm_convergence_warnings": "gpusvm converges within max_iter=2",
     "test_svr_errors": "a kernel of the wrong shape is refused by fit, and not only by predict",
     "test_svc_ovr_tie_breaking[42-NuSVC]": "needs a tie that rests on a rounding error",
+    "test_linearsvm_liblinear_sample_weight[42-LinearSVC-params0]": "its L1 optimum is not unique",
 }
 
 WANT_SPARSE_REFUSED = {"test_bad_input", "test_svc", "test_sparse_oneclasssvm"}
