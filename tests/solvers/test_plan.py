@@ -96,6 +96,20 @@ def test_method(given, method):
     assert plan(**given).method is method
 
 
+@pytest.mark.parametrize("overlapping", [False, True])
+def test_newtons_method_is_left_only_the_classes_that_no_margin_separates(overlapping):
+    X, y = noisy_sign(200)
+    X = np.r_[X, X + 30]
+    y = np.r_[y if overlapping else 0 * y, np.full(200, 2)]
+    given = {"kernel": "linear", "C": 1e5}
+    model, by_smo = SVC(**given).fit(X, y), SVC(**given, solver="smo", max_iter=2000)
+    assert_truthful(model, X, y)
+    if overlapping:
+        assert model.n_iter_[0] < costs.FEWEST_NEWTON_STEPS
+    else:
+        assert np.array_equal(model.n_iter_, by_smo.fit(X, y).n_iter_)
+
+
 def test_sizes():
     assert plan(rows=500).set_size == 512
     assert plan(rows=50_000).set_size == 960 > plan(rows=5000, features=500).set_size

@@ -45,7 +45,9 @@ def turn_down(patch, choose, rows):
     patch.setattr(costs, "STIFF", choose([0, costs.STIFF]))
     patch.setattr(costs, "MANY_FREE", choose([-1, -1, costs.MANY_FREE]))
     patch.setattr(row_format, "SURVEY_ROWS", 32)
-    patch.setattr(linear_kernel, "PAIR_UPDATES", choose([linear_kernel.PAIR_UPDATES, 1e30]))
+    if choose([False, True]):  # Newton's method, however easy the problem
+        patch.setattr(linear_kernel, "PAIR_UPDATES", 1e30)
+        patch.setattr(linear_kernel, "TRIAL_STEPS", 0)
     patch.setattr(used_columns, "SMALL_TABLE", choose([1 << 16, 1 << 16, -np.inf]))
     if choose([True, True, False]):
         predict_by_tiles(patch)

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from ..._kernels.training import FeatureSet
+from ..._kernels.training import FeatureSet, TrainingSet
 from ..problem.problems import Problems
 
 SWEEPS = 1.6
@@ -33,18 +33,21 @@ ROWS_TO_OVERLAP, WIDEST_OVERLAP = 2, 512
 """With fewer rows for each feature (Cover, 1965), or with more features, rows can mostly be fitted
 exactly. A larger C then changes nothing, and only uneven scales slow SMO."""
 
+TRIAL_STEPS = 5
+"""The pair updates for each row in which SMO mostly ends, if a margin separates the classes."""
 
-def _value_cost(data: FeatureSet) -> float:
+
+def _value_cost(data: TrainingSet) -> float:
     return data.gram(np.float64).cost / data.backend.tuning.double_cost
 
 
-def newton_work(data: FeatureSet, p: Problems, hardness: float = 0.0) -> float:
+def newton_work(data: TrainingSet, p: Problems, hardness: float = 0.0) -> float:
     """Without the fixed part."""
     each = NEWTON_PER_VARIABLE + NEWTON_PER_VALUE * _value_cost(data)
     return p.linear.size * each * (1 + math.log10(max(hardness, 1)) / DECADES_TO_DOUBLE)
 
 
-def _ratio(data: FeatureSet, p: Problems, hardness: float) -> float:
+def _ratio(data: TrainingSet, p: Problems, hardness: float) -> float:
     rarer = np.minimum(p.reduce(np.add, p.upper > 0), p.reduce(np.add, p.lower < 0))
     support = np.clip(SUPPORT_PER_RARE_ROW * rarer, LEAST_SUPPORT * p.counts, p.counts)
     by_smo = SWEEPS * _value_cost(data) * float(support @ p.counts)
@@ -68,3 +71,12 @@ def smo_over_newton(data: FeatureSet, p: Problems) -> float:
     # The longest row bounds the hardness, and mostly settles the matter at no cost.
     most = _ratio(data, p, p.largest_bound_in_units * data.largest_norm)
     return most if max(most, _ratio(data, p, 0.0)) < 1 else _ratio(data, p, _hardness(data, p))
+
+
+def trial_steps(data: TrainingSet, p: Problems) -> int:
+    """The steps that SMO gets before Newton's method, if only the hardness speaks against it.
+
+    Classes that a margin separates are not hard at any C, and only a try tells which those are.
+    """
+    is_worth_it = p.sides == 1 and _ratio(data, p, 0.0) < 1
+    return TRIAL_STEPS * int(p.counts.max()) if is_worth_it else 0

@@ -21,7 +21,7 @@ from ..clock import Clock
 from ..problem.problems import Problems
 from ..progress import Observer
 from . import costs
-from .linear_kernel import newton_work, smo_over_newton
+from .linear_kernel import newton_work, smo_over_newton, trial_steps
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class Plan:
     storage: Storage = Storage.NONE
     neighbourhoods: int = 0  # the local working sets that follow a global one, if that is stiff
     folds_share: bool = False  # whether problems with the same rows share blocks and products
+    trial_steps: int = 0  # that SMO gets before Newton's method
 
     # Sizes, which follow from the device's `Tuning`
     capacity: int = 0  # the kernel values that may be stored
@@ -130,6 +131,7 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
         storage=storage,
         neighbourhoods=neighbourhoods,
         folds_share=folds_share,
+        trial_steps=trial_steps(data, p) if method is Method.LINEAR else 0,
         capacity=capacity,
         set_size=size,
         block_bytes=block_bytes,
