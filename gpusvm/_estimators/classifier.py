@@ -7,12 +7,11 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
-from sklearn.utils import Tags, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Hidden, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.extmath import row_norms
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite
 
 from .._backends.types import Array
@@ -22,10 +21,10 @@ from .._solvers.engine import Engine
 from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import one_vs_one, one_vs_rest
 from .base import BaseSVM, Constraints
-from .caller import warn
 from .fitting.fit import Result, Targets
 from .input import limits
 from .input.dataset import read_predictions
+from .input.labels import check_labels, doubt_classes, is_plainly_labels
 from .input.multilabel import indicators, is_multilabel, label_factors, label_targets
 from .model import FittedModel
 from .parameters import ClassifierParameters
@@ -35,34 +34,6 @@ from .probabilities.calibration import calibrate
 
 NEVER = -1e30
 """The one-vs-rest discriminant of a class that has no weight."""
-
-LIKE_REGRESSION = (
-    "The number of unique classes is greater than 50% of the number of samples. `y` could "
-    "represent a regression problem, not a classification problem."
-)
-"""scikit-learn's words, so that a filter for its warning holds for ours."""
-
-
-def _is_plainly_labels(y: Data, count: int) -> bool:
-    """A short cut for whole numbers, which scikit-learn takes long to check."""
-    if type(y) is not np.ndarray or y.shape != (count,):
-        return False
-    if y.dtype.kind == "f":
-        return bool(float(np.abs(y).max()) < 2**53 and (y == np.rint(y)).all())
-    return y.dtype.kind in "biu"
-
-
-def _check_labels(y: Data, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """y as a vector of labels, and its classes."""
-    y = column_or_1d(y, warn=True)
-    assert_all_finite(y, input_name="y")
-    check_consistent_length(weights, y)
-    try:
-        names = np.unique(y)
-    except TypeError as error:
-        raise ValueError(f"Unknown label type: y mixes types that have no order. {error}") from None
-    check_classification_targets(names.repeat(2))  # Twice, or it would warn of so many classes.
-    return y, names
 
 
 class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
@@ -108,12 +79,12 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
     def _targets(self, y: Data, weights: np.ndarray) -> Targets:
         if self.multi_class == "ovr":
             self._refuse_pair_output()
-        if _is_plainly_labels(y, len(weights)):
+        if is_plainly_labels(y, len(weights)):
             names = np.unique(y)
         elif (on := indicators(y, self.multi_class)) is not None:
             return label_targets(on, weights, label_factors(self.class_weight, on))
         else:
-            y, names = _check_labels(y, weights)
+            y, names = check_labels(y, weights)
         limits.check_classes(len(names))
         labels = names.searchsorted(np.asarray(y))  # `return_inverse` is slow on so many ties.
         if (classes := len(names)) < 2:
@@ -133,9 +104,8 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
         return Targets(one_vs_one(labels, classes, weights), names, factors)
 
     def _doubt(self, targets: Targets) -> None:
-        count, classes = len(targets.tasks.labels), np.size(np.asarray(targets.classes))
-        if count > 20 and classes > round(count / 2) and not is_multilabel(targets):
-            warn(UserWarning(LIKE_REGRESSION))
+        if not is_multilabel(targets):
+            doubt_classes(np.size(np.asarray(targets.classes)), len(targets.tasks.labels))
 
     def _complete(
         self, model: FittedModel, targets: Targets, engine: Engine, solution: Solution

@@ -16,9 +16,9 @@ from ..._backends.types import Array, Namespace
 from ..._containers import Data, Input
 from ..._kernels.layout import is_sparse
 from ..._solvers.linear.objective import Objective
-from ..caller import warn
-from ..classifier import LIKE_REGRESSION, NEVER, BaseSVC, _check_labels, _is_plainly_labels
+from ..classifier import NEVER, BaseSVC
 from ..input import limits
+from ..input.labels import check_labels, doubt_classes, is_plainly_labels
 from ..parameters import public_estimator
 from ..regressor import BaseSVR
 from .base import BaseLinear
@@ -84,16 +84,15 @@ class LinearSVC(ClassifierMixin, BaseLinear):
     def _objective(self, y: Data, weights: np.ndarray) -> tuple[Objective, dict[str, Data]]:
         if self.multi_class == "ovr":
             _check_dual(self.penalty, self.loss, self.dual)
-        plain = _is_plainly_labels(y, len(weights))
-        y, names = (y, np.unique(y)) if plain else _check_labels(y, weights)
+        plain = is_plainly_labels(y, len(weights))
+        y, names = (y, np.unique(y)) if plain else check_labels(y, weights)
         limits.check_classes(len(names))
         if len(names) < 2:
             raise ValueError(
                 "This solver needs samples of at least 2 classes in the data, but the data "
                 f"contains only one class: {names[0]!r}"
             )
-        if len(y) > 20 and len(names) > round(len(y) / 2):
-            warn(UserWarning(LIKE_REGRESSION))
+        doubt_classes(len(names), len(y))
         labels = names.searchsorted(np.asarray(y))
         factors = self._class_factors(names, labels, weights)
         (present,) = np.nonzero(np.bincount(labels, weights) * factors)
