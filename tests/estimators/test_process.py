@@ -290,7 +290,7 @@ def test_only_a_large_prediction_loads_the_compiler(tmp_path):
 
 
 WARMED = """
-from gpusvm import SVC, NuSVR
+from gpusvm import SVC, LinearSVC, LinearSVR, NuSVR
 from numba.core import event
 from gpusvm._backends.cpu import jit
 from gpusvm._cli import main
@@ -304,6 +304,9 @@ with event.install_recorder("numba:compile") as compiled:
         X, y = blobs(rows, width)
         for given in (X, X.astype("f"), thinned(X), thinned(X > 0), X.round()):
             for model in (SVC(probability=True), NuSVR(), SVC(kernel="linear")):
+                model.set_params(device="cpu").fit(given, y).predict(given)
+        for given in (X, X.astype("f"), thinned(X), thinned(X).astype("f")):
+            for model in (LinearSVC(), LinearSVR(epsilon=0.1)):
                 model.set_params(device="cpu").fit(given, y).predict(given)
     SVC(kernel="precomputed", device="cpu").fit(kernel_values(X, X, "rbf", 0.01), y)
     for precision in ("float32", "float64"):

@@ -61,6 +61,19 @@ def _compile_solver(backend: Backend, kind: type[Formula]) -> None:
             Engine(data, Settings(1e-3, MOST_STEPS, "smo", precision)).solve(problems)
 
 
+def _compile_linear(backend: Backend) -> None:
+    """The linear solver's products, for dense and sparse rows of either type."""
+    xp = backend.xp
+    ones, listed = xp.ones((1, 2), dtype=xp.float64), xp.zeros((1, 2), dtype=xp.int64)
+    for layout, dtype in product((np.asarray, sparse.csr_array), TYPES):
+        products = backend.linear_map(to_device(backend, layout(np.eye(2, dtype=dtype))))
+        for rows in (None, listed):
+            products.dots(ones, rows)
+            products.sums(ones, rows, 2)
+            products.outer_sums(ones, rows)
+        products.sums_of_dots(ones, listed, ones, xp.zeros_like(ones))
+
+
 def run(options: Namespace) -> None:
     """Fill the compile caches."""
     unknown = set(options.kernels) - FORMULAS.keys()
@@ -79,4 +92,5 @@ def run(options: Namespace) -> None:
             for kind in kinds:
                 _compile_kernel(backend, kind)
             _compile_solver(backend, kinds[-1])
+            _compile_linear(backend)
         print(f"{backend.name} is ready, after {time.perf_counter() - began:.0f} s.")

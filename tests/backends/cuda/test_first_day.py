@@ -143,7 +143,7 @@ def test_real_cupy_is_imported_where_no_home_can_be_made(tmp_path):
 @pytest.mark.filterwarnings("always::RuntimeWarning")
 @pytest.mark.parametrize("cause", ["self-test in kernel_blocks", "NVRTC", None])
 def test_warmup_says_why_it_leaves_a_gpu_out(unopened, monkeypatch, capsys, cause):
-    for slow in ("_compile_kernel", "_compile_solver"):
+    for slow in ("_compile_kernel", "_compile_solver", "_compile_linear"):
         monkeypatch.setattr(warmup, slow, lambda *_: None)
     monkeypatch.setattr(_backends, "WORTH_A_GPU", 1)
     if cause == "NVRTC":
