@@ -6,12 +6,17 @@ term corrected by (K - Z Zᵀ) b at the last round's b, and finds Kb by two prod
 divides the violation by some tens. The rounds end when the fold's own conditions hold.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from .._backends import Backend, serial_blas
+from .._backends.types import Array
 from .._kernels.cache import Partition
 from .._kernels.gram import Gram
+from .._kernels.layout import spans
 from .._solvers.engine import Engine, Goal
 from .._solvers.problem.feasible import restart
 from .._solvers.problem.iterate import Iterate
@@ -24,13 +29,24 @@ MOST_ROUNDS = 12
 REDUCTION = 0.02
 """A round is solved to this share of the violation before it. The next would undo finer work."""
 
+TILES = 2
+"""Times a backend's `tile_bytes`. Fewer folds at a time would make slow matrix products."""
+
+
+def in_tiles(
+    backend: Backend, work: Callable[[slice], Array], folds: int, width: int
+) -> list[Array]:
+    """Share folds among our threads. Those of BLAS would go on spinning in the solver's way."""
+    with serial_blas(math.inf):
+        return backend.each(work, spans(folds, 8 * width, TILES * backend.tuning.tile_bytes))
+
 
 class TooFarError(Exception):
     """The folds' kernels are too far from the shared one for the rounds to converge."""
 
 
 class RescalingEngine(Engine):
-    """Solves problems that each take all rows of one fold of a stack, which is never made."""
+    """Solves each task for every fold in turn, on all rows of a stack that is never made."""
 
     def __init__(self, shared: Engine, rows: np.ndarray, diagonals: np.ndarray) -> None:
         """`shared` is over Z Zᵀ, `rows` is Z, and `diagonals` has a D for each fold."""
@@ -71,9 +87,16 @@ class RescalingEngine(Engine):
 
     def _scores(self, problems: Problems, dual_coef: np.ndarray) -> np.ndarray:
         """Kb, by each problem's own kernel."""
-        backend, count = self.backend, self.data.size
-        order, folds = problems.rows[:count] % count, problems.rows[::count] // count
-        by_row = dual_coef.reshape(-1, count)[:, order.argsort()]
-        weights = backend.asarray(by_row) @ self.rows
-        weights *= backend.xp.take(self.diagonals, backend.asarray(folds), axis=0)
-        return np.asarray(backend.download(weights @ self.rows.T)[0][:, order].ravel())
+        backend, xp, count = self.backend, self.backend.xp, self.data.size
+        order = problems.rows[:count] % count
+        by_row = dual_coef.reshape(-1, len(self.diagonals), count)[..., order.argsort()]
+        coefficients = backend.asarray(by_row)
+
+        def of_folds(span: slice) -> Array:
+            weights = coefficients[:, span, :] @ self.rows
+            weights *= self.diagonals[span, :]
+            return weights @ self.rows.T
+
+        parts = in_tiles(backend, of_folds, len(self.diagonals), self.rows.shape[1])
+        (scores,) = backend.download(xp.concat(parts, axis=1))
+        return np.asarray(scores[..., order].ravel())

@@ -16,6 +16,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array
 
+from .._backends import cpu_backend
 from .._backends.types import Term
 from .._containers import Input
 from .._estimators.base import BaseSVM
@@ -27,7 +28,7 @@ from .._kernels.layout import spans
 from .._solvers.engine import Engine
 from .._solvers.problem.tasks import Tasks
 from .folds import Fold
-from .rescaling import RescalingEngine, TooFarError
+from .rescaling import RescalingEngine, TooFarError, in_tiles
 from .views import Transformer
 
 FEWEST_FOLDS, MOST_ROWS = 10, 1000
@@ -44,6 +45,11 @@ LARGEST = 1e100
 
 CANCELLATION = 1e4
 """The ratio of a squared mean to a variance up to which sums of squares give that variance."""
+
+
+def _rounding(count: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """The variance of so many values up to which StandardScaler takes it for mere rounding."""
+    return np.asarray((count * np.finfo(float).eps * mean) ** 2)
 
 
 def _is_standard_scaler(steps: Transformer) -> bool:
@@ -104,8 +110,7 @@ class Moments(NamedTuple):
     """(folds, columns) arrays, of the folds' centred training rows."""
 
     means: np.ndarray
-    variances: np.ndarray
-    varies: np.ndarray
+    variances: np.ndarray  # 0 where StandardScaler would take the column for a constant
 
 
 @dataclass(frozen=True)
@@ -151,6 +156,11 @@ class Stacker:
         return self.centred**2
 
     @cached_property
+    def _reach(self) -> np.ndarray:
+        """How far each column's values go from its centre."""
+        return np.asarray(np.abs(self.centred).max(axis=0))
+
+    @cached_property
     def _unscaled(self) -> np.ndarray:
         is_movable = kind_of(self.template.kernel).translation_invariant
         return _narrowed(self.centred if is_movable else self.centred + self.centre)
@@ -167,23 +177,27 @@ class Stacker:
         uses = np.stack([fold.uses for fold in folds])
         counts = uses.sum(axis=1, keepdims=True)
         means = uses / counts @ self.centred
-        squared_means = means**2
         variances = uses / counts @ self._squares
-        variances -= squared_means
-        for at in np.flatnonzero((squared_means > CANCELLATION * variances).any(axis=1)):
-            own = self.centred[folds[at].train]
-            variances[at] = (own - own[0]).var(axis=0)  # So a constant has exactly none.
-        # StandardScaler leaves a column unscaled if its deviation may be mere rounding.
-        rounding = counts * np.finfo(float).eps * (means + self.centre)
-        return Moments(means, variances, variances > rounding**2)
+        variances -= means**2
+        # In most columns, no fold's variance is small enough to be in doubt.
+        largest = np.abs(self.centre) + self._reach
+        doubt = np.maximum(self._reach**2 / CANCELLATION, _rounding(counts.max(), largest))
+        (columns,) = (variances.min(axis=0) <= doubt).nonzero()
+        centred, own_means, own = self.centred[:, columns], means[:, columns], variances[:, columns]
+        for at in np.flatnonzero((own_means**2 > CANCELLATION * own).any(axis=1)):
+            rows = centred[folds[at].train]
+            own[at] = (rows - rows[0]).var(axis=0)  # So a constant has exactly none.
+        varies = own > _rounding(counts, own_means + self.centre[columns])
+        variances[:, columns] = np.where(varies, own, 0.0)
+        return Moments(means, variances)
 
     def stacked(self, folds: list[Fold]) -> Stack:
         """All rows as each fold sees them."""
-        means, variances, varies = self._moments(folds)
+        means, variances = self._moments(folds)
         if not self.standardises:
             spreads = variances.mean(axis=1) + (means + self.centre).var(axis=1)
             return Stacked(np.stack([self._unscaled * self._root_of_gamma(s) for s in spreads]))
-        squared_scales = np.where(varies, variances, 1.0)
+        squared_scales = np.where(variances > 0, variances, 1.0)
         spreads, parts = (variances / squared_scales).mean(axis=1), []
         for mean, scale, spread in zip(means, np.sqrt(squared_scales), spreads, strict=True):
             rows = self.centred - mean
@@ -193,9 +207,14 @@ class Stacker:
 
     def rescaled(self, folds: list[Fold]) -> Stack:
         """The same kernels, as corrections to one. A constant column has no weight in any model."""
-        (overall, rows, products), (_, variances, varies) = self._standard, self._moments(folds)
-        diagonals = np.divide(overall, variances, out=np.zeros_like(variances), where=varies)
-        return Rescaled(rows, products, diagonals)
+        overall, rows, products = self._standard
+
+        def diagonals(span: slice) -> np.ndarray:
+            variances = self._moments(folds[span]).variances
+            return np.asarray(np.divide(overall, variances, out=variances, where=variances > 0))
+
+        parts = in_tiles(cpu_backend(), diagonals, len(folds), len(overall))
+        return Rescaled(rows, products, np.concatenate(parts))
 
     def _root_of_gamma(self, spread: float) -> float:
         if "gamma" not in kind_of(self.template.kernel).parameters:
