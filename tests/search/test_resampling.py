@@ -185,6 +185,8 @@ def test_metadata_routing(scaler_weighs):
         last = SVC(**TIGHT).set_fit_request(sample_weight=True)
         scaler = StandardScaler().set_fit_request(sample_weight=scaler_weighs)
         model = make_pipeline(scaler, last.set_score_request(sample_weight=True))
+        if hasattr(model, "set_score_request"):  # scikit-learn 1.6 asks the pipeline too.
+            model.set_score_request(sample_weight=True)
         options = {"reference": model, "cv": GroupKFold(3), "params": params}
         assert_same_predictions(model, X, y, method="decision_function", **options)
         assert_same_test(model, X, y, **options)

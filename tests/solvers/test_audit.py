@@ -190,3 +190,10 @@ def test_the_sample_has_rows_of_each_kind_in_every_problem(monkeypatch):
     assert min((sizes == 0).sum(), (sizes == 1).sum(), (sizes % 1 > 0).sum()) >= 8
     assert point.problems.reduce(np.logical_or, sampled[None]).all()
     assert 17 in rows and len(rows) < 100 and rows.tolist() == again.tolist()
+
+
+@pytest.mark.parametrize("name", ["SVR", "NuSVC"])
+def test_rounding_in_long_sums_is_a_stall_and_no_fault(name):
+    X, y = noisy_sign(3000, 10)
+    with pytest.warns(ConvergenceWarning, match="stalled|no margin"):
+        getattr(gpusvm, name)(kernel="linear").fit(X + 1e9, y)

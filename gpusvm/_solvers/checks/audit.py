@@ -86,7 +86,10 @@ def _from_rounding(
     aligned = 2 * p.reduce(np.add, np.abs(point.coefficients))
     coarse, fine = data.resolution(np.float32), data.resolution(np.float64)
     epsilon = np.where(point.rounded[positions], coarse, fine)
-    return np.asarray(epsilon * (SLACK * walk + aligned)[p.owners(positions)])
+    # Each addition also rounds the float64 total, which such terms make large.
+    totals = fine * aligned * np.sqrt(terms + steps)
+    owners = p.owners(positions)
+    return np.asarray(epsilon * (SLACK * walk + aligned)[owners] + totals[owners])
 
 
 def typical_error(errors: np.ndarray, owners: np.ndarray, length: np.ndarray) -> np.ndarray:
