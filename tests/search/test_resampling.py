@@ -190,7 +190,7 @@ def test_metadata_routing(scaler_weighs):
         options = {"reference": model, "cv": GroupKFold(3), "params": params}
         assert_same_predictions(model, X, y, method="decision_function", **options)
         assert_same_test(model, X, y, **options)
-        assert_same_predictions(model, X, y, reference=model, cv=2)
+        assert_same_predictions(model, X, y, reference=model, cv=2, params={})
 
 
 def test_steps_take_text_frames_and_sparse_rows():
@@ -253,7 +253,7 @@ def test_permutations_share_only_steps_that_ignore_the_labels(peeks, monkeypatch
 )
 def test_other_estimators_are_fitted_fold_by_fold(model):
     X, y = blobs(30, spread=2)
-    assert_same_predictions(model, X, y, reference=model, cv=2)
+    assert_same_predictions(model, X, y, reference=model, cv=2, params={})
     assert_same_test(model, X, y, reference=model, cv=2, n_permutations=1)
 
 
