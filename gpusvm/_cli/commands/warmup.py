@@ -14,7 +14,7 @@ from ..._kernels.formulas import KERNELS, Formula
 from ..._kernels.gram import Gram, stored
 from ..._kernels.layout import to_device
 from ..._kernels.row_format import SURVEY_ROWS
-from ..._kernels.training import FeatureSet
+from ..._kernels.training import FeatureSet, PrecomputedSet
 from ..._solvers.engine import Engine
 from ..._solvers.plan import costs
 from ..._solvers.plan.planner import Settings
@@ -52,13 +52,19 @@ def _compile_solver(backend: Backend, kind: type[Formula]) -> None:
     for given, dtype in product(TYPES, TYPES):
         if dtype in (given, np.float64):
             _evaluate(Gram(backend, stored(backend, np.ones((2, 2), given)), dtype))
-    for count, gap, C in [(2 * costs.SMALL, 1, 1.0), (100, 0, 1e3)]:
+    # The stiff one comes last, since the plain loops are not used after it.
+    for count, gap, C in [(2 * costs.SMALL, 1, 1.0), (100, 1, 1.0), (100, 0, 1e3)]:
         labels = np.arange(count) % 2
         rows = np.random.default_rng(0).random((count, 2)) + gap * labels[:, None]
         data = FeatureSet(backend, kind(0.1), backend.asarray(rows), None)
         problems = c_svc(one_vs_one(labels, 2, np.ones(count)), C)
-        for precision in ("float32", "float64"):
-            Engine(data, Settings(1e-3, MOST_STEPS, "smo", precision)).solve(problems)
+        for precision, solves in product(("float32", "float64"), (1, 2)):  # Two store the matrix.
+            settings = Settings(1e-3, MOST_STEPS, "smo", precision, solves=solves)
+            Engine(data, settings).solve(problems)
+        if count <= SURVEY_ROWS:
+            matrix = backend.asarray(data.sample.astype(np.float32))
+            callers = PrecomputedSet(backend, data.kernel, matrix, None)
+            Engine(callers, Settings(1e-3, MOST_STEPS)).solve(problems)
 
 
 def _compile_linear(backend: Backend) -> None:
