@@ -1,4 +1,4 @@
-"""Host memory: how much is really free, and arrays that start on a cache line."""
+"""Host memory: how much is really free, and arrays as the compiled loops like them."""
 
 import math
 import sys
@@ -21,6 +21,13 @@ def aligned(size: int, dtype: np.dtype, make: Callable[..., np.ndarray]) -> np.n
     buffer = make(size + LINE_BYTES, dtype)
     start = -buffer.__array_interface__["data"][0] % LINE_BYTES // dtype.itemsize
     return buffer[start : start + size]
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A contiguous read-only view. Numba would compile again for each mix of writable inputs."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
 
 
 def _left_by_cgroups() -> float:

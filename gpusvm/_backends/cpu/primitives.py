@@ -40,7 +40,7 @@ from . import (
 )
 from .extrapolation import PERIOD, Ray
 from .fetching import Fetcher
-from .memory import aligned
+from .memory import aligned, frozen
 from .simd import VECTOR_BYTES
 from .work import Work
 
@@ -54,10 +54,8 @@ NO_WEIGHTS, NO_SUMS, NO_ROWS = np.empty((0, 0)), np.empty(0), np.empty(0, np.flo
 
 
 def _frozen(array: Array) -> np.ndarray:
-    """A flat read-only view. Numba would compile again for each mix of writable inputs."""
-    view = np.ascontiguousarray(array).reshape(-1)
-    view.flags.writeable = False
-    return view
+    """`frozen`, and flat."""
+    return frozen(array).reshape(-1)
 
 
 NO_INDICES, NO_INDPTR = _frozen(np.empty(0, np.int32)), _frozen(np.empty(0, np.int64))
@@ -167,12 +165,12 @@ def _evaluate(source: Source, work: Work, values: np.ndarray | None) -> None:
 
 def _reading(source: Stored, work: Work, values: np.ndarray | None) -> Call:
     out = NO_SUMS if values is None else values
-    frozen = source._replace(values=_frozen(source.values))
+    source = source._replace(values=_frozen(source.values))
 
     def arguments() -> tuple[object, ...]:
         sums = aligned(len(work.weights) * stored.COLUMNS, np.dtype(float), np.empty)
         vectors, places = np.empty((2, stored.WIDTH), np.int64)
-        return work, out, frozen, stored.Scratch(vectors, places, sums)
+        return work, out, source, stored.Scratch(vectors, places, sums)
 
     return stored.read, arguments
 
@@ -295,8 +293,8 @@ def _fetching(sets: WorkingSets, matrix: Stored) -> tuple[WorkingSets, Fetcher]:
     """The sets with a block for one thread, and what fills that."""
     size = sets.members.shape[1]
     block = aligned(size * size, sets.blocks.dtype, np.empty).reshape(1, size, size)
-    frozen = matrix._replace(values=_frozen(matrix.values))
-    return sets._replace(blocks=block), Fetcher(frozen, *np.empty((3, size), np.int64))
+    matrix = matrix._replace(values=_frozen(matrix.values))
+    return sets._replace(blocks=block), Fetcher(matrix, *np.empty((3, size), np.int64))
 
 
 def screen(variables: Variables, requests: np.ndarray, extremes: Array, active: Array) -> Array:

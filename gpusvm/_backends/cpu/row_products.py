@@ -10,6 +10,7 @@ import numpy as np
 
 from ..types import Array, Csr, Matrix
 from . import row_loops, threads
+from .memory import frozen
 
 ENTRY_COST = 40.0
 """The work of one entry of a row, in a kernel tile's multiply-adds. It is bound by memory."""
@@ -29,14 +30,7 @@ MANY_VECTORS = 4
 """From so many on, BLAS multiplies all dense rows faster than the loops do."""
 
 
-def _frozen(array: np.ndarray) -> np.ndarray:
-    """A contiguous read-only view. Numba would compile again for each mix of writable inputs."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
-
-
-ALL_ROWS = _frozen(np.empty((0, 0), np.int64))
+ALL_ROWS = frozen(np.empty((0, 0), np.int64))
 
 
 def _added(pieces: np.ndarray) -> np.ndarray:
@@ -65,7 +59,7 @@ class CpuMap:
         else:
             self.dense = np.ascontiguousarray(matrix)
             arrays = self.dense.reshape(-1), np.empty(0, np.int32), np.empty(0, np.int64)
-        values, indices, indptr = map(_frozen, arrays)
+        values, indices, indptr = map(frozen, arrays)
         self.entries = len(values)
         self.matrix = row_loops.Rows(values, indices, indptr, self.width)
 
@@ -83,7 +77,7 @@ class CpuMap:
     ) -> None:
         """Run a loop whose items are the pieces of each list. The last argument is its result."""
         count, length = len(arguments[-1]), self.height if rows is None else rows.shape[1]
-        given = self.matrix, ALL_ROWS if rows is None else _frozen(rows), pieces, *arguments
+        given = self.matrix, ALL_ROWS if rows is None else frozen(rows), pieces, *arguments
         cost = ENTRY_COST * count * self._entries_in(length)
         threads.run(loop, lambda: given, count * pieces, cost)
 
@@ -96,7 +90,7 @@ class CpuMap:
         count, length = len(vectors), self.height if rows is None else rows.shape[1]
         out, dense = np.empty((count, length)), self.dense
         if dense is None or rows is not None or count < MANY_VECTORS:
-            self._run(row_loops.dots, rows, self._pieces(count, length), _frozen(vectors), out)
+            self._run(row_loops.dots, rows, self._pieces(count, length), frozen(vectors), out)
             return out
         pieces, columns = self._pieces(1, length), vectors[:, : self.width].T.copy()
 
@@ -112,7 +106,7 @@ class CpuMap:
     ) -> np.ndarray:
         pieces = self._pieces(len(weights), weights.shape[1], width)
         out = np.empty((len(weights), pieces, width))
-        self._run(row_loops.sums, rows, pieces, _frozen(weights), squared, out)
+        self._run(row_loops.sums, rows, pieces, frozen(weights), squared, out)
         return _added(out)
 
     def sums_of_dots(
@@ -121,7 +115,7 @@ class CpuMap:
         count, width = vectors.shape
         pieces = self._pieces(len(weights), weights.shape[1], width)
         out = np.empty((count, pieces, width))
-        arguments = _frozen(vectors), _frozen(factors), weights, out
+        arguments = frozen(vectors), frozen(factors), weights, out
         self._run(row_loops.sums_of_dots, rows, pieces, *arguments)
         return _added(out)
 
@@ -131,7 +125,7 @@ class CpuMap:
         out = np.zeros((count, pieces, width, width))
         if (dense := self.dense) is None:
             flat = out.reshape(count, pieces, -1)
-            self._run(row_loops.outer_sums, rows, pieces, _frozen(weights), flat)
+            self._run(row_loops.outer_sums, rows, pieces, frozen(weights), flat)
             lower = _added(out)
             return np.asarray(lower + np.tril(lower, -1).mT)
 
