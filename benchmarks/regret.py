@@ -9,6 +9,7 @@ from typing import Any
 from unittest import mock
 
 import gpusvm
+from gpusvm._backends.types import GRAIN
 from gpusvm._kernels.training import Storage
 from gpusvm._solvers.plan import costs, planner
 
@@ -42,8 +43,8 @@ def _fit(model: Any, X: Any, y: Any, storage: Storage | None, factor: float) -> 
     """Fit with this storage, and with working sets so many times as large as the planner's."""
     set_size = costs.set_size
 
-    def scaled(shape: Any, cost: float, tuning: Any, room: float) -> int:
-        size, grain = set_size(shape, cost, tuning, room), costs.GRAIN * shape.constraints
+    def scaled(shape: Any, values: Any, tuning: Any, room: float, active: bool = False) -> int:
+        size, grain = set_size(shape, values, tuning, room, active), GRAIN * shape.constraints
         size = min(size * factor, costs.whole_set(shape), tuning.largest_set)
         return int(-(-size // grain) * grain)
 

@@ -290,7 +290,9 @@ def _memory_of(name: str, folder: Path) -> list[Any]:
 
     with mock.patch.object(TrainingSet, "storing_gram", noted):
         model().fit(X, y)
-    values = max(g.stored.values.size if g.stored else getattr(g, "used", 0) for g in grams)
+    values = max(
+        g.source.values.size if g.values.cost is None else getattr(g, "used", 0) for g in grams
+    )
     return [name, round(_resident("VmHWM") - before), values * grams[0].dtype.itemsize >> 20]
 
 

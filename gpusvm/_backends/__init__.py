@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from .cpu import CpuBackend
+from .cpu.summary import summarise as summarise
 from .cpu.threads import serial_blas as serial_blas
 from .cpu.threads import thread_limit
 from .errors import DeviceUnavailableError, SelfTestError, UnusableDeviceError

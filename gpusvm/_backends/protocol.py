@@ -16,7 +16,6 @@ from .types import (
     Result,
     Source,
     Spacing,
-    Stored,
     Tuning,
     Variables,
     WorkingSets,
@@ -47,7 +46,7 @@ class LinearMap(Protocol):
 
 
 class Backend(Protocol):
-    """An array namespace, a small runtime, and seven primitives that each take a whole batch."""
+    """An array namespace, a small runtime, and eight primitives that each take a whole batch."""
 
     name: str
     xp: Namespace
@@ -141,7 +140,6 @@ class Backend(Protocol):
         reduction: float,
         relaxation: float,
         report: Array,
-        stored: Stored | None = None,
     ) -> None:
         """Run SMO inside each requested working set, and update its row of the `Report`.
 
@@ -152,9 +150,26 @@ class Backend(Protocol):
 
         A pair moves `relaxation` times as far as its own optimum, or to a bound if that is nearer.
         A backend may take longer moves between pair updates. They are not counted as steps.
+        """
 
-        Given a `stored` matrix of one block, `sets.blocks` is only memory that the backend may use.
-        It takes the kernel values that it needs from the matrix.
+    def solve_whole(
+        self,
+        source: Source,
+        dtype: np.dtype,
+        variables: Variables,
+        requests: np.ndarray,
+        constraints: int,
+        relaxation: float,
+        budget: int,
+        report: Array,
+    ) -> None:
+        """Run SMO on all variables of each requested problem, and update its scores too.
+
+        It is `solve_subproblems` all the way to half the tolerance. But the extremes in the
+        `Report` are those after the last step, and its moves are left undefined.
+
+        The source is a stored matrix of one block, or dense rows against themselves. The backend
+        holds about `budget` bytes of its values at a time, as `dtype`.
         """
 
     def screen(

@@ -11,6 +11,7 @@ Arrays live on the backend's device unless they are typed `np.ndarray`. Indices 
 solver state is float64, except where a field says otherwise.
 """
 
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -98,7 +99,8 @@ MOST_ONES = 255
 """CSR rows are binary if they store at most so many values each, and all are equal."""
 
 
-class Computed(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Computed:
     """K(t, s) = epilogue(scale * total + left.shift[t] + right.shift[s]).
 
     The total is the sum of `term` over the features of left[t] and right[s]. Both sides have
@@ -128,7 +130,7 @@ class Computed(NamedTuple):
         """The same source as it rounds when some rows are off their levels."""
         if self.left.codes is None:
             return self
-        return self._replace(left=self.left._replace(unit=0.0, codes=None))
+        return replace(self, left=self.left._replace(unit=0.0, codes=None))
 
     def cost(self, tuning: "Tuning") -> float:
         """The work for one value, in dense float32 multiply-adds."""
@@ -222,6 +224,10 @@ class Variables(NamedTuple):
     linear: Array  # (sides, positions)
     lower: Array  # (sides, positions)
     upper: Array  # (sides, positions)
+
+
+GRAIN = 32
+"""A constraint's share of a set's slots is a multiple of this: four for each of eight buckets."""
 
 
 class WorkingSets(NamedTuple):

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._backends.types import GRAIN
 from .._solvers.engine import Engine
-from .._solvers.plan import costs
 from .._solvers.plan.planner import Method, Plan, Settings
 from .._solvers.problem.problems import Problems
 from .._solvers.smo.loop import Smo
@@ -30,7 +30,7 @@ def _placed(state: DeviceState) -> Iterator[DualState]:
     assert isinstance(gram, ShardedGram)
     if gram.held or not len(rows):
         yield state
-    elif len(rows) * gram.cost <= WORTH_SHARDING or state.subproblems.whole:
+    elif len(rows) * gram.cost <= WORTH_SHARDING or state.is_taken_whole:
         with gram.holding(np.unique(rows)):
             yield state
     elif gram.data.shards.keep_state:
@@ -65,7 +65,7 @@ class ShardedEngine(Engine):
         reasons = {**plan.reasons, "method": where, "kernel values": where}
         sub_batch = min(plan.sub_batch, max(plan.block_bytes // (8 * plan.set_size**2), 1))
         # Each shard proposes at least a grain of a working set, so many shards make larger blocks.
-        size = count * costs.GRAIN * problems.constraints
+        size = count * GRAIN * problems.constraints
         if self.data.shards.keep_state and size > plan.set_size:
             sub_batch = max(sub_batch * plan.set_size**2 // size**2, 1)
             if len(problems) > 1:

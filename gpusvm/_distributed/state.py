@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from .._backends.types import Array, Report, Variables, WorkingSets
+from .._backends.types import GRAIN, Array, Report, Variables, WorkingSets
 from .._solvers.plan import costs
 from .._solvers.smo.burst import Burst, Goals, Outcome
 from .._solvers.smo.protocol import DualState
@@ -37,7 +37,7 @@ class ShardedState:
         self.gram, self.data = gram, gram.data
         self.numbers, self.counts, self.constraints = home.numbers, home.counts, home.constraints
         self.can_gain_by_shrinking = home.can_gain_by_shrinking
-        self.work_owed = home.work_owed
+        self.work_owed, self.solve_whole = home.work_owed, home.solve_whole
         self.positions = self.data.split(self.batch.variables.rows)  # on each shard
         self._sent: tuple[np.ndarray, np.ndarray] | None = None  # `dual_coef` and scores, then
         self._unsent: dict[int, tuple[shard_state.Moves, np.ndarray]] = {}
@@ -51,7 +51,7 @@ class ShardedState:
         size = sets.members.shape[1] if len(sets.blocks) == len(batch) else self.home.plan.set_size
         if size >= costs.LARGEST_SET:
             size *= ENLARGEMENT
-        grain = costs.GRAIN * self.constraints
+        grain = GRAIN * self.constraints
         grains_per_position = size / grain / batch.offsets[-1]
         requests = {}
         for shard, positions in self.positions.items():
@@ -77,7 +77,7 @@ class ShardedState:
         coefficients, scores = self._sent
         self._sent = None
         batch.variables.scores[:] = scores
-        batch.add_products(self.gram, batch.dual_coef - coefficients, np.ones(len(scores), bool))
+        batch.add_products(self.gram, batch.dual_coef - coefficients)
         return None
 
     def collect(self) -> None:

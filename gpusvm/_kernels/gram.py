@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backends import Backend
-from .._backends.types import Array, DType, Epilogue, Source, Stored, whole_job
+from .._backends.types import Array, Csr, DType, Epilogue, Source, Stored, whole_job
 from .jobs import block_jobs, product_jobs
 from .layout import spans
 
@@ -20,6 +20,16 @@ class Hint(NamedTuple):
 
     sources: np.ndarray  # a copy of the list of sources
     classes: np.ndarray  # (jobs, k): those of the `Partition` that hold each job's targets
+
+
+class Values(NamedTuple):
+    """How a subproblem gets its kernel values."""
+
+    cost: float | None  # of computing one; None if all are stored
+    by_row: bool = False  # whether they may be fetched a row at a time: see `Backend.solve_whole`
+
+
+STORED_VALUES = Values(None, by_row=True)
 
 
 class Workspace:
@@ -54,14 +64,10 @@ class Gram:
     decays = False
     """Whether a value is known to fall with the distance between its rows."""
 
-    stored: Stored | None = None
-    """The whole matrix, if it lies in memory."""
-
     def __init__(self, backend: Backend, source: Source, dtype: DType = np.float64) -> None:
         """`dtype` is that in which a stored source's blocks are wanted."""
         self.backend, self.source = backend, source
         self.dtype = np.dtype(dtype) if isinstance(source, Stored) else source.left.shift.dtype
-        self.stored = source if isinstance(source, Stored) else None
         self.cost = source.cost(backend.tuning)
         self.decays = not isinstance(source, Stored) and source.epilogue is Epilogue.EXP2
         # Whether one triangle of a block is computed and mirrored: see `block_jobs`.
@@ -71,6 +77,14 @@ class Gram:
     @cached_property
     def workspace(self) -> Workspace:
         return Workspace(self.backend, self.dtype)
+
+    @property
+    def values(self) -> Values:
+        if self.uses_host:
+            return Values(self.cost)
+        if isinstance(self.source, Stored):
+            return STORED_VALUES
+        return Values(self.cost, by_row=not isinstance(self.source.left.matrix, Csr))
 
     @property
     def product_cost(self) -> float:

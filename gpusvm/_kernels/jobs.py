@@ -12,6 +12,9 @@ from .._backends.types import JOB, table
 MOST_BANDS = 32
 """More bands of a symmetric block would save under a sixtieth of its values."""
 
+FEW_LABELS = 256
+"""So few are sorted sooner than they are narrowed."""
+
 
 class Runs:
     """Runs of positions that lie end to end: one for each task or problem."""
@@ -26,12 +29,19 @@ class Runs:
         """The positions in each run."""
         return self.offsets[1:] - self.offsets[:-1]
 
+    @cached_property
+    def longest(self) -> int:
+        """The positions in the longest run."""
+        return int(self.counts[self.counts.argmax()]) if len(self) else 0
+
     def per_position(self, values: np.ndarray) -> np.ndarray:
         """Repeat a value of each run over its positions."""
         return values.repeat(self.counts)
 
     def owners(self, positions: np.ndarray) -> np.ndarray:
         """The run that each of these positions is in. They come in the order of their runs."""
+        if len(self.offsets) == 2:
+            return np.zeros(len(positions), np.int64)
         starts = positions.searchsorted(self.offsets)
         return np.arange(len(self)).repeat(starts[1:] - starts[:-1])
 
@@ -49,7 +59,17 @@ def offsets_of(counts: Sequence[int] | np.ndarray) -> np.ndarray:
 
 def grouped(labels: np.ndarray) -> np.ndarray:
     """The stable order of some small whole numbers. NumPy sorts narrow types by counting."""
-    return labels.astype(np.min_scalar_type(labels.max(initial=0))).argsort(kind="stable")
+    if len(labels) > FEW_LABELS:
+        labels = labels.astype(np.min_scalar_type(labels.max()))
+    return labels.argsort(kind="stable")
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    """`np.unique` of a vector of whole numbers. Sorting is several times as fast as its hashing."""
+    ordered = np.sort(values)
+    is_new = np.ones(len(ordered), bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_new]
 
 
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:

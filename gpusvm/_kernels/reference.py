@@ -14,6 +14,7 @@ from scipy import sparse
 from .._backends import Backend
 from .._backends.types import Array, Csr, Matrix, Namespace, Term
 from .formulas import NEGLIGIBLE, Decaying, Formula
+from .jobs import distinct
 from .layout import densify, density, host_csr, sparsify, take_rows
 from .used_columns import numbering
 
@@ -65,7 +66,7 @@ def _sparse_totals(backend: Backend, kernel: Formula, matrix: Csr, fixed: Matrix
         return entries, columns, indptr, np.bincount(owners, entries * entries, rows.shape[0])
 
     entries, columns, indptr, right_norms = measured(fixed)
-    used = np.unique(columns)
+    used = distinct(columns)
     places = numbering(used, matrix.shape[1], matrix.values.shape[0])
     width = len(used) + 1  # Place 0 holds zeros.
     right = sparse.csc_array((entries, places(columns), indptr), (width, fixed.shape[0]))

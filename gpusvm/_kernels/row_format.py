@@ -53,7 +53,7 @@ class RowFormat:
         stride = math.ceil(height / SURVEY_ROWS)
         survey = densify(backend, take_rows(backend, matrix, np.arange(0, height, stride)))
         if kernel.translation_invariant:
-            self.centre = xp.mean(xp.astype(survey, xp.float64), axis=0)
+            self.centre = xp.sum(survey, axis=0, dtype=xp.float64) / survey.shape[0]
             self.far = not self._is_near(self.centre)
         if stride == 1:  # So few rows are quick in any format.
             return

@@ -13,6 +13,9 @@ from .reference import Reference
 TILES_AT_ONCE = 64
 """Enough to keep the threads busy. Each tile's sums are held until all of these are done."""
 
+FEW_PROBLEMS = 8
+"""Up to so many, a tile has weights for all, since leaving some out would save nothing."""
+
 
 class Wanted(NamedTuple):
     """The scores to compute. Of many class pairs, each has only a few of the sample's rows."""
@@ -46,22 +49,25 @@ def textbook_sums(
     that a tile has weights in only a few class pairs.
     """
     vectors, column, owners, values = terms
-    lengths = np.diff(wanted.offsets)
+    lengths = wanted.offsets[1:] - wanted.offsets[:-1]
     count = len(lengths)
-    most_problems = int(np.bincount(column).max(initial=0))  # that one vector is in
+    is_few = count <= FEW_PROBLEMS
+    most_problems = count if is_few else int(np.bincount(column).max(initial=0))  # of one vector
     vector_bytes = reference.row_bytes + 8 * sample + min(count / 2, 16 * most_problems)
 
-    def tile_sums(span: slice) -> tuple[np.ndarray, np.ndarray]:
+    def tile_sums(span: slice) -> tuple[np.ndarray | slice, np.ndarray]:
         """The scores to which some vectors add, and what they add."""
-        own = slice(*column.searchsorted([span.start, span.stop]))
-        is_used = np.bincount(owners[own]) > 0
-        (problems,) = is_used.nonzero()
-        weights = np.zeros((len(problems), span.stop - span.start))
-        weights[is_used.cumsum()[owners[own]] - 1, column[own] - span.start] = values[own]
+        own = slice(column.searchsorted(span.start), column.searchsorted(span.stop))
+        lines, own_lengths = owners[own], lengths
+        at: np.ndarray | slice = slice(None)
+        if not is_few:  # Only the problems that have terms here get a line of weights.
+            is_used = np.bincount(lines, minlength=count) > 0
+            lines, own_lengths = is_used.cumsum()[lines] - 1, lengths[is_used]
+            at = ranges(wanted.offsets[:-1][is_used], own_lengths)
+        weights = np.zeros((len(own_lengths), span.stop - span.start))
+        weights[lines, column[own] - span.start] = values[own]
         (sums,) = backend.download(backend.asarray(weights) @ reference.values(vectors[span]))
-        at = ranges(wanted.offsets[problems], lengths[problems])
-        rows = np.arange(len(problems)).repeat(lengths[problems])
-        return at, sums[rows, wanted.columns[at]]
+        return at, sums[np.arange(len(own_lengths)).repeat(own_lengths), wanted.columns[at]]
 
     tiles = spans(len(vectors), vector_bytes, backend.tuning.tile_bytes)
     each: Each = map if reference.is_callers else backend.each

@@ -19,6 +19,7 @@ from ..support.primitive_checks import (
     check_selection,
     check_subproblems,
     check_tiles_and_products,
+    check_whole,
     make_source,
     midway,
 )
@@ -109,9 +110,21 @@ def test_subproblems(backend, form, dtype):
     check_subproblems(backend, form, dtype)
 
 
-@pytest.mark.parametrize("form", ["svc", "svr", "nu"])
-def test_subproblems_that_read_a_stored_matrix(backend, form):
-    check_subproblems(backend, form, from_matrix=True)
+@pytest.mark.parametrize("from_matrix", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("form", ["svc", "svr", "nu", "nu-svr"])
+def test_whole_problems_have_one_solution_under_any_budget(backend, form, dtype, from_matrix):
+    solutions = [
+        check_whole(backend, form, "rbf", dtype, from_matrix, budget)
+        for budget in (0, 20_000, 1 << 30)
+    ]
+    assert_array_equal(solutions[1:], solutions[:-1])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", KERNELS)
+def test_whole_problems_compute_the_rows_of_every_kernel(name, dtype):
+    check_whole(cpu_backend(), "svc", name, dtype)
 
 
 @pytest.mark.parametrize("form", ["svc", "svr", "nu"])

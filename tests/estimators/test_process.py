@@ -272,9 +272,9 @@ FIT = "import gpusvm; print(gpusvm.SVC(device='cpu').fit([[0], [1]], [0, 1]).pre
 
 def test_compiled_code_is_cached_on_disk():
     SVC(device="cpu").fit([[0], [1]], [0, 1]).predict([[2]])
-    report = "from gpusvm._backends.cpu.computed import evaluator as e;"
-    report += "print(len(e(0, 2, False, False, False).stats.cache_misses))"
-    assert python(FIT + report).split() == ["[1]", "0"]
+    report = "from gpusvm._backends.cpu.whole import solve;"
+    report += "print(len(solve.stats.cache_hits), len(solve.stats.cache_misses))"
+    assert python(FIT + report).split() == ["[1]", "1", "0"]
 
 
 @pytest.mark.slow
@@ -370,14 +370,16 @@ def test_hot_loops_are_vector_code():
     import platform
     import re
 
-    from gpusvm._backends.cpu import computed, jit, subproblem
+    from gpusvm._backends.cpu import computed, jit, subproblem, whole
 
     if platform.machine() != "x86_64":
         pytest.skip("reads x86 assembly")
-    SVC(device="cpu", precision="float32").fit([[0], [1]], [0, 1])
+    for rows in (20, 5000):
+        SVC(device="cpu", precision="float32").fit(*blobs(rows, classes=2))
     for loop, instruction in [
         (computed.evaluator(0, 2, False, False, False), "pslld"),
         (subproblem.solve, "divps"),
+        (whole.solve, "divps"),
     ]:
         fresh = jit.numba.njit(**jit.OPTIONS)(loop.py_func)
         fresh.compile(signature := next(s for s in loop.signatures if "float32" in str(s)))
@@ -418,3 +420,23 @@ def test_tiles_are_right_on_a_processor_without_wide_registers(tmp_path):
         "print(simd.BAND)"
     )
     assert python(code, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path)) == "1\n"
+
+
+def test_a_loop_that_pauses_is_resumed_until_ctrl_c():
+    from gpusvm._backends.cpu import threads
+
+    def one_item(queue, done, last):
+        done.append(int(queue[0]))
+        queue[0] += 1
+        if len(done) == last:
+            raise KeyboardInterrupt
+
+    done = []
+    threads.run(one_item, lambda: (done, None), 5, 0)
+    assert done == [0, 1, 2, 3, 4]
+    threads.run(lambda queue: done.clear(), tuple, 5, 0)  # One that claims nothing has given up.
+    assert not done
+    queue = np.array([0, 5])
+    with pytest.raises(KeyboardInterrupt):
+        threads._drain(one_item, queue, ([], 2))
+    assert queue[0] >= queue[1]  # So no other thread would begin an item.

@@ -24,8 +24,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from gpusvm import SVC, SVCCV, SVR, SVRCV
-from gpusvm._backends.cpu import CpuBackend, memory, primitives, threads
-from gpusvm._backends.types import Computed
+from gpusvm._backends.cpu import CpuBackend, memory, threads
+from gpusvm._backends.cpu.evaluators import Computing
 from gpusvm._search import base, pieces, rounds
 
 from ..support.oracle import blobs, kernel_values, noisy_wave, thinned
@@ -219,16 +219,15 @@ def test_default_grids_are_numbers(monkeypatch):
 
 def test_costly_kernel_values_are_computed_about_once(monkeypatch):
     X, y = blobs(600, 400, classes=2, spread=12)
-    entries, evaluate = [], primitives._evaluate
+    entries, run = [], Computing.run
 
-    def counted(source, work, values):
-        computed = isinstance(source, Computed)
-        entries.append(computed * work.jobs["target_count"] @ work.jobs["source_count"])
-        evaluate(source, work, values)
+    def counted(evaluator, work, values):
+        entries.append(work.jobs["target_count"] @ work.jobs["source_count"])
+        run(evaluator, work, values)
 
-    monkeypatch.setattr(primitives, "_evaluate", counted)
+    monkeypatch.setattr(Computing, "run", counted)
     SVCCV(Cs=6, gammas=1, refit=False, device="cpu").fit(X, y)
-    assert sum(entries) <= 600**2
+    assert 0 < sum(entries) <= 600**2
 
 
 def test_faults_are_named():
@@ -457,3 +456,9 @@ def test_gammas_that_cannot_be_searched_are_reported(kernel):
         SVCCV(kernel=kernel, Cs=1, gammas=[0.1, 1, 10]).fit(X @ X.T, y)
     with warnings.catch_warnings(action="error"):
         SVCCV(kernel=kernel, Cs=1).fit(X @ X.T, y)
+
+
+def test_a_solution_without_support_vectors_starts_the_next():
+    X = np.random.default_rng(0).normal(size=(2400, 4))
+    search = SVRCV(Cs=[1, 10], gammas=[0.1], epsilons=[0.1], cv=3, scoring=lambda *_: 0.0)
+    assert not len(search.fit(X, 0.01 * X[:, 0]).best_estimator_.support_)

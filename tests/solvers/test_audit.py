@@ -81,6 +81,8 @@ def corrupt(patch, device, primitive, harm, times=np.inf, after=0):
         if len(calls) > after and len(harmed) < times:
             solves = primitive == "solve_subproblems"
             outputs = (*arguments[:2], arguments[6]) if solves else arguments[-1:]
+            if primitive == "solve_whole":
+                outputs = (arguments[2].scores,)
             harmed.append(harm(*map(memory, outputs)))
 
     patch.setattr(cls, primitive, broken)
@@ -121,6 +123,16 @@ def test_no_fault_gives_a_wrong_model_in_silence(breakable, monkeypatch, at, tim
             assert not model.fit_status_ or ConvergenceWarning in {w.category for w in caught}
 
 
+@pytest.mark.parametrize("harm", [scaled, partly_lost, shifted, not_a_number])
+@pytest.mark.parametrize("name", MODELS)
+def test_a_fault_in_a_problem_that_is_solved_whole_is_repaired(monkeypatch, name, harm):
+    X, y = noisy_wave(200) if name.endswith("SVR") else noisy_sign(200)
+    corrupt(monkeypatch, "cpu", "solve_whole", harm, times=1)
+    with pytest.warns(AuditWarning):
+        model = getattr(gpusvm, name)(device="cpu").fit(X, y)
+    assert assert_truthful(model, X, y) <= 1
+
+
 def test_a_passing_fault_is_repaired_and_a_lasting_one_raises(breakable, monkeypatch):
     (X, y), model = blobs(breakable[1]), SVC(device=breakable[0], max_iter=5000)
     with monkeypatch.context() as patch, pytest.warns(AuditWarning, match="score is off by"):
@@ -146,7 +158,8 @@ def test_a_miscompiled_kernel_is_caught(emulated, solver):
 @pytest.mark.parametrize("cache_size", [None, 0.01])
 def test_other_kernels_are_audited(monkeypatch, kernel, cache_size):
     X, y = noisy_sign(100)
-    corrupt(monkeypatch, "cpu", "kernel_products", scaled)
+    for primitive in ("kernel_products", "solve_whole"):
+        corrupt(monkeypatch, "cpu", primitive, scaled)
     with pytest.raises(AuditError):
         SVC(kernel=kernel, cache_size=cache_size, max_iter=999).fit(X @ X.T, y)
 
@@ -154,13 +167,13 @@ def test_other_kernels_are_audited(monkeypatch, kernel, cache_size):
 def test_folds_and_warm_starts_are_audited(monkeypatch):
     X, y = noisy_sign(300)
     warm = SVC(warm_start=True).fit(X, y)
-    for model, after, message in [
-        (warm, 0, "failed its audit"),
-        (SVC(probability=True), 1, "failed its audit"),  # The main fit is one product.
-        (SVCCV(Cs=[1, 2], gammas=1, refit=False), 1, "5 of 10 fits were repaired"),
+    for model, primitive, after, message in [
+        (warm, "kernel_products", 0, "failed its audit"),
+        (SVC(probability=True), "kernel_products", 0, "failed its audit"),  # The main fit has none.
+        (SVCCV(Cs=[1, 2], gammas=1, refit=False), "solve_whole", 1, "5 of 10 fits were repaired"),
     ]:
         with monkeypatch.context() as patch, pytest.warns(AuditWarning, match=message):
-            corrupt(patch, "cpu", "kernel_products", partly_lost, times=1, after=after)
+            corrupt(patch, "cpu", primitive, partly_lost, times=1, after=after)
             model.fit(X, y)
 
 

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.model_selection import KFold
 
-from gpusvm import SVCCV, SVRCV
+from gpusvm import SVC, SVCCV, SVRCV
+from gpusvm._backends import whole_sets
 from gpusvm._backends.cpu import CpuBackend
 from gpusvm._backends.types import Report
 from gpusvm._kernels.jobs import offsets_of
@@ -84,7 +85,7 @@ def test_folds_of_a_pair_share_a_block_and_solve_as_if_alone(backend, formulate)
     X, y = blobs(47)
     problems, engine = formulate(folded_pairs(y)), engine_for(backend, X)
     batch = Batch.upload(backend, problems, np.zeros(len(problems.rows)), 0)
-    sets = Subproblems(batch, engine.data.gram(np.float64), PLAN).sets
+    sets = Subproblems(batch, engine.data.gram(np.float64), PLAN, 128).sets
     assert (len(sets.members), len(sets.blocks)) == (9, 3)
 
     together = engine.solve(problems)
@@ -214,3 +215,14 @@ def test_every_fit_of_a_large_search_is_optimal(hardware, kind, features):
     splits = [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in range(3)]
     results = search.set_params(cv=splits, scoring=violation).fit(X, y).cv_results_
     assert max(results[f"split{n}_test_score"].max() for n in range(3)) <= 2 * search.tol
+
+
+@pytest.mark.filterwarnings("ignore:Solver terminated early")
+@pytest.mark.parametrize(("max_iter", "passes"), [(0, 0), (5, 1)])
+def test_a_gpu_computes_no_blocks_for_whole_problems_without_steps(
+    emulated, monkeypatch, max_iter, passes
+):
+    calls, write = [], whole_sets._write_blocks
+    monkeypatch.setattr(whole_sets, "_write_blocks", lambda *a: calls.append(write(*a)))
+    SVC(max_iter=max_iter, device="cuda:1").fit(*blobs(60, spread=3))
+    assert len(calls) == passes

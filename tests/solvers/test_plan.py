@@ -11,6 +11,7 @@ from gpusvm._backends.cuda.tuning import H100
 from gpusvm._kernels.formulas import Linear, Rbf
 from gpusvm._kernels.training import FeatureSet, Storage
 from gpusvm._solvers import engine
+from gpusvm._solvers.clock import Clock
 from gpusvm._solvers.plan import costs
 from gpusvm._solvers.plan.planner import Method, Settings, make_plan
 from gpusvm._solvers.problem.formulations import c_svc, epsilon_svr
@@ -187,3 +188,28 @@ def test_devices_with_the_same_sizes_take_the_same_path(
         {(local, burst > 1) for _, _, local, burst in steps} for steps in (cpu_steps, gpu_steps)
     ]
     assert kinds[0] == kinds[1]
+
+
+@pytest.mark.parametrize(
+    ("given", "fetches"),
+    [
+        ({"rows": 1500}, True),
+        ({"rows": 3000}, False),  # too large to be whole
+        ({"rows": 1500, "features": 30}, False),
+        ({"rows": 6000, "features": 80, "classes": 10}, True),
+        ({"rows": 6000, "features": 80, "classes": 10, "cache_size": 1}, False),
+        ({"rows": 6000, "features": 200, "classes": 20}, True),  # from the stored matrix
+        ({"rows": 60, "features": 200}, True),
+    ],
+)
+def test_which_problems_fetch_their_rows(given, fetches):
+    assert plan(**given).fetches_rows == fetches
+
+
+@pytest.mark.parametrize(("classes", "storage"), [(100, Storage.MATRIX), (20, Storage.CACHE)])
+def test_a_fit_without_time_stores_the_matrix_only_if_its_first_steps_would_cost_more(
+    classes, storage
+):
+    late = Clock(1e-9)
+    late.pace = 1.0
+    assert plan(rows=6000, features=200, classes=classes, clock=late).storage is storage

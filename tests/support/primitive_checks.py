@@ -7,7 +7,7 @@ from scipy import sparse
 from gpusvm._backends.types import JOB, MOST_ONES, Report, Term, table
 from gpusvm._kernels.formulas import KERNELS as KINDS
 from gpusvm._kernels.formulas import Rbf
-from gpusvm._kernels.gram import Gram, MatrixGram, stored
+from gpusvm._kernels.gram import Gram, MatrixGram, Values, stored
 from gpusvm._kernels.layout import to_device
 from gpusvm._kernels.row_format import RowFormat
 from gpusvm._solvers.plan import costs
@@ -112,7 +112,7 @@ def midway(backend, form, dtype=np.float64):
     form_of_rows = RowFormat(backend, Rbf(0.5), matrix)
     features, _ = form_of_rows.prepare(matrix, dtype)
     gram = Gram(backend, form_of_rows.source(features, features))
-    size = costs.set_size(batch, gram.cost, backend.tuning, 0)
+    size = costs.set_size(batch, Values(gram.cost), backend.tuning, 0)
     subproblems = Subproblems(batch, gram, Plan(dtype, Method.SMO, reasons={}), size)
     assert not subproblems.whole and len(subproblems.sets.blocks) == len(problems)
     return Iterate.of(problems, problems.start, scores), batch, subproblems, K
@@ -146,17 +146,14 @@ def check_selection(backend, form="svc"):
         before = members
 
 
-def check_subproblems(backend, form="svc", dtype=np.float32, steps=60, from_matrix=False):
+def check_subproblems(backend, form="svc", dtype=np.float32, steps=60):
     now, batch, subproblems, K = midway(backend, form, dtype)
     p, requests = now.problems, batch.requests(np.arange(len(now.problems)), steps=steps, tol=1e-3)
     report = backend.xp.zeros((len(p), int(Report.WIDTH)))
-    sets, stored = subproblems.select(requests["problem"]), None
-    if from_matrix:
-        stored = MatrixGram(subproblems.gram, np.arange(len(K))[::-1].copy()).stored
-    else:
-        subproblems.write_blocks(sets, requests)
+    sets = subproblems.select(requests["problem"])
+    subproblems.write_blocks(sets, requests)
     settings = p.constraints, 0.01, 1.3
-    backend.solve_subproblems(batch.variables, sets, requests, *settings, report, stored)
+    backend.solve_subproblems(batch.variables, sets, requests, *settings, report)
     report, moved_rows, moved_by = backend.download(report, sets.moved_rows, sets.moved_by)
     after = batch.download()[0]
 
@@ -177,3 +174,50 @@ def check_subproblems(backend, form="svc", dtype=np.float32, steps=60, from_matr
         assert_allclose(listed[p.rows[span]], change.sum(axis=0), atol=1e-14)
         assert (change * now.gradient[:, span]).sum() + listed @ K @ listed / 2 < 0
     return after
+
+
+def check_whole(backend, form, name, dtype, from_matrix=False, budget=1 << 30):
+    """Solve the first and last of three unequal problems, from a random feasible point."""
+    random = np.random.default_rng(0)
+    X, y = np.abs(random.standard_normal((110, 3))), np.arange(110) ** 2 % 7 % 3
+    tasks = one_vs_one(y, 3, np.where(np.arange(110) % 9, 1.0, 0.0))
+    p = {
+        "svc": lambda: formulations.c_svc(tasks, 2.0),
+        "nu": lambda: formulations.nu_svc(tasks, 0.2),
+        "svr": lambda: formulations.epsilon_svr(tasks, 2.0, 0.1),
+        "nu-svr": lambda: formulations.nu_svr(tasks, 2.0, 0.4),
+    }[form]()
+    p = restart(p, random.normal(0, 1, p.start.shape))
+    K = kernel_values(X, X, name, 0.3, 2, 0.5)
+    owners = p.per_position(np.arange(3))
+    within = K[np.ix_(p.rows, p.rows)] * (owners[:, None] == owners)
+    batch = Batch.upload(backend, p, within @ p.start.sum(axis=0), 0)
+    matrix = to_device(backend, X)
+    form_of_rows = RowFormat(backend, KINDS[name](0.3, 2, 0.5), matrix)
+    gram = Gram(backend, form_of_rows.source(*[form_of_rows.prepare(matrix, dtype)[0]] * 2))
+    if from_matrix:
+        gram = MatrixGram(gram, y.argsort(kind="stable"))
+
+    wanted, report = np.array([0, 2]), backend.xp.zeros((2, int(Report.WIDTH)))
+    requests = batch.requests(wanted, steps=10**5, tol=1e-2)
+    settings = p.constraints, 1.3, budget
+    backend.solve_whole(gram.source, gram.dtype, batch.variables, requests, *settings, report)
+    (b, scores), (report,) = batch.download(), backend.download(report)
+
+    assert_array_equal(b[:, owners == 1], p.start[:, owners == 1])
+    assert np.all((p.lower <= b) & (b <= p.upper))
+    assert_allclose(scores, within @ b.sum(axis=0), rtol=0, atol=2e3 * np.finfo(dtype).eps)
+    gradient = scores + p.linear
+    for line, problem in zip(report, wanted, strict=True):
+        own = owners == problem
+        for constraint in range(p.constraints):
+            members = own & p.in_constraint(constraint) & np.ones(b.shape, bool)
+            low, high = (
+                gradient[members & (b < p.upper)].min(),
+                gradient[members & (b > p.lower)].max(),
+            )
+            assert_array_equal(line[2 * constraint : 2 * constraint + 2], [low, high])
+            assert high - low <= 1e-2 and abs((b - p.start)[members].sum()) < 1e-11
+        gained = np.count_nonzero(b[:, own]) - np.count_nonzero(p.start[:, own])
+        assert line[Report.STEPS] > 0 and line[Report.NEW_SUPPORT] == gained
+    return b

@@ -11,7 +11,8 @@ from gpusvm._distributed import kernel as sharded
 from gpusvm._distributed import shard
 from gpusvm._estimators.fitting import placement
 from gpusvm._estimators.prediction import preparation
-from gpusvm._kernels import row_format, used_columns
+from gpusvm._kernels import row_format, textbook_sums, used_columns
+from gpusvm._solvers.checks import audit
 from gpusvm._solvers.plan import costs, linear_kernel
 
 
@@ -49,6 +50,12 @@ def turn_down(patch, choose, rows):
         patch.setattr(linear_kernel, "PAIR_UPDATES", 1e30)
         patch.setattr(linear_kernel, "TRIAL_STEPS", 0)
     patch.setattr(used_columns, "SMALL_TABLE", choose([1 << 16, 1 << 16, -np.inf]))
+    if choose([False, False, True]):  # Whole problems take blocks, unless all values are stored.
+        patch.setattr(costs, "FETCH_BELOW", 0)
+        patch.setattr(costs, "FETCH_IF_UNDER", 0)
+    patch.setattr(costs, "TINY", choose([0, costs.TINY]))
+    patch.setattr(audit, "FEW_TERMS", choose([0, audit.FEW_TERMS]))
+    patch.setattr(textbook_sums, "FEW_PROBLEMS", choose([0, textbook_sums.FEW_PROBLEMS]))
     if choose([True, True, False]):
         predict_by_tiles(patch)
     for backend in (CpuBackend, CudaBackend):

@@ -90,4 +90,5 @@ class CpuBackend:
     kernel_products = _compiled("kernel_products")
     select = _compiled("select")
     solve_subproblems = _compiled("solve_subproblems")
+    solve_whole = _compiled("solve_whole")
     screen = _compiled("screen")

@@ -10,7 +10,7 @@ LOG2_E = float(np.log2(np.e))
 
 
 @inlined
-def product(total: Vector, x: Vector, z: float) -> Vector:
+def product(total: Vector, x: Vector, z: Vector | float) -> Vector:
     return fma(x, z, total)
 
 
@@ -21,12 +21,12 @@ def pair_products(total: Vector, x: Vector, z: int) -> Vector:
 
 
 @inlined
-def manhattan(total: Vector, x: Vector, z: float) -> Vector:
+def manhattan(total: Vector, x: Vector, z: Vector | float) -> Vector:
     return total + absolute(x - z)
 
 
 @inlined
-def chi_squared(total: Vector, x: Vector, z: float) -> Vector:
+def chi_squared(total: Vector, x: Vector, z: Vector | float) -> Vector:
     return fma(x - z, where(x + z > 0, (x - z) / (x + z), 0), total)
 
 
@@ -75,3 +75,27 @@ EPILOGUES = {
     Epilogue.RATIO: ratio,
 }
 """Each gives the kernel values of the arguments x."""
+
+
+@inlined
+def any_term(term: int, total: Vector, x: Vector, z: Vector) -> Vector:
+    """One of `TERMS`, for a loop that is too slow to compile for each."""
+    if term == Term.PRODUCT:
+        return product(total, x, z)
+    if term == Term.MANHATTAN:
+        return manhattan(total, x, z)
+    return chi_squared(total, x, z)
+
+
+@inlined
+def any_epilogue(epilogue: int, x: Vector, total: Vector, degree: int) -> Vector:
+    """One of `EPILOGUES`, likewise."""
+    if epilogue == Epilogue.EXP2:
+        return exponential(x, total, degree)
+    if epilogue == Epilogue.POWER:
+        return power(x, total, degree)
+    if epilogue == Epilogue.TANH:
+        return tanh(x, total, degree)
+    if epilogue == Epilogue.RATIO:
+        return ratio(x, total, degree)
+    return identity(x, total, degree)

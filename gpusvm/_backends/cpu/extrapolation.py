@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .fetching import Fetcher, fetch
+from .fetching import Block, row_of
 from .jit import inlined
 from .simd import (
     absolute,
@@ -52,6 +52,19 @@ class Ray(NamedTuple):
     response: np.ndarray  # K @ direction
     lower: np.ndarray
     upper: np.ndarray
+
+
+@inlined
+def shortened(ray: Ray, size: int) -> Ray:
+    """The ray of the first slots."""
+    return Ray(
+        ray.b[:size],
+        ray.gradient[:size],
+        ray.direction[:size],
+        ray.response[:size],
+        ray.lower[:size],
+        ray.upper[:size],
+    )
 
 
 @inlined
@@ -140,17 +153,8 @@ def nearest_free(
 
 
 @inlined
-def follow(
-    ray: Ray,
-    diagonal: np.ndarray,
-    blocks: np.ndarray,
-    fetcher: Fetcher | None,
-    corner: int,
-    per_constraint: int,
-    left: float,
-) -> None:
+def follow(ray: Ray, diagonal: np.ndarray, block: Block, per_constraint: int, left: float) -> None:
     """Move the ray's point while the objective falls, by up to `left` times its direction."""
-    size = len(ray.b)
     for _ in range(MOST_BOUNDS):
         optimum, to_bound, hit = look_ahead(ray)
         if to_bound > 0:
@@ -162,17 +166,16 @@ def follow(
                 return
             left -= distance
         amount = get(ray.direction, hit)
-        row = corner + hit * size
         first = per_constraint if hit >= per_constraint else 0
         ray.b[hit] = get(ray.upper, hit) if amount > 0 else get(ray.lower, hit)
-        fetch(fetcher, blocks, hit)
-        heir = nearest_free(ray, diagonal, blocks, row, first, first + per_constraint)
+        row = row_of(block, hit)
+        heir = nearest_free(ray, diagonal, block.values, row, first, first + per_constraint)
         if heir < 0:
             return
-        fetch(fetcher, blocks, heir)
+        heirs_row = row_of(block, heir)
         ray.direction[heir] = get(ray.direction, heir) + amount
         ray.direction[hit] = 0
-        for at in range(0, size, lanes(ray.b)):
-            gained = load_as_float64(blocks, corner + heir * size + at)
-            change = gained - load_as_float64(blocks, row + at)
+        for at in range(0, len(ray.b), lanes(ray.b)):
+            gained = load_as_float64(block.values, heirs_row + at)
+            change = gained - load_as_float64(block.values, row + at)
             store(ray.response, at, fma(change, amount, load(ray.response, at)))

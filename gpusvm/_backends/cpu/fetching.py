@@ -1,70 +1,161 @@
-"""Filling a subproblem's block from a stored matrix, a row at a time, as SMO comes to need it.
+"""The kernel values that the inner SMO reads: a complete block, or rows fetched as they are needed.
 
 SMO reads only the rows of the variables that it moves. In a class pair those are often a tenth.
+A fetched row is copied from a stored matrix, or computed from a panel of the problem's rows.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..types import Stored, WorkingSets
-from .jit import inlined
-from .simd import as_floats, full, get, lanes, load_like, store
+from ..types import Stored
+from .epilogues import any_epilogue, any_term
+from .jit import by_type, inlined
+from .simd import Vector, as_floats, fma, full, get, lanes, load_four, load_like, store
 
-SCATTERED, VACANT = -1, -2
-"""Stand for the first column of a vector whose slots are not adjacent columns, or are all empty."""
+SCATTERED = -1
+"""Stands for the first column of a vector whose slots are not adjacent columns."""
+
+SPARE_ROWS = 2
+"""They take turns to hold what no longer fits. A pair update reads two rows."""
 
 
-class Fetcher(NamedTuple):
+class Reader(NamedTuple):
     """A stored matrix of one block, and one thread's map from its slots into that."""
 
     stored: Stored
-    starts: np.ndarray  # of each slot's stored row; -1 once that has been fetched
     columns: np.ndarray  # each slot's place in a stored row
     vectors: np.ndarray  # the first of those columns, for each vector of slots
 
 
-@inlined
-def begin(fetcher: Fetcher, sets: WorkingSets, problem: int) -> None:
-    """Take up a problem's working set, and write the diagonal of its block."""
-    stored, size, n = fetcher.stored, len(fetcher.starts), lanes(sets.blocks)
-    for slot in range(size):
-        row = get(sets.rows, problem * size + slot)
-        start, column = get(stored.starts, row), get(stored.column, row)
-        fetcher.starts[slot], fetcher.columns[slot] = start, column
-        sets.blocks[0, np.uintp(slot), np.uintp(slot)] = get(stored.values, start + column)
-    for vector in range(size // n):
-        first = get(fetcher.columns, vector * n)
-        adjacent = vacant = True
+class Computer(NamedTuple):
+    """A `Computed` source of dense rows, and one thread's copy of its slots' rows."""
+
+    matrix: np.ndarray
+    shift: np.ndarray
+    term: int
+    epilogue: int
+    scale: float
+    degree: int
+    panels: np.ndarray  # [panel, feature and then the shift, slot]
+
+
+class Complete(NamedTuple):
+    """A square of `size` rows, which starts at `corner`."""
+
+    values: np.ndarray
+    corner: int
+    size: int
+
+
+class Fetched(NamedTuple):
+    """The rows fetched so far, end to end after the spare ones. None is evicted."""
+
+    values: np.ndarray
+    source: Reader | Computer
+    rows: np.ndarray  # each slot's data row
+    starts: np.ndarray  # of each slot's row in `values`, or -1
+    ends: np.ndarray  # of the rows that are kept, and of the last spare row that was used
+
+
+Block: TypeAlias = Complete | Fetched
+
+
+def _begin_reading(reader: Reader, rows: np.ndarray, diagonal: np.ndarray) -> None:
+    stored, n = reader.stored, lanes(diagonal)
+    for slot in range(len(rows)):
+        row = get(rows, slot)
+        reader.columns[slot] = column = get(stored.column, row)
+        diagonal[slot] = get(stored.values, get(stored.starts, row) + column)
+    for vector in range(len(rows) // n):
+        first = get(reader.columns, vector * n)
+        adjacent = True
         for lane in range(n):
-            adjacent &= get(fetcher.columns, vector * n + lane) == first + lane
-            vacant &= get(sets.members, problem * size + vector * n + lane) < 0
-        fetcher.vectors[vector] = VACANT if vacant else first if adjacent else SCATTERED
+            adjacent &= get(reader.columns, vector * n + lane) == first + lane
+        reader.vectors[vector] = first if adjacent else SCATTERED
 
 
-@inlined
-def fetch(fetcher: Fetcher | None, block: np.ndarray, slot: int) -> None:
-    """See that a slot's row is in the block. Without a fetcher, all rows are."""
-    if fetcher is not None:
-        start = get(fetcher.starts, slot)
-        if start >= 0:
-            fetcher.starts[np.uintp(slot)] = -1
-            copy_row(fetcher, start, block, slot)
-
-
-@inlined
-def copy_row(fetcher: Fetcher, start: int, block: np.ndarray, slot: int) -> None:
-    """Copy the stored row at `start` into a slot's row of the block."""
-    values, zeros, n = fetcher.stored.values, full(block, 0), lanes(block)
-    size = len(fetcher.starts)
-    for vector in range(size // n):
-        first, at = get(fetcher.vectors, vector), vector * n
-        if first == VACANT:
-            store(block, slot * size + at, zeros)
-        elif first == SCATTERED:
-            for other in range(at, at + n):
-                value = get(values, start + get(fetcher.columns, other))
-                block[0, np.uintp(slot), np.uintp(other)] = value
+def _read_row(reader: Reader, row: int, out: np.ndarray) -> None:
+    values, start = reader.stored.values, get(reader.stored.starts, row)
+    n = lanes(out)
+    for vector in range(len(out) // n):
+        first, at = get(reader.vectors, vector), vector * n
+        if first == SCATTERED:
+            for slot in range(at, at + n):
+                out[np.uintp(slot)] = get(values, start + get(reader.columns, slot))
         else:
-            adjacent = load_like(values, start + first, zeros)
-            store(block, slot * size + at, as_floats(adjacent, block))
+            store(out, at, as_floats(load_like(values, start + first, full(out, 0)), out))
+
+
+@inlined
+def _finish(computer: Computer, totals: Vector, shifts: Vector) -> Vector:
+    argument = fma(totals, computer.scale, shifts)
+    return any_epilogue(computer.epilogue, argument, totals, computer.degree)
+
+
+def _begin_computing(computer: Computer, rows: np.ndarray, diagonal: np.ndarray) -> None:
+    panels, features = computer.panels, computer.matrix.shape[1]
+    zero = full(load_four(panels, 0), 0)
+    width = lanes(zero)
+    for first in range(0, len(rows), width):
+        corner = first * (features + 1)
+        for lane in range(width):
+            row = get(rows, first + lane)
+            for k in range(features):
+                value = get(computer.matrix, row * features + k)
+                panels[np.uintp(corner + k * width + lane)] = value
+            panels[np.uintp(corner + features * width + lane)] = get(computer.shift, row)
+        totals = zero
+        for k in range(features):
+            x = load_four(panels, corner + k * width)
+            totals = any_term(computer.term, totals, x, x)
+        shifts = load_four(panels, corner + features * width)
+        store(diagonal, first, _finish(computer, totals, shifts + shifts))
+
+
+def _compute_row(computer: Computer, row: int, out: np.ndarray) -> None:
+    panels, features = computer.panels, computer.matrix.shape[1]
+    zero = full(load_four(panels, 0), 0)
+    width = lanes(zero)
+    for first in range(0, len(out), width):
+        corner = first * (features + 1)
+        totals = zero
+        for k in range(features):
+            z = full(zero, get(computer.matrix, row * features + k))
+            totals = any_term(computer.term, totals, load_four(panels, corner + k * width), z)
+        shifts = load_four(panels, corner + features * width) + get(computer.shift, row)
+        store(out, first, _finish(computer, totals, shifts))
+
+
+_begin = by_type({Reader: _begin_reading, Computer: _begin_computing})
+_write_row = by_type({Reader: _read_row, Computer: _compute_row}, inline=False)
+
+
+@inlined
+def begin(block: Fetched, diagonal: np.ndarray) -> None:
+    """Take up the block's `rows`, and write its diagonal."""
+    _begin(block.source, block.rows, diagonal)
+    for slot in range(len(block.rows)):
+        block.starts[slot] = -1
+    block.ends[0], block.ends[1] = SPARE_ROWS * len(block.rows), 0
+
+
+def _complete_row(block: Complete, slot: int) -> int:
+    return block.corner + slot * block.size
+
+
+def _fetched_row(block: Fetched, slot: int) -> int:
+    start, size = get(block.starts, slot), len(block.rows)
+    if start < 0:
+        if block.ends[0] + size <= len(block.values):
+            block.starts[np.uintp(slot)] = start = block.ends[0]
+            block.ends[0] = start + size
+        else:
+            start = block.ends[1] % (SPARE_ROWS * size)
+            block.ends[1] = start + size
+        _write_row(block.source, get(block.rows, slot), block.values[start : start + size])
+    return int(start)
+
+
+row_of = by_type({Complete: _complete_row, Fetched: _fetched_row})
+"""Where a slot's row starts in `block.values`. It stays there until two more are asked for."""

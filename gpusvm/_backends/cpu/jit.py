@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 import numba
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
 
 KNOWN_VERSIONS = {f"0.{minor}" for minor in range(63, 69)}
 """Add a version once `make test-all` passes with it here."""
@@ -38,6 +38,19 @@ SOURCES = zlib.crc32(b"".join(file.read_bytes() for file in _FILES))
 
 inlined = register_jitable(forceinline=True, **OPTIONS)
 """Marks a helper that only compiled code calls."""
+
+
+def by_type(cases: dict[type, Callable[..., Any]], inline: bool = True) -> Callable[..., Any]:
+    """A helper that is compiled as the case for the class of its first argument, a NamedTuple."""
+
+    def helper(*arguments: Any) -> Any:
+        return cases[type(arguments[0])](*arguments)
+
+    def choose(first: Any, *_: object) -> Callable[..., Any]:
+        return cases[first.instance_class]
+
+    overload(helper, jit_options={"forceinline": inline, **OPTIONS}, strict=False)(choose)
+    return helper
 
 
 def compiled(function: Callable[..., None]) -> Callable[..., None]:

@@ -3,11 +3,13 @@
 import math
 import sys
 from collections.abc import Callable
+from ctypes import addressof, c_char
 from pathlib import Path
 
 import numpy as np
 import psutil
 
+from ..types import Array
 from . import cgroups
 
 LINE_BYTES = 64
@@ -19,15 +21,20 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 def aligned(size: int, dtype: np.dtype, make: Callable[..., np.ndarray]) -> np.ndarray:
     """An array from `np.empty` or `np.zeros` in which no vector load straddles two cache lines."""
     buffer = make(size + LINE_BYTES, dtype)
-    start = -buffer.__array_interface__["data"][0] % LINE_BYTES // dtype.itemsize
+    start = -addressof(c_char.from_buffer(buffer.data)) % LINE_BYTES // dtype.itemsize
     return buffer[start : start + size]
 
 
-def frozen(array: np.ndarray) -> np.ndarray:
+def frozen(array: Array) -> np.ndarray:
     """A contiguous read-only view. Numba would compile again for each mix of writable inputs."""
     view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
+
+
+def flat(array: Array) -> np.ndarray:
+    """`frozen`, with one axis."""
+    return frozen(array).reshape(-1)
 
 
 def _left_by_cgroups() -> float:

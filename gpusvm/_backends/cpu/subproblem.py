@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..types import Report, Variables, WorkingSets
-from .extrapolation import Ray, aim, follow, trusted_length
-from .fetching import Fetcher, begin, fetch
+from .extrapolation import Ray, aim, follow, shortened, trusted_length
+from .fetching import Block, Complete, row_of
 from .jit import compiled, inlined
 from .simd import (
     claim,
@@ -71,27 +71,46 @@ def gradient_of(variables: Variables, member: int) -> float:
 
 @inlined
 def gather(
-    variables: Variables, sets: WorkingSets, problem: int, first: int, end: int, local: Local
-) -> tuple[float, float]:
-    """Copy one constraint's slots in, and return its extremes."""
-    low, high = np.inf, -np.inf
-    for slot in range(first, end):
-        member = sets.members[problem, slot]
-        b = 0.0
-        local.lower[slot] = local.upper[slot] = 0.0
-        if member >= 0:
-            b = get(variables.coefficients, member)
-            gradient = gradient_of(variables, member)
-            local.lower[slot] = get(variables.lower, member)
-            local.upper[slot] = get(variables.upper, member)
-            low = gradient if b < local.upper[slot] and gradient < low else low
-            high = gradient if b > local.lower[slot] and gradient > high else high
-        assign(local, slot, b)
-    middle = (low + high) / 2 if np.isfinite(low + high) else 0.0
-    for slot in range(first, end):
-        member = sets.members[problem, slot]
-        local.gradient[slot] = gradient_of(variables, member) - middle if member >= 0 else 0.0
-    return low, high
+    variables: Variables, members: np.ndarray, constraints: int, local: Local, report: np.ndarray
+) -> float:
+    """Copy the members in, and report their extremes. Return the violation."""
+    violation = -np.inf
+    per_constraint = len(members) // constraints
+    for constraint in range(constraints):
+        first, end = constraint * per_constraint, (constraint + 1) * per_constraint
+        low, high = np.inf, -np.inf
+        for slot in range(first, end):
+            member = get(members, slot)
+            b = 0.0
+            local.lower[slot] = local.upper[slot] = 0.0
+            if member >= 0:
+                b = get(variables.coefficients, member)
+                gradient = gradient_of(variables, member)
+                local.lower[slot] = get(variables.lower, member)
+                local.upper[slot] = get(variables.upper, member)
+                low = gradient if b < local.upper[slot] and gradient < low else low
+                high = gradient if b > local.lower[slot] and gradient > high else high
+            assign(local, slot, b)
+        middle = (low + high) / 2 if np.isfinite(low + high) else 0.0
+        for slot in range(first, end):
+            member = get(members, slot)
+            local.gradient[slot] = gradient_of(variables, member) - middle if member >= 0 else 0.0
+        report[2 * constraint], report[2 * constraint + 1] = low, high
+        violation = larger(violation, high - low)
+    return violation
+
+
+@inlined
+def put_back(variables: Variables, member: int, b: float, report: np.ndarray) -> float:
+    """Give a slot's variable its new coefficient, and report that. Return the change."""
+    before = get(variables.coefficients, member) if member >= 0 else b
+    if b != before:
+        positions = len(variables.rows)
+        side = 1 if member >= positions else 0
+        variables.coefficients[side, member - side * positions] = b
+        report[MOVED] += 1
+        report[NEW_SUPPORT] += (before == 0) - (b == 0)
+    return b - before
 
 
 @inlined
@@ -147,9 +166,7 @@ def catch_up(local: Local, ray: Ray) -> None:
 def take_steps(
     local: Local,
     ray: Ray | None,
-    blocks: np.ndarray,
-    fetcher: Fetcher | None,
-    block: int,
+    block: Block,
     constraints: int,
     relaxation: float,
     period: int,
@@ -157,15 +174,13 @@ def take_steps(
     limit: int,
 ) -> int:
     """Take SMO steps, each in the constraint that violates most. Return how many."""
+    blocks = block.values
     size, n = len(local.b), lanes(blocks)
-    corner = block * size * size
     per_constraint = size // constraints
     filled = n  # A small problem of a batch leaves each constraint's last slots vacant.
     for slot in range(size):
-        local.diagonal[slot] = 0
         if local.lower[slot] < local.upper[slot]:
             place = slot - per_constraint if slot >= per_constraint else slot
-            local.diagonal[slot] = get(blocks, corner + slot * size + slot)
             filled = larger(filled, (place // n + 1) * n)
         if ray is not None:
             ray.b[slot], ray.gradient[slot] = local.b[slot], local.gradient[slot]
@@ -174,11 +189,10 @@ def take_steps(
     steps = 0
     due = constraints * filled + period  # the step of the next extrapolation
     peak = 0.0  # the highest violation so far
-    i = j = first = 0
+    i = first = 0
     step = 0.0  # of the last pair update, which the gradient does not have yet
-    fetch(fetcher, blocks, i)
+    row_i = row_j = row_of(block, i)
     while True:
-        row_i, row_j = corner + i * size, corner + j * size
         worst = -np.inf
         for constraint in range(constraints):
             start = constraint * per_constraint
@@ -188,23 +202,24 @@ def take_steps(
         if steps >= limit or not worst > tol:
             return steps
         peak = larger(worst, peak)
-        fetch(fetcher, blocks, i)  # `advance` reads it next, even after a step of zero.
         if steps == due:
             if ray is None:
                 return PUT_OFF
-            aim(ray, local.b, local.gradient, per_constraint)
+            own = shortened(ray, size)
+            aim(own, local.b, local.gradient, per_constraint)
             farthest = trusted_length(worst, peak, local.gradient)
-            follow(ray, local.diagonal, blocks, fetcher, corner, per_constraint, farthest)
-            catch_up(local, ray)
+            follow(own, local.diagonal, block, per_constraint, farthest)
+            catch_up(local, own)
             due = steps + period
             step = 0.0
             continue
-        j = partner(local, blocks, corner + i * size, i, first, first + filled)
+        row_i = row_of(block, i)
+        j = partner(local, blocks, row_i, i, first, first + filled)
         if j < 0:
             return steps
-        fetch(fetcher, blocks, j)
+        row_j = row_of(block, j)
 
-        between = np.float64(get(blocks, corner + i * size + j))
+        between = np.float64(get(blocks, row_i + j))
         curvature = np.float64(local.diagonal[i]) + local.diagonal[j] - 2 * between
         to_upper, to_lower = local.upper[i] - local.b[i], local.b[j] - local.lower[j]
         length = relaxation * (local.gradient[j] - local.gradient[i]) / larger(curvature, FLATTEST)
@@ -227,56 +242,40 @@ def solve(
     report: np.ndarray,
     local: Local,
     ray: Ray | None,
-    fetcher: Fetcher | None,
 ) -> None:
-    """See `Backend.solve_subproblems`. With a fetcher, `sets.blocks` is this thread's own."""
+    """See `Backend.solve_subproblems`."""
     size = len(local.b)
-    positions = len(variables.rows)
-    per_constraint = size // constraints
+    folds = len(sets.members) // len(sets.blocks)  # that share a block
     while True:
         number = claim(queue)
         if number >= queue[1]:
             return
-        request = requests[number]
+        request, line = requests[number], report[number]
         problem = request.problem
-        violation = -np.inf
-        for constraint in range(constraints):
-            first = constraint * per_constraint
-            low, high = gather(variables, sets, problem, first, first + per_constraint, local)
-            report[number, 2 * constraint], report[number, 2 * constraint + 1] = low, high
-            violation = larger(violation, high - low)
-        report[number, MOVED] = 0
+        members = sets.members[problem]
+        violation = gather(variables, members, constraints, local, line)
+        line[MOVED] = 0
         for slot in range(size):
             sets.moved_rows[problem, slot] = sets.rows[problem, slot]
             sets.moved_by[problem, slot] = 0
         if not violation > request.tol or request.steps == 0:
             continue
 
-        folds = len(sets.members) // len(sets.blocks)  # that share a block
-        block = problem // folds
-        if fetcher is not None:
-            block = 0
-            begin(fetcher, sets, problem)
+        block = Complete(sets.blocks, problem // folds * size * size, size)
+        for slot in range(size):
+            is_used = local.lower[slot] < local.upper[slot]
+            local.diagonal[slot] = get(sets.blocks, row_of(block, slot) + slot) if is_used else 0.0
         tol = larger(reduction * violation, request.tol / 2)
-        limit = request.steps
-        steps = take_steps(
-            local, ray, sets.blocks, fetcher, block, constraints, relaxation, period, tol, limit
-        )
+        steps = take_steps(local, ray, block, constraints, relaxation, period, tol, request.steps)
         if steps == PUT_OFF:
-            report[number, MOVED] = PUT_OFF
+            line[MOVED] = PUT_OFF
             continue
-        report[number, STEPS] += steps
+        line[STEPS] += steps
 
         moved = 0
         for slot in range(size):
-            member = sets.members[problem, slot]
-            b = local.b[slot]
-            before = get(variables.coefficients, member) if member >= 0 else b
-            if b != before:
-                side = 1 if member >= positions else 0
-                variables.coefficients[side, member - side * positions] = b
+            change = put_back(variables, get(members, slot), local.b[slot], line)
+            if change != 0:
                 sets.moved_rows[problem, moved] = sets.rows[problem, slot]
-                sets.moved_by[problem, moved] = b - before
-                report[number, NEW_SUPPORT] += (before == 0) - (b == 0)
+                sets.moved_by[problem, moved] = change
                 moved += 1
-        report[number, MOVED] = moved

@@ -122,8 +122,15 @@ _ask = ContextVar[Callable[[], int]]("ask", default=_allowed)
 
 @contextmanager
 def limit_read_once() -> Iterator[None]:
-    """Ask for the user's limit only once in a fit, since asking is slow."""
-    token = _ask.set(cache(_allowed))
+    """Ask for the user's limit at most once in a fit, since asking is slow."""
+    answers: list[int] = []
+
+    def ask() -> int:
+        if not answers:
+            answers.append(_allowed())
+        return answers[0]
+
+    token = _ask.set(ask)
     try:
         yield
     finally:
@@ -145,6 +152,21 @@ def _together(own: Callable[[], None], others: Iterable[Callable[[], None]]) -> 
             helper.withdraw_or_wait()
 
 
+def _drain(loop: Callable[..., None], queue: np.ndarray, arguments: tuple[object, ...]) -> None:
+    """Call a loop until no item is left, or it claims none.
+
+    One whose work cannot be foretold returns now and then, so that Ctrl-C is seen.
+    """
+    try:
+        claimed = -1
+        while claimed < queue[0] < queue[1]:
+            claimed = queue[0]
+            loop(queue, *arguments)
+    except BaseException:
+        queue[1] = 0  # The other threads begin no more items.
+        raise
+
+
 def run(
     loop: Callable[..., None], arguments: Callable[[], tuple[object, ...]], items: int, cost: float
 ) -> None:
@@ -153,12 +175,15 @@ def run(
     Every thread's arguments are made first, so that the threads do not take turns at the GIL.
     """
     threads = min(items, int(cost / THREAD_COST))
-    threads = min(threads, thread_limit()) if threads > 1 else 1
+    if threads < 2:  # One item, or too little work to share or to interrupt.
+        _drain(loop, np.array((0, items), np.int64), arguments())
+        return
+    threads = min(threads, thread_limit())
     stride = threads * max(int(items * SLICE_COST / max(cost, SLICE_COST)), 1)
     each_threads = [arguments() for _ in range(threads)]
     for start in range(0, items, stride):
         queue = np.array([start, min(start + stride, items)], np.int64)
-        own, *others = [partial(loop, queue, *theirs) for theirs in each_threads]
+        own, *others = [partial(_drain, loop, queue, theirs) for theirs in each_threads]
         _together(own, others)
 
 

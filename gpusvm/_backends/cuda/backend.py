@@ -17,11 +17,10 @@ from ..types import (
     Result,
     Source,
     Spacing,
-    Stored,
     Variables,
     WorkingSets,
-    whole_job,
 )
+from ..whole_sets import solve_by_blocks
 from .errors import is_exhaustion
 from .launch import C_NAMES, Launcher, ceil_div
 from .namespace import quick
@@ -42,15 +41,6 @@ That copies through page-locked host memory, rounded up to a power of two, and k
 
 LONGEST_SCATTER = 2**31 - 1
 """CuPy 13 holds the length of an axis in 32 bits when it assigns through an index array."""
-
-
-def _block_jobs(problems: np.ndarray, folds: int, size: int) -> np.ndarray:
-    """The jobs that write these problems' blocks, from the rows of all working sets."""
-    blocks = np.unique(problems // folds)
-    jobs = whole_job(size, size).repeat(len(blocks))
-    jobs["target_start"] = jobs["source_start"] = blocks * folds * size
-    jobs["out_start"] = blocks * size * size
-    return jobs
 
 
 def _without_rows(v: Variables) -> tuple[Array, ...]:
@@ -195,19 +185,17 @@ class CudaBackend:
         reduction: float,
         relaxation: float,
         report: Array,
-        stored: Stored | None = None,
     ) -> None:
         size = sets.members.shape[1]
         folds = len(sets.members) // len(sets.blocks)
-        if stored is not None:
-            rows, jobs = sets.rows.reshape(-1), _block_jobs(requests["problem"], folds, size)
-            self.kernel_blocks(stored, rows, rows, jobs, sets.blocks.reshape(-1))
         kernel = f"solve_subproblems<{C_NAMES[sets.blocks.dtype]}>"
         threads = constraints * ceil_div(size // constraints, SLOTS_PER_WARP) * WARP
         state = *_without_rows(variables), variables.rows.size
         settings = requests, constraints, reduction, relaxation, folds, size
         arguments = *state, *settings, *sets, report
         self.launch("subproblem.cu", kernel, len(requests), threads, *arguments)
+
+    solve_whole = solve_by_blocks
 
     def screen(
         self, variables: Variables, requests: np.ndarray, extremes: Array, active: Array

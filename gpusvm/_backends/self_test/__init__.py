@@ -26,6 +26,7 @@ QUESTIONS: dict[str, Callable[[Backend, Generator, Routine], Answers]] = {
     "select": solver.select,
     "screen": solver.screen,
     "solve_subproblems": solver.solve_subproblems,
+    "solve_whole": solver.solve_whole,
 }
 
 SINGLE, DOUBLE = np.dtype("f4"), np.dtype("f8")
@@ -42,6 +43,7 @@ SMALL_TEST = [
     Routine("select"),
     Routine("screen"),
     Routine("solve_subproblems", (SINGLE,)),
+    Routine("solve_whole", (SINGLE,)),
 ]
 """Each primitive once, as a large dense fit uses it. Audits and trials watch over the rest."""
 

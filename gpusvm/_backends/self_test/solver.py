@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ..protocol import Backend
-from ..types import REQUEST, Report, Variables, WorkingSets, table
+from ..types import REQUEST, Computed, Epilogue, Features, Report, Variables, WorkingSets, table
 from .answers import Answers, Routine, quarters
 
 POSITIONS = 340
@@ -148,3 +148,28 @@ def solve_subproblems(backend: Backend, random: Generator, routine: Routine) -> 
             listed = np.column_stack([moved_rows[at], moved_by[at]])[: 2 * steps[at]]
             expected = np.column_stack([slot_rows[at], moves[at]])[moves[at] != 0]
             yield f"the moves of {asked}", np.unique(listed, axis=0), np.unique(expected, axis=0)
+
+
+def solve_whole(backend: Backend, random: Generator, routine: Routine) -> Answers:
+    """Two problems with K = I, in which each variable's optimum is its target, and those sum to 0.
+
+    The budget holds only one problem's values at a time.
+    """
+    (dtype,) = routine.types
+    half = random.permutation(np.arange(1, 8) / 8)
+    targets = np.concatenate([half[:2], -half[:2], half[2:], -half[2:]])
+    count, bound = len(targets), np.ones((1, len(targets)))
+    host = random.permutation(count), 0 * targets, 0 * bound, -targets[None], -bound, bound
+    variables = Variables(*map(backend.asarray, host))
+    rows = Features(*map(backend.asarray, (np.eye(count, dtype=dtype), np.zeros(count, dtype))))
+    source = Computed(rows, rows, Epilogue.IDENTITY, 1.0, 0)
+    requests = table(REQUEST, 2, problem=[0, 1], start=[0, 4], count=[4, 10], steps=99, tol=1e-3)
+    report = backend.asarray(np.zeros((2, int(Report.WIDTH))))
+    backend.solve_whole(source, dtype, variables, requests, 1, 1.0, 0, report)
+    report, coefficients, scores = backend.download(
+        report, variables.coefficients, variables.scores
+    )
+    yield "the coefficients", coefficients[0], targets
+    yield "the scores", scores, targets
+    yield "the last extremes", report[:, :2], np.zeros((2, 2))
+    yield "the steps", report[:, Report.STEPS], np.array([2, 5])

@@ -56,11 +56,15 @@ def _compile_solver(backend: Backend, kind: type[Formula]) -> None:
     for count, gap, C in [(2 * costs.SMALL, 1, 1.0), (100, 1, 1.0), (100, 0, 1e3)]:
         labels = np.arange(count) % 2
         rows = np.random.default_rng(0).random((count, 2)) + gap * labels[:, None]
-        data = FeatureSet(backend, kind(0.1), backend.asarray(rows), None)
         problems = c_svc(one_vs_one(labels, 2, np.ones(count)), C)
-        for precision, solves in product(("float32", "float64"), (1, 2)):  # Two store the matrix.
-            settings = Settings(1e-3, MOST_STEPS, "smo", precision, solves=solves)
-            Engine(data, settings).solve(problems)
+        data = FeatureSet(backend, kind(0.1), backend.asarray(rows), None)
+        # Sparse rows are solved in blocks, however few they are.
+        padded = sparse.csr_array(np.pad(rows, [(0, 0), (0, 200)]))
+        thin = FeatureSet(backend, kind(0.1), to_device(backend, padded), None)
+        for own, solves in [(data, 1), (data, 2), (thin, 1)]:  # Two solves store the matrix.
+            for precision in ("float32", "float64"):
+                settings = Settings(1e-3, MOST_STEPS, "smo", precision, solves=solves)
+                Engine(own, settings).solve(problems)
         if count <= SURVEY_ROWS:
             matrix = backend.asarray(data.sample.astype(np.float32))
             callers = PrecomputedSet(backend, data.kernel, matrix, None)

@@ -18,8 +18,11 @@ from ..problem.solution import Findings
 OF_EACH_KIND, ONE_IN = 10, 5000
 """The rows to draw of each kind: this many, or one in so many of the data's if that is more."""
 
-FEW_VALUES = 1 << 12
+FEW_VALUES = 1 << 13
 """All rows are audited if they need at most this many kernel values."""
+
+FEW_TERMS = 256
+"""Finding the rows that so few support vectors share takes longer than their kernel values."""
 
 HARMLESS = 1 / 3
 """The error of the scores, in tolerances, under which the true violation is within two."""
@@ -59,15 +62,15 @@ def audit(
     harmless = HARMLESS * tol * p.unit[owners]
 
     fault = _infeasibility(point)
-    if not np.isfinite(point.scores).all():
+    if np.count_nonzero(point.summary["overflows"]):
         fault = "some scores are not finite"
-    elif not (errors <= harmless).all():
+    elif np.count_nonzero(errors <= harmless) < len(errors):
         allowed = np.maximum(harmless, _from_rounding(data, point, steps, positions))
         wrong = ~(errors <= allowed)
         if wrong.any():
             fault = f"a score is off by {errors[wrong].max():.3g}"
     error = largest_error(errors, owners, point.length)
-    if point.rounded.any() and data.rounding:
+    if np.count_nonzero(point.rounded) and data.rounding:
         # A row's value against itself rounds worst, and in a few rows far worse than in most.
         own = np.abs(point.dual_coef[support]) * point.rounded[support] * data.rounding.worst
         np.maximum.at(error, p.owners(support), own)
@@ -80,10 +83,10 @@ def _from_rounding(
     """The largest errors at these positions that rounding can explain."""
     p = point.problems
     # Errors add like a random walk, over the terms of a score and over the steps.
-    terms = np.maximum(p.reduce(np.add, point.coefficients != 0), 1)
+    terms = np.maximum(point.summary["support"], 1)
     walk = point.length * np.sqrt(1 + steps / terms)
     # Those of equal values and coefficients of one sign, as in a one-class model, add up.
-    aligned = 2 * p.reduce(np.add, np.abs(point.coefficients))
+    aligned = 2 * point.summary["total"]
     coarse, fine = data.resolution(np.float32), data.resolution(np.float64)
     epsilon = np.where(point.rounded[positions], coarse, fine)
     # Each addition also rounds the float64 total, which such terms make large.
@@ -110,16 +113,13 @@ def largest_error(errors: np.ndarray, owners: np.ndarray, length: np.ndarray) ->
 
 
 def _infeasibility(point: Iterate) -> str | None:
-    p, b = point.problems, point.coefficients
-    if not ((p.lower <= b) & (b <= p.upper)).all():
+    p, summary = point.problems, point.summary
+    if np.count_nonzero(summary["is_outside"]):
         return "a coefficient is outside its bounds"
-    moved = b - p.start
-    for constraint in range(p.constraints):
-        own = moved if p.constraints == 1 else moved * p.in_constraint(constraint)
-        drift = np.abs(p.reduce(np.add, own)) / DRIFT_OF_SUMS
-        suspect = (drift > point.length).any()  # This is cheap, and nearly always settles it.
-        if suspect and (drift > p.reduce(np.add, np.abs(b) + np.abs(p.start))).any():
-            return "the coefficients do not have the right sum"
+    drift = summary["drift"] / DRIFT_OF_SUMS
+    suspect = np.count_nonzero(drift > summary["total"])  # This nearly always settles it.
+    if suspect and (drift > summary["total"] + p.reduce(np.add, np.abs(p.start))).any():
+        return "the coefficients do not have the right sum"
     return None
 
 
@@ -135,10 +135,14 @@ def _choose_rows(
     p, scores = point.problems, point.scores
     if data.size * min(len(support), data.size) <= FEW_VALUES:
         return np.ones(data.size, bool)
-    free = np.logical_or.reduce(point.free)[support]
-    kinds = support[free], support[~free], (point.dual_coef == 0).nonzero()[0]
+    b = point.dual_coef[support]
+    free = (p.lower[-1, support] < b) & (b < p.upper[0, support])
     count = max(OF_EACH_KIND, data.size // ONE_IN) * (1 if earlier is None else 16)
-    chosen = [kind[_draws(count) % len(kind)] for kind in kinds if len(kind)]
+    draws = _draws(count)
+    chosen = [kind[draws % len(kind)] for kind in (support[free], support[~free]) if len(kind)]
+    if others := len(p.rows) - len(support):  # They are too many to list.
+        ranks = draws % others
+        chosen.append(ranks + (support - np.arange(len(support))).searchsorted(ranks, "right"))
     chosen += [p.offsets[:-1], np.array([-1, scores.argmin(), scores.argmax()])]
     if earlier is not None:
         chosen.append(earlier.positions)
@@ -154,6 +158,9 @@ def _recompute(
     """The wanted scores of these data rows."""
     p = point.problems
     own_rows = p.rows[support]
+    if len(p) == 1 or len(support) <= FEW_TERMS:  # Each term has a vector of its own.
+        column, values = np.arange(len(support)), point.dual_coef[support]
+        return data.textbook_sums(rows, Terms(own_rows, column, p.owners(support), values), wanted)
     uses = np.bincount(own_rows, minlength=data.size)
     (vectors,) = uses.nonzero()
     vectors = vectors[grouped(p.partition.of_row[vectors])]

@@ -59,13 +59,17 @@ def suffices(point: Iterate, error: np.ndarray, tol: float) -> bool:
 
 def with_exact_norms(data: TrainingSet, point: Iterate, found: Findings, clock: Clock) -> Findings:
     """Mend bᵀKb in the problems where float32 would show, if there is time."""
-    if not point.rounded.any():
+    if not np.count_nonzero(point.rounded):
         return found
     support, count = point.support, len(point.problems)
     owners, b = point.problems.owners(support), point.dual_coef[support]
+    starts = support.searchsorted(point.problems.offsets)
+    is_filled = starts[1:] > starts[:-1]
 
     def total(values: np.ndarray) -> np.ndarray:
-        return np.bincount(owners, values, count)
+        sums = np.zeros(count)
+        sums[is_filled] = np.add.reduceat(values, starts[:-1][is_filled], dtype=float)
+        return sums
 
     # Independent errors add like a random walk. A common one cancels unless b has a sum.
     squares = b * b * point.rounded[support]

@@ -9,7 +9,8 @@ from typing import Protocol
 
 import numpy as np
 
-from ..._backends.types import STORED_COST, Tuning
+from ..._backends.types import GRAIN, STORED_COST, Tuning
+from ..._kernels.gram import Values
 
 # Precision and duplicates
 
@@ -34,9 +35,6 @@ MANY_DUPLICATES, WIDEST_DUPLICATES = 0.1, 512
 LARGEST_SET = 960
 """Larger sets gain nothing unless they take everything. Rows of 1,024 would collide in caches."""
 
-GRAIN = 32
-"""A constraint's share of a set's slots is a multiple of this: four for each of eight buckets."""
-
 ROWS_IN_A_STEP = 12
 """The kernel rows that an outer step computes anyway, at the least."""
 
@@ -44,12 +42,26 @@ WHOLE_SET_FACTOR, WHOLE_ACTIVE_FACTOR = 5, 8
 """A set that takes a whole problem needs only one block, so it may be this much larger. The second
 is for an active set, of whose block far more is used."""
 
+FETCH_BELOW, MANY_PROBLEMS = 60, 8
+"""The cost of a value under which a whole problem computes only the rows that it moves. A lone row
+is bound by reading the others, so wide rows are quicker in a block. It is twice as much for so many
+problems, which keep all threads busy and would get small working sets."""
+
+FETCH_IF_UNDER = 0.25
+"""So does any batch whose values all cost under this share of an outer step's fixed cost."""
+
+ROWS_TO_ONE_FETCHED = 8
+"""About how many rows a class pair has for each that it moves."""
+
 REDUCTION = 0.2
 """A subproblem ends at this share of its first violation: going further is soon undone."""
 
 RELAXATION = 1.3
 """A pair update goes this many times as far as the pair's optimum, as in over-relaxation. That
-saves about a tenth of them. A problem that is taken whole may be tiny, and takes exact steps."""
+saves a tenth to a fifth of them."""
+
+TINY = 256
+"""A whole problem of up to so many slots takes exact steps, which often end on the very optimum."""
 
 NEIGHBOURHOODS = 5
 """How many of them follow a global set, in a problem that has many free variables and is stiff."""
@@ -95,7 +107,7 @@ HURRIED_SET = 64
 
 # Shrinking
 
-SCREEN_EVERY = 100
+SCREEN_EVERY = 60
 """Moves between counts of the active set. A count costs as much as a few moves."""
 
 SHRINK_BELOW = 0.7
@@ -126,6 +138,8 @@ class Shape(Protocol):
     @property
     def counts(self) -> np.ndarray: ...
     @property
+    def longest(self) -> int: ...
+    @property
     def sides(self) -> int: ...
     @property
     def constraints(self) -> int: ...
@@ -135,7 +149,12 @@ class Shape(Protocol):
 
 def whole_set(shape: Shape) -> int:
     """The slots in a working set that takes any one problem whole."""
-    return int(shape.counts.max()) * shape.sides * shape.constraints
+    return shape.longest * shape.sides * shape.constraints
+
+
+def takes_whole(shape: Shape, size: int) -> bool:
+    """Whether working sets of this size hold all of their problems."""
+    return whole_set(shape) <= size
 
 
 def block_bytes(shape: Shape, tuning: Tuning) -> int:
@@ -144,28 +163,45 @@ def block_bytes(shape: Shape, tuning: Tuning) -> int:
     return max(min(largest * len(shape.counts), tuning.block_bytes), largest)
 
 
+def fetches_rows(shape: Shape, values: Values, tuning: Tuning) -> bool:
+    """Whether whole problems get their kernel values a row at a time, and not as blocks."""
+    if values.cost is None or not values.by_row:
+        return values.by_row
+    problems = len(shape.counts)
+    if problems * whole_set(shape) ** 2 * values.cost < FETCH_IF_UNDER * tuning.step_cost:
+        return True
+    return shape.folds == 1 and values.cost < FETCH_BELOW * (2 if problems >= MANY_PROBLEMS else 1)
+
+
 def set_size(
-    shape: Shape, value_cost: float | None, tuning: Tuning, block_bytes: float, active: bool = False
+    shape: Shape, values: Values, tuning: Tuning, block_bytes: float, active: bool = False
 ) -> int:
-    """The slots in each working set, when a kernel value costs `value_cost`, or None if stored.
+    """The slots in each working set.
 
     Larger sets need fewer outer steps and fewer moves, but their blocks cost size² values. So a
     block may cost what an outer step costs anyway: its share of the fixed cost, and a few rows.
     Of stored values a subproblem need read only the rows that it moves, so it may as well be whole.
     """
     counts, grain = shape.counts, GRAIN * shape.constraints
-    in_a_step = ROWS_IN_A_STEP * int(counts.sum()) / len(counts)
 
     def worth(blocks: int) -> float:
-        values = tuning.step_cost / (blocks * (value_cost or STORED_COST)) + in_a_step
-        return min(math.sqrt(values) * shape.constraints, LARGEST_SET)
+        in_a_step = ROWS_IN_A_STEP * int(counts.sum()) / len(counts)
+        count = tuning.step_cost / (blocks * (values.cost or STORED_COST)) + in_a_step
+        return min(math.sqrt(count) * shape.constraints, LARGEST_SET)
 
-    size, whole = worth(len(counts)), whole_set(shape)
-    fits = whole <= max(min(math.sqrt(block_bytes / 8), tuning.largest_set), size)
-    factor = WHOLE_ACTIVE_FACTOR if active else WHOLE_SET_FACTOR
-    if fits and (not value_cost or whole <= factor * worth(len(counts) // shape.folds)):
-        size = whole
+    size: float = (whole := whole_set(shape))
+    keeps_rows = values.cost is None or 4 * whole**2 <= block_bytes  # or else computes them again
+    if not (whole <= tuning.largest_set and keeps_rows and fetches_rows(shape, values, tuning)):
+        part = worth(len(counts))
+        fits = whole <= max(min(math.sqrt(block_bytes / 8), tuning.largest_set), part)
+        factor = WHOLE_ACTIVE_FACTOR if active else WHOLE_SET_FACTOR
+        size = whole if fits and whole <= factor * worth(len(counts) // shape.folds) else part
     return int(-(-size // grain) * grain)
+
+
+def relaxation(shape: Shape, whole: bool) -> float:
+    """See `RELAXATION`."""
+    return 1.0 if whole and whole_set(shape) <= TINY else RELAXATION
 
 
 def burst_length(planned: int, row_cost: float, tuning: Tuning) -> int:
@@ -175,5 +211,5 @@ def burst_length(planned: int, row_cost: float, tuning: Tuning) -> int:
 
 def margin_steps(shape: Shape, solver: str) -> int:
     """See `MARGIN_STEPS`. A step of projected gradient moves all rows."""
-    rows = int(shape.counts.max())
+    rows = shape.longest
     return MARGIN_STEPS // 10 if solver == "pg" else MARGIN_STEPS + MARGIN_STEPS_PER_ROW * rows

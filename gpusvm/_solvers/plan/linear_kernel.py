@@ -60,7 +60,7 @@ def _hardness(data: FeatureSet, p: Problems) -> float:
     centred -= centred.mean(axis=1, keepdims=True)
     total, width = max(float(np.trace(centred)), 0.0), data.matrix.shape[1]
     hardness = p.largest_bound_in_units * total / len(centred)
-    if p.counts.max() > ROWS_TO_OVERLAP * width and width <= WIDEST_OVERLAP:
+    if p.longest > ROWS_TO_OVERLAP * width and width <= WIDEST_OVERLAP:
         return hardness
     typical = float(np.median(np.linalg.eigvalsh(centred)[-width:]))
     return min(hardness, total / typical) if typical > 0 else hardness
@@ -79,4 +79,4 @@ def trial_steps(data: TrainingSet, p: Problems) -> int:
     Classes that a margin separates are not hard at any C, and only a try tells which those are.
     """
     is_worth_it = p.sides == 1 and _ratio(data, p, 0.0) < 1
-    return TRIAL_STEPS * int(p.counts.max()) if is_worth_it else 0
+    return TRIAL_STEPS * p.longest if is_worth_it else 0

@@ -15,7 +15,7 @@ import numpy as np
 from ..._backends.types import DType
 from ..._kernels.cache import CachedGram
 from ..._kernels.formulas import Formula, Linear
-from ..._kernels.gram import Gram
+from ..._kernels.gram import STORED_VALUES, Gram
 from ..._kernels.training import OVERFLOW, FeatureSet, Storage, TrainingSet
 from ..clock import Clock
 from ..problem.problems import Problems
@@ -57,6 +57,7 @@ class Plan:
     storage: Storage = Storage.NONE
     neighbourhoods: int = 0  # the local working sets that follow a global one, if that is stiff
     folds_share: bool = False  # whether problems with the same rows share blocks and products
+    fetches_rows: bool = False  # whether whole problems get kernel rows as needed, and no blocks
     trial_steps: int = 0  # that SMO gets before Newton's method
 
     # Sizes, which follow from the device's `Tuning`
@@ -104,20 +105,23 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
         return Plan(dtype, method, why)
 
     gram = data.gram(dtype)
-    value_cost = gram.cost if gram.stored is None else None
     block_bytes = data.budget(costs.block_bytes(p, tuning))
-    size = costs.set_size(p, value_cost, tuning, block_bytes)
     if last is not None and last.dtype == dtype:
         storage, capacity, why["kernel values"] = last.storage, last.capacity, "in the last batch"
     elif method is Method.LINEAR:
         storage, capacity, why["kernel values"] = Storage.NONE, 0, "the weights stand for them"
     else:
+        size = costs.set_size(p, gram.values, tuning, block_bytes)  # if nothing were stored
         storage, capacity, why["kernel values"] = _storage(data, p, dtype, size, settings)
-    value_cost = None if storage is Storage.MATRIX else value_cost
-    size = costs.set_size(p, value_cost, tuning, block_bytes)
-    sub_batch, crowding = _sub_batch(data, p, size, dtype, storage, settings.clock)
-    whole = size >= costs.whole_set(p)
+    values = STORED_VALUES if storage is Storage.MATRIX else gram.values
+    values = values._replace(by_row=False) if storage is Storage.CACHE else values
+    size = costs.set_size(p, values, tuning, block_bytes)
+    whole = costs.takes_whole(p, size)
+    fetches_rows = whole and costs.fetches_rows(p, values, tuning)
+    sub_batch, crowding = _sub_batch(data, p, size, dtype, storage, fetches_rows, settings.clock)
     why["working set"] = "a whole problem fits" if whole else "more would cost more than they save"
+    if fetches_rows:
+        why["working set"] += ", and needs only the rows that it moves"
     neighbourhoods, why["local sets"] = _neighbourhoods(gram, p, whole)
     is_near = storage is Storage.MATRIX and capacity * gram.dtype.itemsize <= costs.NEAR_BYTES
     folds_share = not is_near and p.folds > 1
@@ -131,6 +135,7 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
         storage=storage,
         neighbourhoods=neighbourhoods,
         folds_share=folds_share,
+        fetches_rows=fetches_rows,
         trial_steps=trial_steps(data, p) if method is Method.LINEAR else 0,
         capacity=capacity,
         set_size=size,
@@ -176,7 +181,7 @@ def _precision(
         return np.float64, "float32 would overflow"
     # Errors of many terms add like a random walk. A long row errs more, but seldom needs all of C.
     bound = p.largest_bound_in_units
-    walk = data.rounding.typical * p.counts.max() ** 0.5 * bound
+    walk = data.rounding.typical * p.longest**0.5 * bound
     error = max(walk, data.rounding.worst * min(bound, costs.LONE_COEFFICIENT)) / settings.tol
     dtype = np.float32 if error < costs.HOPELESS else np.float64
     return dtype, f"float32 errs by about {error:.2g} tol; up to {costs.HOPELESS:g} can be mended"
@@ -213,14 +218,16 @@ def _storage(
     if (cost := data.gram(dtype).cost) < (reading := tuning.cache_above):
         return Storage.NONE, 0, f"each is {cost:.0f} multiply-adds; storing pays from {reading:g}"
 
-    many_steps = size < costs.whole_set(p)
+    many_steps = not costs.takes_whole(p, size)
     blocks = costs.SWEEPS * len(p.rows) / size if many_steps else len(p) / p.folds
     lost_steps = tuning.steps_per_wait - 1 if many_steps else 0
     planning = costs.CACHE_PLANNING * tuning.step_cost * lost_steps
     rows = _outside_the_tube(p) * data.size if p.sides == 2 and many_steps else 0
     worthwhile = settings.solves * blocks * size**2 + rows + planning / cost > data.size**2 / 2
-    affordable = worthwhile and settings.clock.affords(data.size**2 * cost)
-    if affordable and data.budget(matrix_bytes) == matrix_bytes:
+    # However late it is, each problem gets a step. In many class pairs those outweigh the matrix.
+    unavoidable = len(p.rows) / p.folds * min(size, costs.HURRIED_SET)
+    affordable = unavoidable > data.size**2 / 2 or settings.clock.affords(data.size**2 * cost)
+    if worthwhile and affordable and data.budget(matrix_bytes) == matrix_bytes:
         rival = "planning a cache" if planning else "computing values as they are needed"
         return Storage.MATRIX, data.size**2, f"{rival} would cost more"
     if not many_steps and settings.solves == 1:
@@ -239,14 +246,21 @@ def _outside_the_tube(p: Problems) -> float:
 
 
 def _sub_batch(
-    data: TrainingSet, p: Problems, size: int, dtype: DType, storage: Storage, clock: Clock
+    data: TrainingSet,
+    p: Problems,
+    size: int,
+    dtype: DType,
+    storage: Storage,
+    fetches_rows: bool,
+    clock: Clock,
 ) -> tuple[int, str]:
     """As many problems advance together as keep the device's caches of use, and fit its memory."""
-    tuning, whole = data.backend.tuning, size >= costs.whole_set(p)
+    tuning, whole = data.backend.tuning, costs.takes_whole(p, size)
     near = size**2 * np.dtype(dtype).itemsize
     if whole:  # Folds share a block. It is used once, so it only bounds the length of a step.
-        near = near // p.folds if clock.may_stop else costs.BYTES_PER_SLOT * size
-    each = costs.BYTES_PER_VARIABLE * max(p.sides * int(p.counts.max()), size)
+        near //= costs.ROWS_TO_ONE_FETCHED if fetches_rows else p.folds
+        near = near if clock.may_stop else costs.BYTES_PER_SLOT * size
+    each = costs.BYTES_PER_VARIABLE * max(p.sides * p.longest, size)
     count = max(min(tuning.sub_batch_bytes // near, len(p)), 1)
     if count > 1 and count * each > tuning.tile_bytes:
         share = 4 if storage is Storage.NONE else 8  # Stored values may take half.

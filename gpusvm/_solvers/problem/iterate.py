@@ -6,11 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from ..._backends.types import DType
-from .problems import Problems, Some
+from ..._backends import summarise
+from ..._backends.types import DType, Variables
+from .problems import Problems
 
-INHERITED = ("extremes", "rho", "squared_norm", "linear_term")
-"""Figures of each problem that a subrange takes from the whole, which needs them too."""
+MISSED = 1e-13
+"""A coefficient is put on a bound that is nearer than this share of its problem's largest."""
 
 
 @dataclass(frozen=True)
@@ -32,17 +33,16 @@ class Iterate:
 
         In ε-regression, also cancel a position's two sides, as the model does.
         """
-        p, settled = self.problems, self.coefficients.copy()
-        if p.sides == 2 and p.constraints == 1:
-            settled = np.clip(self.dual_coef, p.lower, p.upper)
-        some = Some.where(p, settled != 0)
-        b, lower, upper = map(some.of, (settled, p.lower, p.upper))
-        gaps = np.abs(np.minimum(b - lower, upper - b))
-        slack = some.per_position(1e-13 * some.reduce(np.maximum, np.abs(b)))
-        (close,) = ((gaps < slack) & (gaps > 0)).nonzero()
-        b, lower, upper = b[close], lower[close], upper[close]
-        settled.flat[some.variables[close]] = np.where(b - lower < upper - b, lower, upper)
-        return replace(self, coefficients=settled)
+        p, summary, b = self.problems, self.summary, self.coefficients
+        cancels = p.constraints == 1 and summary["has_both_sides"]
+        if not np.count_nonzero(cancels | (summary["least_gap"] < MISSED * summary["largest"])):
+            return self
+        if np.any(cancels):
+            b = np.clip(self.dual_coef, p.lower, p.upper)
+        above, below = b - p.lower, p.upper - b
+        slack = p.per_position(MISSED * p.reduce(np.maximum, np.abs(b)))
+        nearest = np.where(above < below, p.lower, p.upper)
+        return replace(self, coefficients=np.where(np.abs(b - nearest) < slack, nearest, b))
 
     def subrange(self, first: int, end: int) -> Self:
         """The point of a run of the problems."""
@@ -51,8 +51,15 @@ class Iterate:
             return self
         arrays = self.coefficients[:, span], self.scores[span], self.rounded[span]
         point = type(self)(problems, *arrays)
-        vars(point).update({name: getattr(self, name)[first:end] for name in INHERITED})
+        vars(point)["summary"] = self.summary[first:end]
         return point
+
+    @cached_property
+    def summary(self) -> np.ndarray:
+        """A `SUMMARY` record for each problem."""
+        p = self.problems
+        point = Variables(p.rows, self.scores, self.coefficients, p.linear, p.lower, p.upper)
+        return summarise(point, p.start, p.offsets, p.constraints)
 
     @cached_property
     def partly_rounded(self) -> np.ndarray:
@@ -71,16 +78,7 @@ class Iterate:
     @cached_property
     def support(self) -> np.ndarray:
         """The positions of the support vectors."""
-        return np.flatnonzero(self.dual_coef != 0)
-
-    @cached_property
-    def nonzero(self) -> Some:
-        """The variables that are not zero. In many class pairs they are few."""
-        return Some.where(self.problems, self.coefficients != 0)
-
-    @cached_property
-    def _nonzero_values(self) -> np.ndarray:
-        return self.nonzero.of(self.coefficients)
+        return (self.dual_coef != 0).nonzero()[0]
 
     @cached_property
     def free(self) -> np.ndarray:
@@ -88,49 +86,23 @@ class Iterate:
         p, b = self.problems, self.coefficients
         return np.asarray((p.lower < b) & (b < p.upper))
 
-    @cached_property
-    def _candidates(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each constraint's gradients over I_up and over I_low. The others are inf and -inf."""
-        p, b, gradient = self.problems, self.coefficients, self.gradient
-        in_up, in_low = b < p.upper, b > p.lower
-        # `np.where` would branch on each element, and take several times as long.
-        return [
-            (
-                np.maximum(gradient, (0.5 - (in_up & own)) * np.inf),
-                np.minimum(gradient, ((in_low & own) - 0.5) * np.inf),
-            )
-            for own in map(p.in_constraint, range(p.constraints))
-        ]
-
-    @cached_property
+    @property
     def extremes(self) -> np.ndarray:
         """(problems, constraints, 2): see problems.py."""
-        p = self.problems
-        extremes = np.empty((len(p), p.constraints, 2))
-        for constraint, (over_up, over_low) in enumerate(self._candidates):
-            extremes[:, constraint, 0] = p.reduce(np.minimum, over_up)
-            extremes[:, constraint, 1] = p.reduce(np.maximum, over_low)
-        return extremes
+        return self.summary["extremes"][:, : self.problems.constraints]
 
-    @cached_property
+    @property
     def violation(self) -> np.ndarray:
-        return violation_of(self.extremes)
+        return self.summary["violation"]
 
-    @cached_property
+    @property
     def rho(self) -> np.ndarray:
         """(problems, constraints): the gradient that free variables share at the optimum.
 
         It is their mean. With none free it is the middle of the interval that the others
         allow, or that interval's only end.
         """
-        p = self.problems
-        ends = np.where(np.isfinite(self.extremes), self.extremes, self.extremes[..., ::-1])
-        rho = np.where(np.isfinite(ends), ends, 0.0).sum(axis=2) / 2
-        for constraint in range(p.constraints):
-            free = Some.where(p, self.free & p.in_constraint(constraint))
-            count, total = free.counts.sum(axis=0), free.reduce(np.add, free.of(self.gradient))
-            np.divide(total, count, out=rho[:, constraint], where=count > 0)
-        return np.asarray(rho)
+        return self.summary["rho"][:, : self.problems.constraints]
 
     @cached_property
     def scale(self) -> np.ndarray:
@@ -138,7 +110,7 @@ class Iterate:
         p = self.problems
         if not p.rescaled:
             return np.ones(len(p))
-        contested = p.reduce(np.logical_or, self.coefficients != 0)
+        contested = self.summary["support"] > 0
         return np.where(contested, (self.rho[:, 0] - self.rho[:, 1]) / 2, 1.0)
 
     @cached_property
@@ -152,27 +124,27 @@ class Iterate:
             return p.unit
         return np.minimum(p.unit, np.abs(self.scale if p.rescaled else self.rho[:, 0]))
 
-    def _dot(self, values: np.ndarray) -> np.ndarray:
-        some = self.nonzero
-        return some.reduce(np.add, self._nonzero_values * some.of(values))
-
     @cached_property
     def length(self) -> np.ndarray:
         """|b|, with which the rounding errors of the scores grow."""
-        return np.asarray(np.sqrt(self._dot(self.coefficients)))
+        return np.asarray(np.sqrt(self.summary["squares"]))
 
     @cached_property
     def score_slack(self) -> np.ndarray:
         """How far each position's score would have to move for it to violate anything."""
-        p, margins = self.problems, []
-        for constraint, (over_up, over_low) in enumerate(self._candidates):
+        p, b, margins = self.problems, self.coefficients, []
+        for constraint in range(p.constraints):
+            own = p.in_constraint(constraint)
             lowest, highest = (p.per_position(end) for end in self.extremes[:, constraint].T)
+            # Others get an infinite margin. `np.where` would take several times as long.
+            over_up = np.maximum(self.gradient, (0.5 - ((b < p.upper) & own)) * np.inf)
+            over_low = np.minimum(self.gradient, (((b > p.lower) & own) - 0.5) * np.inf)
             margins += [*(over_up - highest), *(lowest - over_low)]
         return np.asarray(reduce(np.minimum, margins))
 
     @property
     def intercept(self) -> np.ndarray:
-        return np.asarray(-self.rho.sum(axis=1) / self.problems.constraints)
+        return np.asarray((self.rho[:, 0] + self.rho[:, -1]) / -2)
 
     @cached_property
     def reduced_gradient(self) -> np.ndarray:
@@ -182,15 +154,15 @@ class Iterate:
             rho = np.where(p.in_constraint(0), rho, p.per_position(self.rho[:, 1]))
         return np.asarray(self.gradient - rho)
 
-    @cached_property
+    @property
     def squared_norm(self) -> np.ndarray:
         """|w|² = bᵀKb."""
-        return self._dot(self.scores)
+        return self.summary["squared_norm"]
 
-    @cached_property
+    @property
     def linear_term(self) -> np.ndarray:
         """The objective, less half of `squared_norm`."""
-        return self._dot(self.problems.linear)
+        return self.summary["linear_term"]
 
     @property
     def primal_objective(self) -> np.ndarray:
@@ -202,11 +174,7 @@ class Iterate:
 
         An infinite bound is left out, since the violation already reports what it would add.
         """
-        p, b, reduced = self.problems, self.coefficients, self.reduced_gradient
-        some = Some.where(p, (reduced > 0) & (b > p.lower) | (reduced < 0) & (b < p.upper))
-        b, reduced, lower, upper = map(some.of, (b, reduced, p.lower, p.upper))
-        room = b - np.where(reduced > 0, lower, upper)
-        return some.reduce(np.add, reduced * np.where(np.isfinite(room), room, 0.0))
+        return self.summary["dual_gap"].copy()
 
 
 def violation_of(extremes: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ optimal where that is not positive.
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -100,34 +100,3 @@ class Problems(Runs):
             partition=self.partition.of(slice(first, end)),
             unit=self.unit[first:end],
         )
-
-
-class Some(NamedTuple):
-    """Some variables of a batch, for sums to which the others would add nothing."""
-
-    variables: np.ndarray
-    starts: np.ndarray  # (sides, problems) where each problem's begin among them
-    counts: np.ndarray  # (sides, problems)
-
-    @classmethod
-    def where(cls, p: Problems, mask: np.ndarray) -> Self:
-        """The variables of a (sides, positions) mask."""
-        (variables,) = mask.ravel().nonzero()
-        edges = variables.searchsorted(np.add.outer(np.arange(p.sides) * len(p.rows), p.offsets))
-        return cls(variables, edges[:, :-1], edges[:, 1:] - edges[:, :-1])
-
-    def of(self, values: np.ndarray) -> np.ndarray:
-        """Their values, from those of all variables or of all positions."""
-        if values.ndim < len(self.counts):
-            return values.take(self.variables, mode="wrap")
-        return np.asarray(values.ravel()[self.variables])
-
-    def per_position(self, values: np.ndarray) -> np.ndarray:
-        """Repeat a value of each problem over its variables."""
-        return np.tile(values, len(self.counts)).repeat(self.counts.ravel())
-
-    def reduce(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
-        """Reduce their values over each problem. One that has none gets zero."""
-        by_side, filled = np.zeros(self.counts.shape), self.counts > 0
-        by_side[filled] = operation.reduceat(values, self.starts[filled])
-        return np.asarray(operation.reduce(by_side))

@@ -57,8 +57,8 @@ class Batch(Runs):
 
     @property
     def dual_coef(self) -> Array:
-        """Each position's coefficient in the model."""
-        return self.backend.xp.sum(self.variables.coefficients, axis=0)
+        """Each position's coefficient in the model, as a new array."""
+        return sum(self.variables.coefficients[side, :] for side in range(self.sides))
 
     def requests(self, problems: np.ndarray, **columns: np.ndarray | float) -> np.ndarray:
         """A REQUEST table for some of the problems."""
@@ -105,15 +105,20 @@ class Batch(Runs):
 
     def products(self, gram: Gram, weights: Array, targets: Subset) -> Array:
         """K @ weights within each problem, at some positions. Zero weights cost nothing."""
-        return self._products(gram, weights, targets, self.where(weights != 0))
+        out = self.backend.xp.zeros(targets.positions.shape, dtype=self.backend.xp.float64)
+        self._add(gram, weights, self.where(weights != 0), targets, out)
+        return out
 
-    def _products(self, gram: Gram, weights: Array, targets: Subset, sources: Subset) -> Array:
+    def _add(
+        self, gram: Gram, weights: Array, sources: Subset, targets: Subset | None, out: Array
+    ) -> None:
+        """Add `products` to `out`, which has an element for each target. None is all positions."""
         xp, rows = self.backend.xp, self.variables.rows
         source_rows = xp.take(rows, sources.positions)
         values = xp.take(weights, sources.positions)
-        jobs = product_jobs(
-            targets.offsets[:-1], targets.counts, sources.offsets[:-1], sources.counts
-        )
+        runs = self if targets is None else targets
+        counts = runs.counts * (sources.counts > 0)
+        jobs = product_jobs(runs.offsets[:-1], counts, sources.offsets[:-1], sources.counts)
         hint = None
         if self.folds > 1 or gram.wants_hints:
             owners = sources.per_position(np.arange(len(self)))
@@ -122,11 +127,10 @@ class Batch(Runs):
             if shared := share(gram, self.offsets, self.folds, terms, jobs):
                 everywhere = xp.zeros(rows.shape, dtype=xp.float64)
                 self.add_shared_products(gram, shared, everywhere)
-                return xp.take(everywhere, targets.positions)
-        out = xp.zeros(targets.positions.shape, dtype=xp.float64)
-        target_rows = xp.take(rows, targets.positions)
+                out += everywhere if targets is None else xp.take(everywhere, targets.positions)
+                return
+        target_rows = rows if targets is None else xp.take(rows, targets.positions)
         gram.add_products(target_rows, source_rows, values[None, :], jobs, out, hint)
-        return out
 
     def add_shared_products(self, gram: Gram, shared: SharedProduct, out: Array) -> None:
         """Add a product that `share` laid out."""
@@ -137,14 +141,18 @@ class Batch(Runs):
         hint = Hint(shared.sources, self.classes[:: self.folds])
         gram.add_products(self.variables.rows, sources, weights, shared.jobs, out, hint)
 
-    def add_products(self, gram: Gram, weights: Array, wanted: Array) -> None:
-        """Add `products` to the scores of a mask's positions, in the problems that have any."""
+    def add_products(self, gram: Gram, weights: Array, wanted: Array | None = None) -> None:
+        """Add `products` to the scores of a mask's positions, or of all."""
         backend, sources = self.backend, self.where(weights != 0)
+        if wanted is None:
+            self._add(gram, weights, sources, None, self.variables.scores)
+            return
         if not sources.counts.all():
             wanted = wanted & backend.asarray(self.per_position(sources.counts > 0))
         targets = self.where(wanted)
-        before = backend.xp.take(self.variables.scores, targets.positions)
-        self.set_scores(targets, before + self._products(gram, weights, targets, sources))
+        scores = backend.xp.take(self.variables.scores, targets.positions)
+        self._add(gram, weights, sources, targets, scores)
+        self.set_scores(targets, scores)
 
     def set_scores(self, at: Subset, scores: Array) -> None:
         """Replace the scores of some positions."""
@@ -156,7 +164,6 @@ class Batch(Runs):
 
     def absorb(self, smaller: Self, kept: Subset) -> None:
         """Take back a restricted copy's coefficients and scores."""
-        self.backend.scatter(
-            self.variables.coefficients, kept.positions, smaller.variables.coefficients
-        )
-        self.set_scores(kept, smaller.variables.scores)
+        own, theirs = self.variables, smaller.variables
+        self.backend.scatter(own.coefficients, kept.positions, theirs.coefficients)
+        self.set_scores(kept, theirs.scores)

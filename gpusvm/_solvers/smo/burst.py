@@ -44,9 +44,11 @@ class Burst:
 
     def __init__(self, batch: Batch, goals: Goals, longest: int) -> None:
         self.batch, self.goals, self.problems = batch, goals, goals.problems
-        self.moving = bool(goals.steps.any())
+        self.moving = np.count_nonzero(goals.steps) > 0
+        self.length = 1
         # Each outer step gets an equal share of the pair updates, which must be worth having.
-        self.length = max(min(longest, int(goals.steps.min()) // STEPS_PER_SLOT), 1)
+        if longest > 1:
+            self.length = max(min(longest, int(goals.steps.min()) // STEPS_PER_SLOT), 1)
         self.report = batch.backend.xp.zeros((len(self.problems), int(Report.WIDTH)))
         self._outcome: Outcome | None = None
 
@@ -69,3 +71,8 @@ class Burst:
             report, active, *fetched = batch.backend.download(self.report, active, *others)
             self._outcome = Outcome(self.problems, report, active, self.length)
         return self._outcome, fetched
+
+    def read_again(self) -> Outcome:
+        """The outcome, after more has been added to the report."""
+        self._outcome = None
+        return self.read()[0]

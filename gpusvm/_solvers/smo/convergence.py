@@ -1,5 +1,7 @@
 """The stopping rule of SMO's outer loop, and the decision to shrink."""
 
+from functools import cached_property
+
 import numpy as np
 
 from ..._backends.types import Report
@@ -27,9 +29,12 @@ class Convergence:
         self.extremes = np.empty((len(state.numbers), state.constraints, 2))
         self.should_shrink = False
         self._may_shrink = shrinking and state.can_gain_by_shrinking
-        self._stalls = StallWatch(PATIENCE + PATIENCE_PER_ROW * state.counts)
         self._outer_steps = 0
         self._moves_since_screening = 0.0
+
+    @cached_property
+    def _stalls(self) -> StallWatch:
+        return StallWatch(PATIENCE + PATIENCE_PER_ROW * self.state.counts)
 
     @property
     def unsolved_extremes(self) -> np.ndarray:
@@ -54,40 +59,57 @@ class Convergence:
 
     def record(self, outcome: Outcome) -> None:
         """Take in what came of `goals`. A problem in which nothing moved is done."""
-        hopeful = self._take_in(outcome)
-        going = hopeful & (outcome.moved > 0)
-        if going.any():
-            clock = self.progress.clock
-            clock.check(self.state.work_owed() if clock.limited else 0.0)
-        self._go_on_with(going, outcome)
+        violation = self._take_in(outcome)
+        self._watch_the_clock(outcome)
+        self._go_on_with(outcome.moved > 0, violation, outcome)
+
+    def conclude(self, outcome: Outcome) -> None:
+        """The same for whole problems, whose extremes are up to date."""
+        violation = self._take_in(outcome)
+        violating = violation > self.tol[self.unsolved]
+        self._watch_the_clock(outcome)
+        if np.count_nonzero(violating):
+            violating &= (outcome.steps > 0) & (self._allowance() > 0)
+        self._go_on_with(violating, violation, outcome)
 
     def check(self, outcome: Outcome) -> None:
         """Take in what came of `standstill`. A problem within its tolerance is done."""
-        hopeful = self._take_in(outcome)
-        violating = violation_of(self.unsolved_extremes) > self.tol[self.unsolved]
-        self._go_on_with(hopeful & violating & (self._allowance() > 0), outcome)
+        violation = self._take_in(outcome)
+        violating = violation > self.tol[self.unsolved]
+        self._go_on_with(violating & (self._allowance() > 0), violation, outcome)
 
     def _take_in(self, outcome: Outcome) -> np.ndarray:
-        """Note the extremes and the steps. Return which of the problems have not stalled."""
+        """Note the extremes and the steps. Return the violations."""
         state, problems = self.state, outcome.problems
         extremes = outcome.report[:, : 2 * state.constraints].reshape(-1, state.constraints, 2)
         self.extremes[problems] = extremes
-        violation, numbers = violation_of(extremes), state.numbers[problems]
+        violation = violation_of(extremes)
         new_support = int(outcome.report[:, Report.NEW_SUPPORT].sum())
         positions = int(state.counts[problems].sum())
+        numbers = state.numbers[problems]
         self.progress.record(numbers, outcome.steps, violation, new_support, positions)
+        return violation
 
+    def _watch_the_clock(self, outcome: Outcome) -> None:
+        """Even if these problems are now solved, the next sub-batch must know that time is up."""
+        clock = self.progress.clock
+        if np.count_nonzero(outcome.report[:, Report.STEPS]):
+            clock.check(self.state.work_owed() if clock.limited else 0.0)
+
+    def _go_on_with(self, going: np.ndarray, violation: np.ndarray, outcome: Outcome) -> None:
+        """Drop the other problems, and those that have stalled. Shrink next, if few rows matter."""
+        state, problems, clock = self.state, outcome.problems, self.progress.clock
+        self.unsolved, self.should_shrink = problems[going], False
+        if not self.unsolved.size:
+            return
         if self._screening_is_due:  # This burst has screened.
             self._moves_since_screening = 0.0
         self._moves_since_screening += outcome.moved.sum() / len(problems) * outcome.outer_steps
         self._outer_steps += outcome.outer_steps
-        effort = self.progress.steps[numbers] + OUTER_STEP * self._outer_steps
-        return self._stalls.hopeful(problems, violation, effort)
+        effort = self.progress.steps[state.numbers[problems]] + OUTER_STEP * self._outer_steps
+        going &= self._stalls.hopeful(problems, violation, effort)
+        self.unsolved = problems[going]
 
-    def _go_on_with(self, going: np.ndarray, outcome: Outcome) -> None:
-        """Drop the other problems. Shrink next, if these have been screened and few rows matter."""
-        self.unsolved = outcome.problems[going]
-        self.should_shrink = False
-        if outcome.active.size and not self.progress.clock.stopped:
-            positions = self.state.counts[self.unsolved].sum()
+        if outcome.active.size and not clock.stopped:
+            positions = state.counts[self.unsolved].sum()
             self.should_shrink = outcome.active[going].sum() < costs.SHRINK_BELOW * positions

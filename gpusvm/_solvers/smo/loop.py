@@ -42,7 +42,9 @@ class Smo:
             if convergence.unsolved.size:
                 convergence.check(state.run(outer_step, convergence.standstill()))
 
-        if check_first:  # A warm start may be optimal already, or ready to shrink.
+        if check_first and state.is_taken_whole:  # A warm start may be optimal already.
+            convergence.check(state.solve_whole(convergence.standstill()))
+        elif check_first:  # It may also be ready to shrink.
             check()
         while convergence.unsolved.size:
             if convergence.should_shrink:
@@ -50,8 +52,8 @@ class Smo:
                 with state.shrunk(active) as smaller:
                     self.solve(smaller)
                 check()  # all variables, now that their gradient is up to date
+            elif state.is_taken_whole:
+                convergence.conclude(state.solve_whole(convergence.goals()))
             else:
                 convergence.record(state.run(outer_step, convergence.goals()))
-                if state.is_taken_whole:  # Another step would compute its blocks for nothing.
-                    check()
         return convergence.extremes

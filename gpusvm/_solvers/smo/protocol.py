@@ -19,14 +19,14 @@ class DualState(Protocol):
     numbers: np.ndarray  # each problem's number in `Progress`
     counts: np.ndarray  # its positions
     constraints: int
+    is_taken_whole: bool  # whether a working set holds all of its problem
 
     @property
     def can_gain_by_shrinking(self) -> bool:
         """Whether outer steps over fewer positions would be cheaper."""
 
-    @property
-    def is_taken_whole(self) -> bool:
-        """Whether a working set holds all of its problem, and so should solve it in one step."""
+    def solve_whole(self, goals: Goals) -> Outcome:
+        """Take one outer step on problems that are taken whole. Report the extremes after it."""
 
     def run(self, outer_step: Callable[["DualState", Burst], None], goals: Goals) -> Outcome:
         """Take a burst of outer steps, and wait for the device."""

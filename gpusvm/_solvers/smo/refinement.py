@@ -21,11 +21,12 @@ def refine(
     p, backend = point.problems, gram.backend
     gram.workspace.release()  # Only `exact` computes blocks here.
     b, scores, rounded = point.coefficients.copy(), point.scores.copy(), point.rounded.copy()
+    is_doubtful = needs_refinement(point, error, tol)
     for first, end in plan.sub_batches(len(p)):
-        own, span = point.subrange(first, end), p.span(first, end)
-        doubtful = np.flatnonzero(needs_refinement(own, error[first:end], tol))
+        doubtful = np.flatnonzero(is_doubtful[first:end])
         if not len(doubtful):
             continue
+        own, span = point.subrange(first, end), p.span(first, end)
         problems = replace(own.problems, start=own.coefficients)
         state = DeviceState(Batch.upload(backend, problems, own.scores, first), gram, plan)
         redone = _refine(smo, state, exact, own, doubtful, error[first:end])

@@ -19,8 +19,11 @@ from .state import DeviceState
 
 def solve_samples(smo: Smo, state: DeviceState, problems: Problems) -> Iterate | None:
     """The best solution of growing samples, if time is short and the other rows can be zero."""
-    clock, counts = smo.progress.clock, problems.counts.astype(float)
-    if problems.start.any() or clock.has_time_for(costs.AMPLE * counts @ counts * state.gram.cost):
+    clock = smo.progress.clock
+    if not clock.limited or problems.start.any():
+        return None
+    counts = problems.counts.astype(float)
+    if clock.has_time_for(costs.AMPLE * counts @ counts * state.gram.cost):
         return None
     rough = replace(smo, tol=smo.tol * costs.ROUGHLY)
     draws = np.random.default_rng(0).random(problems.rows.max() + 1)[problems.rows]

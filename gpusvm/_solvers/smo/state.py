@@ -32,8 +32,14 @@ class DeviceState:
     """A batch with its kernel matrix. See `DualState` for the contract of each method."""
 
     def __init__(self, batch: Batch, gram: Gram, plan: Plan, size: int = 0) -> None:
-        """`size` is that of the working sets, if the cost model is not to choose it."""
-        self.batch, self.gram, self.plan, self.size = batch, gram, plan, size
+        """`size` is that of the working sets. Without it, the batch is an active set."""
+        self.batch, self.gram, self.plan = batch, gram, plan
+        self.size, self._fetches_rows = size, plan.fetches_rows
+        if not size and len(batch):  # The plan was made for another shape.
+            values, tuning = gram.values, batch.backend.tuning
+            self.size = costs.set_size(batch, values, tuning, plan.block_bytes, active=True)
+            self._fetches_rows = costs.fetches_rows(batch, values, tuning)
+        self.is_taken_whole = costs.takes_whole(batch, self.size)
         self.numbers, self.counts, self.constraints = batch.numbers, batch.counts, batch.constraints
         self._outer: _Outer | None = None
 
@@ -47,17 +53,28 @@ class DeviceState:
 
     @property
     def can_gain_by_shrinking(self) -> bool:
-        worthwhile = self._row_cost > self.batch.backend.tuning.shrink_above
-        return worthwhile and not self.is_taken_whole
+        return not self.is_taken_whole and self._row_cost > self.batch.backend.tuning.shrink_above
 
-    @property
-    def is_taken_whole(self) -> bool:
-        return self.subproblems.whole
+    def solve_whole(self, goals: Goals) -> Outcome:
+        batch, gram = self.batch, self.gram
+        burst = Burst(batch, goals, 1)
+        requests = burst.requests(self.size)
+        if self._fetches_rows:
+            given = gram.source, gram.dtype, batch.variables, requests, batch.constraints
+            settings = costs.relaxation(batch, whole=True), self.plan.block_bytes
+            batch.backend.solve_whole(*given, *settings, burst.report)
+            return burst.read()[0]
+        sets = self.subproblems.sets
+        self.subproblems.move(sets, requests, burst.report)
+        self.update_gradient(sets, burst)
+        requests["steps"] = 0  # The extremes are found again, which needs no kernel values.
+        self.subproblems.move(sets, requests, burst.report)
+        return burst.read_again()
 
     def run(self, outer_step: Callable[[DualState, Burst], None], goals: Goals) -> Outcome:
         backend, subproblems = self.batch.backend, self.subproblems
         longest = costs.burst_length(self.plan.burst, self._row_cost, backend.tuning)
-        if subproblems.whole or subproblems.alternation.needs_host:
+        if subproblems.alternation.needs_host:
             longest = 1
         burst = Burst(self.batch, goals, longest)
         backend.repeat(partial(outer_step, self, burst), burst.length)

@@ -1,6 +1,7 @@
 """Carrying out a plan with SMO: a sub-batch of problems at a time, from the host and back."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -52,7 +53,7 @@ def solve_by_smo(smo: Smo, plan: Plan, gram: Gram, problems: Problems, start: Wa
 def _solve_sub_batch(smo: Smo, state: DeviceState, p: Problems, start: WarmStart) -> Iterate | None:
     """Solve a state in place. Return the best solution of its samples, if it took any."""
     _catch_up(smo, state, p, start)
-    if not np.isfinite(p.largest_bound):
+    if p.largest_bound == np.inf:
         _solve_without_bounds(smo, state, p)
         return None
     best_sample = solve_samples(smo, state, p)
@@ -67,12 +68,10 @@ def _catch_up(smo: Smo, state: DeviceState, p: Problems, start: WarmStart) -> No
     then updates all other scores in one pass.
     """
     send = state.batch.backend.asarray
-    can_shrink = smo.shrinking and p.counts.max() > costs.LARGEST_SET
-    active = start.active if can_shrink and np.isfinite(p.largest_bound) else None
-    change = p.start.sum(axis=0) - start.dual_coef
-    if change.any():
-        wanted = np.ones(len(change), bool) if active is None else active
-        state.batch.add_products(state.gram, send(change), send(wanted))
+    can_shrink = smo.shrinking and p.longest > costs.LARGEST_SET
+    active = start.active if can_shrink and p.largest_bound < np.inf else None
+    if np.count_nonzero(change := reduce(np.add, p.start) - start.dual_coef):
+        state.batch.add_products(state.gram, send(change), None if active is None else send(active))
     if active is None:
         return
     support = p.reduce(np.add, p.start != 0)

@@ -7,10 +7,11 @@ from sklearn import svm
 
 import gpusvm
 from gpusvm._backends import cpu_backend
-from gpusvm._backends.cpu import primitives
+from gpusvm._backends.cpu import solving
 from gpusvm._backends.cpu.extrapolation import PERIOD
 from gpusvm._backends.types import REQUEST, Report, Variables, WorkingSets, table
 from gpusvm._kernels.gram import stored
+from gpusvm._solvers.plan import costs
 
 from ...support.oracle import assert_truthful, audit, blobs, kernel_values, noisy_sign, noisy_wave
 
@@ -50,20 +51,27 @@ def test_the_objective_falls_and_the_point_stays_feasible(kernel, dtype, constra
 
 
 @pytest.mark.parametrize("constraints", [1, 2])
+@pytest.mark.parametrize("budget", [0, 1 << 30], ids=["none kept", "all kept"])
 @pytest.mark.parametrize("period", [PERIOD, -250], ids=["as usual", "before most are fetched"])
-def test_rows_that_are_fetched_as_needed_give_the_same_steps(monkeypatch, period, constraints):
+def test_rows_that_are_fetched_as_needed_give_the_same_steps(
+    monkeypatch, period, budget, constraints
+):
     # New memory may hold anything, and a step of zero does not silence a NaN.
-    monkeypatch.setattr(primitives, "aligned", lambda size, dtype, _: np.full(size, np.nan, dtype))
+    monkeypatch.setattr(solving, "aligned", lambda size, dtype, _: np.full(size, np.nan, dtype))
+    monkeypatch.setattr(solving, "PERIOD", period)
     found = []
     for fetching in (False, True):
         variables, sets = subproblem("rbf", np.float64, constraints, C=300.0)
-        requests, report = table(REQUEST, 1, steps=10**4, tol=1e-5), np.zeros((1, Report.WIDTH))
-        matrix = stored(cpu_backend(), sets.blocks[0].T.copy("F")) if fetching else None
+        sets.members[0] = np.arange(256)
+        requests = table(REQUEST, 1, count=256, steps=10**4, tol=1e-5)
+        report = np.zeros((1, Report.WIDTH))
         if fetching:
-            sets.blocks[:] = np.nan
-        primitives.solve_subproblems(
-            variables, sets, requests, constraints, 0.0, 1.0, report, matrix, period
-        )
+            source = stored(cpu_backend(), sets.blocks[0].T.copy("F")), sets.blocks.dtype
+            solving.solve_whole(*source, variables, requests, constraints, 1.0, budget, report)
+        else:
+            solving.solve_subproblems(
+                variables, sets, requests, constraints, 0.0, 1.0, report, period
+            )
         assert report[0, Report.STEPS] > sets.rows.size + PERIOD  # So it has extrapolated.
         found.append(variables.coefficients)
     assert np.array_equal(*found)
@@ -75,7 +83,7 @@ def test_plain_pair_updates_reach_the_same_optimum_later(constraints):
     for period in (PERIOD, 1 << 40):
         variables, sets = subproblem("rbf", np.float64, constraints, C=300.0)
         requests, report = table(REQUEST, 1, steps=10**7, tol=1e-5), np.zeros((1, Report.WIDTH))
-        primitives.solve_subproblems(
+        solving.solve_subproblems(
             variables, sets, requests, constraints, 0.0, 1.0, report, period=period
         )
         (b,) = variables.coefficients
@@ -106,12 +114,15 @@ def test_a_problem_that_stalls_plain_smo_is_solved_as_far_as_float64_resolves():
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
-def test_no_result_depends_on_whether_the_loop_was_loaded(monkeypatch, precision):
-    monkeypatch.setattr(primitives, "solve_subproblems", solver := primitives.SubproblemSolver())
+@pytest.mark.parametrize("fetch_below", [0, np.inf], ids=["blocks", "rows"])
+def test_no_result_depends_on_whether_the_loop_was_loaded(monkeypatch, precision, fetch_below):
+    monkeypatch.setattr(solving, "_extrapolating", loaded := set())
+    monkeypatch.setattr(costs, "FETCH_BELOW", fetch_below)
+    monkeypatch.setattr(costs, "FETCH_IF_UNDER", 0)
     X, y = blobs(400, classes=4, spread=3)
     X[y == 0] += 50  # Half of the class pairs are easy.
     model = gpusvm.SVC(C=1e3, gamma=0.1, precision=precision, device="cpu")
     first = model.fit(X, y).dual_coef_, model.n_iter_
-    assert np.dtype(precision) in solver.extrapolating
+    assert loaded
     assert_array_equal(model.fit(X, y).dual_coef_, first[0])
     assert_array_equal(model.n_iter_, first[1])

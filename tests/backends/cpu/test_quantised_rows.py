@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from gpusvm import SVC, kernel_matrix
 from gpusvm._backends import cpu_backend
+from gpusvm._backends.types import Spacing
 from gpusvm._kernels.formulas import Rbf, Tanimoto
 from gpusvm._kernels.gram import Gram
 from gpusvm._kernels.levels import levels_of
@@ -89,3 +90,10 @@ def test_tanimoto_tells_tiny_rows_from_zeros(backend, dtype, tiny):
     rows = backend.asarray(np.array([1, 3, 5]))
     (K,) = backend.download(data.gram(dtype).matrix(rows, rows))
     assert_allclose(K, [[1, 2 / 3, 0], [2 / 3, 1, 0], [0, 0, 1]], atol=1e-5)
+
+
+def test_a_row_off_its_levels_ends_the_search_for_codes_among_many_rows():
+    """The loop that finds it gives up with items left in its queue."""
+    X = np.random.default_rng(0).integers(256, size=(1500, 64)).astype(float)
+    X[1, 3] = 0.37
+    assert cpu_backend().prepare_rows(X, None, np.float32, Spacing(1.0, 1e-4)).codes is None
