@@ -10,7 +10,19 @@ import numpy as np
 
 from ..types import Stored
 from .jit import compiled, inlined
-from .simd import claim, fma, full, get, lanes, load, load_as_float64, prefetch, smaller, store
+from .simd import (
+    claim,
+    fma,
+    full,
+    get,
+    lanes,
+    larger,
+    load,
+    load_as_float64,
+    prefetch,
+    smaller,
+    store,
+)
 from .work import Item, Work, locate
 
 WIDTH = 1024
@@ -24,7 +36,10 @@ Layout: TypeAlias = tuple[int, int, int]
 
 
 class Scratch(NamedTuple):
-    """One thread's memory, for a *run*: some consecutive targets of one block."""
+    """One thread's memory, for a *run*: some consecutive targets of one block.
+
+    The comments are for a product. `list_run` says how a copy uses it.
+    """
 
     vectors: np.ndarray  # the first column of each vector that the run needs
     places: np.ndarray  # where each target lies in those vectors
@@ -40,11 +55,11 @@ def row_start(stored: Stored, sources: np.ndarray, source: int, block: int) -> i
 @inlined
 def find_run(
     stored: Stored, targets: np.ndarray, first: int, most: int, scratch: Scratch
-) -> tuple[np.intp, np.intp]:
+) -> tuple[int, int]:
     """Cover the next targets with vectors. Return the numbers of targets and of vectors."""
     n = lanes(scratch.sums)
     block = get(stored.block, get(targets, first))
-    count = vectors = start = np.intp(0)
+    count = vectors = start = 0
     while count < most and get(stored.block, get(targets, first + count)) == block:
         column = get(stored.column, get(targets, first + count))
         if vectors == 0 or not start <= column < start + n:
@@ -59,7 +74,7 @@ def find_run(
 
 @inlined
 def sum_run(
-    stored: Stored, work: Work, item: Item, block: int, vectors: np.intp, scratch: Scratch
+    stored: Stored, work: Work, item: Item, block: int, vectors: int, scratch: Scratch
 ) -> None:
     """Sum the run's vectors over all sources, four at a time, while the next four are fetched."""
     sources, weights = work.sources, work.weights
@@ -98,7 +113,7 @@ def sum_run(
 
 
 @inlined
-def add_run(count: np.intp, layout: Layout, work: Work, scratch: Scratch) -> None:
+def add_run(count: int, layout: Layout, work: Work, scratch: Scratch) -> None:
     """Pick the targets' own sums out of what `sum_run` left, and add them to the result."""
     at, down, across = layout
     for column in range(len(work.weights)):
@@ -108,22 +123,59 @@ def add_run(count: np.intp, layout: Layout, work: Work, scratch: Scratch) -> Non
 
 
 @inlined
+def list_run(stored: Stored, targets: np.ndarray, first: int, most: int, scratch: Scratch) -> int:
+    """List the next targets of one block, roughly by column, so that reading a row streams.
+
+    It is a counting sort, which counts in `sums`. Their numbers go into `places`, and their columns
+    into `vectors`.
+    """
+    block, low = get(stored.block, get(targets, first)), get(stored.column, get(targets, first))
+    count, high = 0, low
+    while count < most and get(stored.block, get(targets, first + count)) == block:
+        column = get(stored.column, get(targets, first + count))
+        low, high = smaller(low, column), larger(high, column)
+        count += 1
+    ends, scale = scratch.sums, count / (high - low + 1)
+    for bucket in range(count + 1):
+        ends[bucket] = 0
+    for t in range(count):
+        ends[int((get(stored.column, get(targets, first + t)) - low) * scale) + 1] += 1
+    for bucket in range(count):
+        ends[bucket + 1] += ends[bucket]
+    for t in range(count):
+        column = get(stored.column, get(targets, first + t))
+        bucket = int((column - low) * scale)
+        scratch.places[int(ends[bucket])], scratch.vectors[int(ends[bucket])] = t, column
+        ends[bucket] += 1
+    return count
+
+
+@inlined
 def copy_run(
     stored: Stored,
     sources: np.ndarray,
     item: Item,
     block: int,
-    columns: np.ndarray,
-    count: np.intp,
+    count: int,
     layout: Layout,
+    scratch: Scratch,
     out: np.ndarray,
 ) -> None:
-    """Copy the run's values, which are in these `columns` of the block."""
+    """Copy the values of a listed run, from four rows at a time. The last may be copied again."""
     at, down, across = layout
-    for s in range(item.end_source - item.first_source):
-        start = row_start(stored, sources, item.first_source + s, block)
+    first, last = item.first_source, item.end_source - 1 - item.first_source
+    for s0 in range(0, last + 1, 4):
+        s1, s2, s3 = smaller(s0 + 1, last), smaller(s0 + 2, last), smaller(s0 + 3, last)
+        r0 = row_start(stored, sources, first + s0, block)
+        r1 = row_start(stored, sources, first + s1, block)
+        r2 = row_start(stored, sources, first + s2, block)
+        r3 = row_start(stored, sources, first + s3, block)
         for t in range(count):
-            out[np.uintp(at + s * across + t * down)] = get(stored.values, start + get(columns, t))
+            column, to = get(scratch.vectors, t), at + get(scratch.places, t) * down
+            out[np.uintp(to + s0 * across)] = get(stored.values, r0 + column)
+            out[np.uintp(to + s1 * across)] = get(stored.values, r1 + column)
+            out[np.uintp(to + s2 * across)] = get(stored.values, r2 + column)
+            out[np.uintp(to + s3 * across)] = get(stored.values, r3 + column)
 
 
 @compiled
@@ -135,22 +187,18 @@ def read(queue: np.ndarray, work: Work, out: np.ndarray, stored: Stored, scratch
         if number >= queue[1]:
             return
         j, item = locate(work, number, j, WIDTH)
-        done = np.intp(0)
+        done = 0
         while done < item.target_count:
-            first = item.first_target + done
+            first, most = item.first_target + done, item.target_count - done
             block = stored.block[work.targets[first]]
-            count, vectors = find_run(
-                stored, work.targets, first, item.target_count - done, scratch
-            )
             layout = item.corner + done * item.down, item.down, item.across
             if len(work.weights):
+                count, vectors = find_run(stored, work.targets, first, most, scratch)
                 sum_run(stored, work, item, block, vectors, scratch)
                 add_run(count, layout, work, scratch)
             else:
-                columns = scratch.places  # Only a product needs those.
-                for t in range(count):
-                    columns[t] = get(stored.column, get(work.targets, first + t))
+                count = list_run(stored, work.targets, first, most, scratch)
                 for _ in range(1 + item.mirrored):  # Two calls are about 6% slower.
-                    copy_run(stored, work.sources, item, block, columns, count, layout, out)
+                    copy_run(stored, work.sources, item, block, count, layout, scratch, out)
                     layout = item.mirror + done * item.across, item.across, item.down
             done += count
