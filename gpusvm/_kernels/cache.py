@@ -7,7 +7,7 @@ import numpy as np
 from .._backends import Backend
 from .._backends.types import JOB, Array, Source, Stored, table
 from .gram import Gram, Hint
-from .jobs import grouped, offsets_of, ranges
+from .jobs import distinct, grouped, offsets_of, ranges
 
 
 class Partition(NamedTuple):
@@ -83,12 +83,12 @@ class CachedGram(Gram):
         job = np.arange(len(jobs)).repeat(counts)
         if hint is None:
             (rows,) = backend.download(sources)
-            classes = np.arange(len(self.class_sizes))
+            classes = np.arange(len(self.class_sizes))[:, None]
         else:
-            rows, classes = hint.sources, hint.classes[job]
-        hits = self._hold(classes * self.held.shape[1] + rows[places, None])
+            rows, classes = hint.sources, hint.classes.T.take(job, axis=1)
+        hits = self._hold(classes * self.held.shape[1] + rows[places])
         if hits.size:
-            self.hit_rate = float(hits.mean())
+            self.hit_rate = np.count_nonzero(hits) / hits.size
 
         if hits.all() or not hits.any():
             source = self.store if hits.all() else self.source
@@ -103,9 +103,9 @@ class CachedGram(Gram):
             backend.kernel_products(source, targets, own_sources, own_weights, own, out)
 
     def _hold(self, keys: np.ndarray) -> np.ndarray:
-        """Compute the missing entries that fit. Return which rows of `keys` are then all held."""
+        """Compute the missing entries that fit. Return the columns of `keys` that are all held."""
         held = self.held.ravel()
-        missing = np.unique(keys[~held[keys]])
+        missing = distinct(keys[~held[keys]])
         classes, rows = np.divmod(missing, self.held.shape[1])
         offsets = self.used + offsets_of(self.class_sizes[classes])
         count = int(offsets[1:].searchsorted(self.capacity, side="right"))
@@ -113,11 +113,13 @@ class CachedGram(Gram):
             self._fill(rows[:count], classes[:count], offsets[:count])
             held[missing[:count]] = True
             self.used = int(offsets[count])
-        return np.asarray(held[keys].all(axis=1))
+        return np.asarray(held[keys].all(axis=0))
 
     def _fill(self, rows: np.ndarray, classes: np.ndarray, starts: np.ndarray) -> None:
         """Compute entries, which come sorted by class."""
-        touched, first, count = np.unique(classes, return_index=True, return_counts=True)
+        counts = np.bincount(classes)
+        (touched,) = counts.nonzero()
+        first, count = offsets_of(counts)[touched], counts[touched]
         jobs = table(
             JOB,
             len(touched),

@@ -28,6 +28,9 @@ CACHE_SHARE = 0.5
 TRIVIAL_BYTES = 1 << 20
 """Memory that is taken without asking what is free."""
 
+LONGEST = 32
+"""The longest rows that are tried for their rounding."""
+
 MAX_LOG10 = {4: 30.0, 8: 150.0}
 """By item size, the largest kernel values whose sums and squares are still safe."""
 
@@ -148,7 +151,9 @@ class FeatureSet(TrainingSet):
 
     @cached_property
     def longest(self) -> np.ndarray:
-        return self.backend.download(self.backend.xp.argsort(self.norms, stable=False)[-32:])[0]
+        (norms,) = self.backend.download(self.norms)
+        rows = norms.argpartition(-min(LONGEST, self.size))[-LONGEST:]
+        return rows[norms[rows].argsort()]
 
     @cached_property
     def _projections(self) -> Array:
@@ -180,8 +185,10 @@ class FeatureSet(TrainingSet):
         """A number for each row, which equal rows share."""
         (both,) = self.backend.download(self._projections)
         order = np.argsort(both[:, 0])
-        numbers = np.r_[0, np.diff(both[order], axis=0).any(axis=1).cumsum()]
-        return np.asarray(numbers[np.argsort(order)])
+        first, second = (np.diff(projection[order]) != 0 for projection in both.T)
+        numbers = np.zeros(self.size, np.int64)
+        numbers[order[1:]] = (first | second).cumsum()
+        return numbers
 
     @cached_property
     def rounding(self) -> Rounding | None:

@@ -35,10 +35,13 @@ class Merger:
 
         # A set of duplicates is led by its first position, and keeps that one's place.
         starts = np.flatnonzero(opens)
-        ranked = np.argsort(self.order[starts])
-        self.starts, self.ends = starts[ranked], np.r_[starts[1:], len(opens)][ranked]
-        self.leaders, self.merged_at = self.order[self.starts], np.empty(len(opens), np.int64)
-        self.merged_at[self.order] = np.argsort(ranked)[opens.cumsum() - 1]
+        leads = np.zeros(len(opens), bool)
+        leads[self.order[starts]] = True
+        ranks = leads.cumsum()[self.order[starts]] - 1
+        self.starts, self.ends = np.empty((2, len(starts)), np.int64)
+        self.starts[ranks], self.ends[ranks] = starts, np.r_[starts[1:], len(opens)]
+        self.leaders, self.merged_at = np.flatnonzero(leads), np.empty(len(opens), np.int64)
+        self.merged_at[self.order] = ranks[opens.cumsum() - 1]
         self.problems = replace(
             p,
             rows=p.rows[self.leaders],
