@@ -16,7 +16,7 @@ from .._backends import (
     cpu_instead,
 )
 from .._backends.types import Array
-from .._containers import Data, Input
+from .._containers import FLOATS, Data, Input
 from .._distributed.chunks import answers, client_for
 from .._distributed.lazy import computed
 from .._kernels.formulas import Function, Linear, Precomputed
@@ -100,13 +100,18 @@ class Fitted(Versioned):
         return self._by_tiles(Input.of(*computed(X)), ready, finish)
 
     def _plain_request(self, X: Data, ready: Prepared) -> Data:
-        """X as checked rows, if it is a few on the host that need neither a device nor tiles."""
+        """X as checked rows or kernel values, if it is a few host rows that need no tiles."""
         kind = type(ready.model.kernel)
         stays = self.device == "cpu" or (self.device == "auto" and ready.model.device == "cpu")
+        if kind is Function and stays and type(X) is np.ndarray and X.ndim:
+            is_few = 0 < len(X) <= ready.most_untiled_rows
+            return self._call_kernel(ready.model, Input(X, None), cpu_backend()) if is_few else None
         rows = plain_rows(X, self, ready.most_untiled_rows) if stays else None
         if rows is None or kind is Function or (kind is Precomputed and is_sparse(rows)):
             return None
-        return check_domain(Input(rows, None), kind).as_floats().data
+        if kind.nonnegative or rows.dtype not in FLOATS:
+            return check_domain(Input(rows, None), kind).as_floats().data
+        return rows
 
     def _by_tiles(self, given: Input, ready: Prepared, finish: Finish) -> Data:
         model = ready.model

@@ -7,10 +7,10 @@ import numpy as np
 
 from .._backends import Backend
 from .._backends.types import Array, Matrix, Namespace
-from .._containers import Data, Input
+from .._containers import FLOATS, Data, Input
 from .._kernels.layout import is_sparse, variance
 from .._kernels.training import OVERFLOW
-from .input.validation import check_rows
+from .input.validation import check_rows, plain_rows
 
 KernelFunction: TypeAlias = Callable[[Data, Data], Data]
 """A caller's kernel: the matrix of values between two containers of rows."""
@@ -34,10 +34,16 @@ def gamma_for(gamma: str | float, width: int, measure: Callable[[], float]) -> f
 
 def call_kernel(function: KernelFunction, left: Input, right: Input, backend: Backend) -> Array:
     """A caller's kernel between two containers, checked, as floats that the backend can take."""
-    with left.at_home():
-        result = Input.of(function(left.data, right.data)).unwrapped()
-        values = result.data.toarray() if is_sparse(result.data) else result.data
     expected = (left.count, right.count)
+    with left.at_home():
+        values = function(left.data, right.data)
+        is_plain = (
+            type(values) is np.ndarray and values.shape == expected and values.dtype in FLOATS
+        )
+        if is_plain and plain_rows(values, None) is not None:
+            return values
+        result = Input.of(values).unwrapped()
+        values = result.data.toarray() if is_sparse(result.data) else result.data
     if (shape := tuple(values.shape if hasattr(values, "shape") else np.shape(values))) != expected:
         raise ValueError(f"The kernel function returned shape {shape} instead of {expected}.")
     try:

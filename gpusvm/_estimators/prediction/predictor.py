@@ -40,14 +40,13 @@ class Pairs:
 
     def by_class(self, values: Array) -> Array:
         """(classes, rivals, samples): each pair's values, at both of its seats."""
-        seated = self.xp.take(values, self.pair_of_seat, axis=0)
-        return self.xp.reshape(seated, (self.classes, self.classes - 1, -1))
+        return values.take(self.pair_of_seat, axis=0).reshape(self.classes, self.classes - 1, -1)
 
     def votes(self, first_wins: Array) -> Array:
         """(classes, samples): the pairs that each class wins."""
-        xp, won = self.xp, self.by_class(first_wins) == self.comes_first
-        narrow = xp.uint8 if self.classes <= 256 else xp.int64  # Bytes add many times faster.
-        return xp.astype(xp.sum(xp.astype(won, xp.uint8), axis=1, dtype=narrow), xp.int64)
+        won = self.by_class(first_wins) == self.comes_first
+        narrow = np.uint8 if self.classes <= 256 else np.int64  # Bytes add many times faster.
+        return won.view(np.uint8).sum(axis=1, dtype=narrow)
 
     def ranking(self, decisions: Array) -> Array:
         """Votes, plus the summed decisions squeezed into (-1/3, 1/3) to break their ties."""
