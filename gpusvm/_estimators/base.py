@@ -1,7 +1,7 @@
 """What all five estimators share: their parameters, and `fit`."""
 
 from abc import ABCMeta, abstractmethod
-from contextlib import ExitStack
+from contextlib import nullcontext
 from numbers import Integral, Real
 from time import perf_counter
 from typing import ClassVar, Self, TypeAlias
@@ -72,7 +72,12 @@ class BaseSVM(CallbackSupportMixin, Fitted, ModelParameters, metaclass=ABCMeta):
         return tags
 
     def _validate_params(self) -> None:
-        validate_parameter_constraints(self._parameter_constraints, vars(self), type(self).__name__)
+        # Checking the defaults too would be a seventh of a small fit.
+        fields = self.__dataclass_fields__
+        given = {
+            k: v for k, v in vars(self).items() if k not in fields or v is not fields[k].default
+        }
+        validate_parameter_constraints(self._parameter_constraints, given, type(self).__name__)
         check_device(self.device, type(self).__name__)
 
     @abstractmethod
@@ -121,10 +126,8 @@ class BaseSVM(CallbackSupportMixin, Fitted, ModelParameters, metaclass=ABCMeta):
         self._doubt(fit.targets)
         clock = Clock(self.max_time, began)
         last = model_of(self) if self.warm_start and self.__sklearn_is_fitted__() else None
-        with ExitStack() as stack:
-            if self.warm_start:
-                stack.enter_context(deferring_ctrl_c(clock))
-            callbacks = stack.enter_context(calling_back(self, data))
+        deferring = deferring_ctrl_c(clock) if self.warm_start else nullcontext()
+        with deferring, calling_back(self, data) as callbacks:
             model, complaints = fit.run(last, clock, observer, callbacks)
             for warning in complaints:
                 warn(warning)

@@ -1,6 +1,5 @@
 """What SVC and NuSVC share: labels, multiclass layout, voting and probabilities."""
 
-from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -17,6 +16,7 @@ from sklearn.utils.validation import assert_all_finite
 from .._backends.types import Array
 from .._containers import Data, to_host
 from .._kernels.formulas import Linear
+from .._kernels.jobs import distinct
 from .._solvers.engine import Engine
 from .._solvers.problem.solution import Solution
 from .._solvers.problem.tasks import one_vs_one, one_vs_rest
@@ -80,7 +80,7 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
         if self.multi_class == "ovr":
             self._refuse_pair_output()
         if is_plainly_labels(y, len(weights)):
-            names = np.unique(y)
+            names = distinct(y)
         elif (on := indicators(y, self.multi_class)) is not None:
             return label_targets(on, weights, label_factors(self.class_weight, on))
         else:
@@ -120,7 +120,7 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
         if is_multilabel(targets):
             on, off = (tasks.total(tasks.weights * (tasks.targets == r)) > 0 for r in (1, -1))
             intercept = np.where(on & off, intercept, np.where(on, 1.0, -1.0))
-            model = replace(model, multilabel=True)
+            model = model.amended(multilabel=True)
         elif len(tasks) > 1 and not model.pairs:
             intercept = np.where(tasks.total(tasks.weights * (tasks.targets > 0)), intercept, NEVER)
         if self._wants_probability:
@@ -129,7 +129,7 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
                 self._formulate, model, targets, engine, solution, random, self._sharpens
             )
         added = {"probA": lines[0], "probB": lines[1], "margin": margin, "n_iter": solution.steps}
-        return Result(replace(model, intercept=intercept, **added), said)
+        return Result(model.amended(intercept=intercept, **added), said)
 
     def _rank(self, predictor: Predictor, decisions: Array) -> Array:
         """`decision_function` of a tile."""
@@ -143,12 +143,11 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
 
     def _choose(self, predictor: Predictor, decisions: Array) -> Array:
         """The index of each row's class."""
-        xp, pairs = predictor.backend.xp, predictor.pairs
         if decisions.shape[0] == 1:
-            return xp.astype(decisions[0, :] >= 0, xp.int64)
-        if pairs is not None:
+            return (decisions[0, :] >= 0).astype(np.int64)
+        if (pairs := predictor.pairs) is not None:
             decisions = pairs.ranking(decisions) if self.break_ties else pairs.votes(decisions > 0)
-        return xp.argmax(decisions, axis=0)
+        return decisions.argmax(axis=0)
 
     def _probabilities(self, predictor: Predictor, decisions: Array) -> Array:
         """`predict_proba` of a tile."""
@@ -178,8 +177,7 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
             return self.classes_[to_host(self._evaluate(X, self._choose))]
 
         def label(predictor: Predictor, decisions: Array) -> Array:
-            classes = predictor.backend.asarray(self.classes_)
-            return predictor.backend.xp.take(classes, self._choose(predictor, decisions))
+            return predictor.backend.asarray(self.classes_)[self._choose(predictor, decisions)]
 
         return self._evaluate(X, label)
 

@@ -90,6 +90,12 @@ class FittedModel:
         published = {name: state[key] for name, key in ATTRIBUTES.items() if key in state}
         return cls(kernel=kernel, **form, **published)
 
+    def amended(self, **changes: object) -> Self:
+        """`dataclasses.replace`, which for so many fields would be a thirtieth of a small fit."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), **changes)
+        return twin
+
     def attributes(self) -> dict[str, object]:
         """The inverse of `from_attributes`. `_form` holds what has no public name."""
         kernel, own = self.kernel, {k: v for k, v in vars(self).items() if v is not None}

@@ -1,6 +1,5 @@
 """The five public estimators. Each is a formulation and a list of parameters."""
 
-from dataclasses import replace
 from numbers import Real
 from typing import ClassVar, Self
 
@@ -122,7 +121,7 @@ class OneClassSVM(BaseDetector):
         slack = np.minimum(solution.findings.error, tol / 3)
         slack += tol / 2 if model.dtype == "float32" else tol / 100
         intercept = np.maximum(model.intercept, slack - lowest_inside)
-        return Result(model if model.fit_status else replace(model, intercept=intercept), [])
+        return Result(model if model.fit_status else model.amended(intercept=intercept), [])
 
     @property
     def offset_(self) -> np.ndarray:

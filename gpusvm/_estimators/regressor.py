@@ -11,12 +11,15 @@ from .base import BaseSVM
 from .fitting.fit import Targets
 from .input import limits
 from .input.dataset import read_predictions
+from .input.validation import is_plainly_targets
 
 
 class BaseSVR(RegressorMixin, BaseSVM):
     """A support vector regressor. Several targets are one batch that shares kernel values."""
 
     def _targets(self, y: Data, weights: np.ndarray) -> Targets:
+        if is_plainly_targets(y, len(weights)):
+            return Targets(columns(y[None].astype(float), weights))
         y = check_array(y, ensure_2d=False, dtype=float, input_name="y", estimator=self)
         check_consistent_length(weights, y)
         if y.ndim == 1 or y.shape[1] == 1:

@@ -1,6 +1,7 @@
 """The state of an estimator, as pickles and model files hold it."""
 
 from dataclasses import fields
+from functools import cache
 from typing import Any, TypeVar
 
 from sklearn.base import BaseEstimator
@@ -21,6 +22,7 @@ def check_format(version: int) -> None:
         )
 
 
+@cache
 def is_fitted_attribute(name: str) -> bool:
     """Whether `fit` sets an attribute of this name."""
     return name in ("_form", *PRIVATE) or (name.endswith("_") and name[0] != "_")

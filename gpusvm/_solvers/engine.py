@@ -57,7 +57,7 @@ class Engine:
         problems = margins.in_units_of_the_kernel(problems, self.data)
         solution = self._solve(problems, start or WarmStart.cold(problems), goal)
         is_last_stage = goal.tol in (None, self.settings.tol)
-        if problems.unit_may_shrink and is_last_stage:
+        if problems.unit_may_shrink and is_last_stage and solution.status.any():
             return self._resolve_margins(solution, goal)
         return solution
 
@@ -84,7 +84,8 @@ class Engine:
         point, found = audited(draft)
 
         for _ in range(MOST_REFINEMENTS):
-            can_refine = plan.method is not Method.GRADIENT and not (found.fault or clock.stopped)
+            can_refine = plan.dtype == np.float32 and plan.method is not Method.GRADIENT
+            can_refine &= not (found.fault or clock.stopped)
             if not (can_refine and precision.needs_refinement(point, found.error, tol).any()):
                 break
             error = found.error

@@ -23,14 +23,15 @@ such a margin. Chasing a margin of zero any further would take rounding for a fa
 
 def in_units_of_the_kernel(problems: Problems, data: TrainingSet) -> Problems:
     """A one-class gradient has no linear term, so it varies only as much as the kernel does."""
-    if problems.constraints > 1 or problems.linear.any() or not problems.start.any():
+    if problems.constraints > 1 or not np.count_nonzero(problems.start) or problems.linear.any():
         return problems
     values = data.sample
-    size = max(np.ptp(values), 1e-8 * np.abs(values).max())
+    low, high = float(values.min()), float(values.max())
+    size = max(high - low, 1e-8 * max(high, -low))
     unit = problems.unit * (min(size, 1.0) or 1.0)
     # Under other kernels rho may be zero at the optimum, and so is no measure.
-    decays = values.min() >= 0 and np.allclose(values.diagonal(), values.max(), atol=0)
-    return replace(problems, unit=unit, within_rho=bool(decays and values.any()))
+    decays = low >= 0 and high > 0 and values.diagonal().min() >= (1 - 1e-5) * high
+    return replace(problems, unit=unit, within_rho=bool(decays))
 
 
 def tightened(solution: Solution, tol: float, resolution: float, limit: int) -> Problems | None:

@@ -45,7 +45,9 @@ def carry_out(
     progress = smo.progress
     if plan.method is Method.GRADIENT:
         return solve_by_gradient(data, gram, problems, smo.tol, progress)
-    if not precision.can_inherit(start.error, plan.dtype, final_tol * problems.unit.min()):
+    if start.error and not precision.can_inherit(
+        start.error, plan.dtype, final_tol * problems.unit.min()
+    ):
         start = start.forgotten()
     if plan.method is Method.LINEAR:
         assert isinstance(data, FeatureSet)

@@ -1,7 +1,7 @@
 """Counting steps, noticing stalls, and telling an observer."""
 
+import sys
 from collections.abc import Callable
-from copy import copy
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,20 +29,21 @@ class Progress:
         self, steps: np.ndarray, limit: int, support: int, observer: Observer | None, clock: Clock
     ) -> None:
         self.steps, self.support = steps.copy(), np.array(support)  # Views share these.
-        self.limit = limit if limit >= 0 else np.iinfo(np.int64).max
+        self.limit = limit if limit >= 0 else sys.maxsize
         self.observer, self.clock = observer, clock
+
+    def _view(self, **changes: object) -> "Progress":
+        view = object.__new__(Progress)
+        view.__dict__ = vars(self) | changes
+        return view
 
     def until(self, limit: int) -> "Progress":
         """A view that shares these counts, under a lower limit."""
-        view = copy(self)
-        view.limit = min(self.limit, limit)
-        return view
+        return self._view(limit=min(self.limit, limit))
 
     def within(self, clock: Clock) -> "Progress":
         """A view that shares these counts, on a share of the clock."""
-        view = copy(self)
-        view.clock = clock
-        return view
+        return self._view(clock=clock)
 
     def allowance(self, numbers: np.ndarray | slice) -> np.ndarray:
         """The steps that these problems have left."""

@@ -1,5 +1,7 @@
 """Between the solver's positions and a model's table of coefficients."""
 
+from typing import Any
+
 import numpy as np
 
 from ..._containers import Input
@@ -13,10 +15,12 @@ from ..._solvers.problem.tasks import Tasks
 from ..model import FittedModel, HostMatrix, as_csr, dense
 
 
-def assemble(rows: Input, engine: Engine, tasks: Tasks, solution: Solution) -> FittedModel:
-    """The model that a solution describes, in LIBSVM's layout."""
+def assemble(
+    rows: Input, engine: Engine, tasks: Tasks, solution: Solution, **known: Any
+) -> FittedModel:
+    """The model that a solution describes, in LIBSVM's layout, with these `known` fields too."""
     point, kernel = solution.point, engine.data.kernel
-    if not point.scale.all():
+    if point.problems.rescaled and not point.scale.all():
         raise ValueError(
             "The dual coefficients or intercepts are not finite, because the classes overlap so "
             "much that this nu leaves no margin. Raise nu or change the kernel."
@@ -24,13 +28,13 @@ def assemble(rows: Input, engine: Engine, tasks: Tasks, solution: Solution) -> F
     used = point.support
     b, used_rows = point.dual_coef[used] / point.scale[tasks.owners(used)], tasks.rows[used]
     intercept = point.intercept / point.scale
-    if not (np.isfinite(b).all() and np.isfinite(intercept).all()):
+    if not np.isfinite(np.concatenate([b, intercept])).all():
         raise ValueError(OVERFLOW)
 
     labels, (lines, height) = tasks.labels, tasks.layout(used)
     is_support = np.zeros(len(labels), bool)
     is_support[used_rows] = True
-    support = np.flatnonzero(is_support)[grouped(labels[is_support])]
+    support = is_support.nonzero()[0][grouped(labels[is_support])]
     column = np.empty(len(labels), np.int64)
     column[support] = np.arange(len(support))
     dual_coef: HostMatrix = np.zeros((height, len(support)))
@@ -45,18 +49,19 @@ def assemble(rows: Input, engine: Engine, tasks: Tasks, solution: Solution) -> F
         kernel=kernel,
         support=support.astype(np.int32),
         support_vectors=vectors if is_sparse(vectors) else np.asarray(vectors, float, order="C"),
-        n_support=np.bincount(labels[support], minlength=labels.max() + 1).astype(np.int32),
+        n_support=np.bincount(labels, is_support).astype(np.int32),
         dual_coef=dual_coef,
         intercept=intercept,
         shape_fit=tuple(map(int, getattr(rows.data, "shape", (rows.count,)))),
         dtype="float32" if may_round and point.rounded.any() else "float64",
         pairs=tasks.are_pairs,
         training_items=rows.data if isinstance(kernel, Function) else None,
-        fit_status=int(solution.status.any()),
+        fit_status=int(np.count_nonzero(solution.status) > 0),
         n_iter=solution.steps if len(tasks) > 1 else int(solution.steps[0]),
         objective=solution.objective,
         kkt_violation=solution.violation,
         dual_gap=point.dual_gap,
+        **known,
     )
 
 

@@ -130,8 +130,11 @@ class Fit:
 
     def result(self, engine: Engine, solution: Solution) -> Result:
         """The model of a solution of this fit's tasks."""
-        model = replace(
-            assemble(self.data.rows, engine, self.targets.tasks, solution),
+        model = assemble(
+            self.data.rows,
+            engine,
+            self.targets.tasks,
+            solution,
             device=engine.data.device,
             n_features_in=self.data.n_features,
             feature_names_in=self.data.feature_names,
@@ -165,5 +168,4 @@ class Fit:
                 announce=print_plan if given.verbose > 1 else None,
                 clock=clock or Clock(),
             )
-            placement = Placement(given, self.data, self.frugal)
-            yield stack.enter_context(placement.engine(tasks, settings))
+            yield Placement(given, self.data, self.frugal).engine(tasks, settings, stack)

@@ -1,8 +1,7 @@
 """Putting a fit's rows where they are to be computed on: a device, a cluster, or out of core."""
 
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,20 +35,16 @@ class Placement:
     data: Dataset
     frugal: bool  # whether memory has run out once: then nothing is stored, and large rows stay put
 
-    @contextmanager
-    def engine(self, tasks: Tasks, settings: Settings) -> Iterator[Engine]:
-        """An engine over the rows, which stay on their devices until the block ends."""
-        with ExitStack() as stack:
-            stack.enter_context(np.errstate(over="ignore", invalid="ignore"))
-            if isinstance(chunks := self.data.rows.data, Chunks):
-                yield ShardedEngine(self._on_cluster(chunks, tasks, stack), settings)
-                return
-            backend = self._backend(tasks)
-            stack.enter_context(backend.active(release=True))
-            if self._has_features and is_too_large(self.data.rows, backend, self.frugal):
-                yield ShardedEngine(self._out_of_core(backend, stack), settings)
-            else:
-                yield Engine(self._on_device(backend), settings)
+    def engine(self, tasks: Tasks, settings: Settings, stack: ExitStack) -> Engine:
+        """An engine over the rows, which stay on their devices until the stack is closed."""
+        stack.enter_context(np.errstate(over="ignore", invalid="ignore"))
+        if isinstance(chunks := self.data.rows.data, Chunks):
+            return ShardedEngine(self._on_cluster(chunks, tasks, stack), settings)
+        backend = self._backend(tasks)
+        stack.enter_context(backend.active(release=True))
+        if self._has_features and is_too_large(self.data.rows, backend, self.frugal):
+            return ShardedEngine(self._out_of_core(backend, stack), settings)
+        return Engine(self._on_device(backend), settings)
 
     @property
     def _has_features(self) -> bool:
@@ -59,7 +54,7 @@ class Placement:
         """About the multiply-adds in the tasks' kernel matrices."""
         rows = self.data.rows
         each = rows.data.size / rows.count + 12 if self._has_features else 0
-        return float(len(tasks.rows) * int(tasks.counts.max()) * each)
+        return float(len(tasks.rows) * tasks.longest * each)
 
     def _backend(self, tasks: Tasks) -> Backend:
         given = self.given

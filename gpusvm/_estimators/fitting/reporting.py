@@ -43,7 +43,8 @@ def complaints(solution: Solution, settings: Settings) -> list[Warning]:
     if fault := solution.findings.fault:
         what = f"The fit failed its audit ({fault}), and passed when solved again."
         found.append(AuditWarning(f"{what} {BLAME}"))
-    if status := Status(solution.status.max()):
+    if np.count_nonzero(solution.status):
+        status = Status(solution.status.max())
         found.append(ConvergenceWarning(_shortfall(status, solution, settings)))
     return found
 

@@ -105,7 +105,7 @@ def check_rows(X: Input, estimator: BaseEstimator | None = None, *, reset: bool 
 
 
 def _canonical(X: Array) -> Array:
-    if X.shape[1] > np.iinfo(np.int32).max:
+    if X.shape[1] >= 2**31:
         raise ValueError(f"X has {X.shape[1]} features, but at most 2**31 - 1 are supported.")
     if X.nnz and not 0 <= int(X.indices.min()) <= int(X.indices.max()) < X.shape[1]:
         raise ValueError(f"X is a malformed sparse matrix: a column is not below {X.shape[1]}.")
@@ -149,6 +149,12 @@ def check_column(values: Data, name: str) -> Data:
     if hasattr(values, "iloc"):  # NumPy would take some of pandas's types as objects.
         return check_array(values, dtype=None, ensure_2d=False, input_name=name)
     return np.asarray(values)
+
+
+def is_plainly_targets(y: Data, count: int) -> bool:
+    """A short cut for a vector of finite numbers, which scikit-learn takes long to check."""
+    is_vector = type(y) is np.ndarray and y.shape == (count,) and np.can_cast(y.dtype, float)
+    return bool(is_vector and np.count_nonzero(np.isfinite(y)) == count)
 
 
 def check_weights(sample_weight: Data, count: int) -> np.ndarray:

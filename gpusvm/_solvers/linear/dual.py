@@ -51,7 +51,7 @@ class _Table:
         flat = np.broadcast_to(values, p.linear.shape).T.flatten()
         if np.ptp(p.counts) == 0:
             return flat.reshape(len(p), -1)
-        table = np.full((len(p), p.counts.max() * p.sides), vacant, flat.dtype)
+        table = np.full((len(p), p.longest * p.sides), vacant, flat.dtype)
         table[self.filled] = flat
         return table
 
@@ -126,7 +126,7 @@ def solve_linear(
     """The problems with their solution for a start, and its scores."""
     p, rows = problems, Design.of(data.backend, data.matrix)
     b, scores = p.start.copy(), np.zeros(len(p.rows))
-    runs = sub_batches(data.backend, len(p), int(p.counts.max()) * p.sides, rows.width)
+    runs = sub_batches(data.backend, len(p), p.longest * p.sides, rows.width)
     with serial_blas(np.inf):
         for run, share in in_turns(progress.clock, runs):
             span = p.span(run.start, run.stop)

@@ -33,7 +33,9 @@ def _deviation(targets: np.ndarray) -> float:
     gaps = gaps[gaps > 0]
     typical = np.partition(gaps, len(gaps) // 2)[len(gaps) // 2] if len(gaps) else 0.0
     rounding = min(2e-12 * abs(middle), 1.0)
-    return float(max(min(targets.std(), 4 * typical), rounding))
+    centred = targets - targets.sum() / len(targets)  # `std` would be a thirtieth of a small fit.
+    deviation = (np.square(centred).sum() / len(targets)) ** 0.5
+    return float(max(min(deviation, 4 * typical), rounding))
 
 
 def _regression_unit(tasks: Tasks, C: float) -> np.ndarray:
@@ -44,29 +46,30 @@ def _regression_unit(tasks: Tasks, C: float) -> np.ndarray:
 
 
 def _problems(
-    tasks: Tasks, linear: np.ndarray, bounds: np.ndarray, constraints: int = 1
+    tasks: Tasks, linear: np.ndarray, bounds: np.ndarray, unit: np.ndarray, constraints: int = 1
 ) -> Problems:
     """Problems that start at zero, in which each variable lies between zero and its bound."""
-    lower, upper, start = np.minimum(bounds, 0.0), np.maximum(bounds, 0.0), np.zeros_like(bounds)
+    lower, upper, start = np.minimum(bounds, 0.0), np.maximum(bounds, 0.0), np.zeros(bounds.shape)
     arrays = tasks.rows, tasks.offsets, linear, lower, upper, start
-    return Problems(*arrays, tasks.partition, np.ones(len(tasks)), constraints)
+    return Problems(*arrays, tasks.partition, unit, constraints)
 
 
 def _caps(tasks: Tasks, C: float) -> np.ndarray:
     """C·c, which is zero for a weightless row even when C is infinite."""
-    return np.asarray(np.where(tasks.weights > 0, C, 0.0) * tasks.weights)
+    return np.asarray(C * tasks.weights) if np.inf > C else np.where(tasks.weights > 0, C, 0.0)
 
 
 def c_svc(tasks: Tasks, C: float) -> Problems:
     """min ½ bᵀKb - rᵀb, with 0 ≤ r·b ≤ C·c and Σb = 0."""
-    return _problems(tasks, -tasks.targets[None], (tasks.targets * _caps(tasks, C))[None])
+    bounds = tasks.targets * _caps(tasks, C)
+    return _problems(tasks, -tasks.targets[None], bounds[None], np.ones(len(tasks)))
 
 
 def epsilon_svr(tasks: Tasks, C: float, epsilon: float) -> Problems:
     """min ½ bᵀKb - rᵀb + ε|b|₁, with |b| ≤ C·c and Σb = 0; b is split by sign."""
     sides = np.array([[1.0], [-1.0]])
-    problems = _problems(tasks, epsilon * sides - tasks.targets, sides * _caps(tasks, C))
-    return replace(problems, unit=_regression_unit(tasks, C))
+    linear, bounds = epsilon * sides - tasks.targets, sides * _caps(tasks, C)
+    return _problems(tasks, linear, bounds, _regression_unit(tasks, C))
 
 
 def largest_nu(tasks: Tasks) -> np.ndarray:
@@ -84,29 +87,25 @@ def nu_svc(tasks: Tasks, nu: float | np.ndarray) -> Problems:
     """
     contested = largest_nu(tasks) > 0
     linear = -tasks.targets * tasks.per_position(~contested)
-    problems = _problems(tasks, linear[None], (tasks.targets * tasks.weights)[None], constraints=2)
-    half = nu * tasks.total(tasks.weights) / 2 * contested
-    sums = np.column_stack([half, -half])
     unit = np.where(contested, _unit(tasks.mean_of_positive(tasks.weights)), 1.0)
-    return with_sums(replace(problems, rescaled=True, unit=unit), problems.start, sums)
+    bounds = tasks.targets * tasks.weights
+    problems = _problems(tasks, linear[None], bounds[None], unit, constraints=2)
+    half = nu * tasks.total(tasks.weights) / 2 * contested
+    return with_sums(replace(problems, rescaled=True), half[:, None] * (1, -1))
 
 
 def nu_svr(tasks: Tasks, C: float, nu: float) -> Problems:
     """min ½ bᵀKb - rᵀb, with b split by sign, |b| ≤ C·c and each sign's Σ|b| = C ν Σc / 2."""
     sides = np.array([[1.0], [-1.0]])
-    problems = _problems(
-        tasks, -np.stack([tasks.targets] * 2), sides * _caps(tasks, C), constraints=2
-    )
-    problems = replace(problems, unit=_regression_unit(tasks, C))
+    linear, bounds = -tasks.targets[None].repeat(2, axis=0), sides * _caps(tasks, C)
+    problems = _problems(tasks, linear, bounds, _regression_unit(tasks, C), constraints=2)
     half = C * nu * tasks.total(tasks.weights) / 2
-    return with_sums(problems, problems.start, np.column_stack([half, -half]))
+    return with_sums(problems, half[:, None] * (1, -1))
 
 
 def one_class(tasks: Tasks, nu: float) -> Problems:
     """min ½ bᵀKb, with 0 ≤ b ≤ c and Σb = ν Σc."""
-    problems = _problems(tasks, np.zeros((1, len(tasks.rows))), tasks.weights[None])
     total = nu * tasks.total(tasks.weights)
-    unit = _unit(
-        np.minimum(tasks.mean_of_positive(tasks.weights), total)
-    )  # No coefficient is larger than either.
-    return with_sums(replace(problems, unit=unit), problems.start, total[:, None])
+    largest = np.minimum(tasks.mean_of_positive(tasks.weights), total)  # of any coefficient
+    problems = _problems(tasks, np.zeros((1, len(tasks.rows))), tasks.weights[None], _unit(largest))
+    return with_sums(problems, total[:, None])

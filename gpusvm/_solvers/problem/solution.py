@@ -51,18 +51,17 @@ class Solution:
         """The solution at a point that has passed its audit."""
         # After refinement, float32's error is far from the margin. Float64's is everywhere.
         # So is float32's in a stopped fit, where nothing bears out its estimate: allow double.
-        clock = progress.clock
+        clock, p = progress.clock, point.problems
         float32_noise = 2 * findings.error if clock.stopped else 0.0
         noise = np.where(point.partly_rounded, float32_noise, findings.error)
-        solver_tol, model_tol = tol * point.problems.unit, tol * point.unit
+        solver_tol = tol * p.unit
         violation = point.violation + np.where(noise > solver_tol / 2, 2 * noise, 0.0)
-        unresolved = point.problems.unit_may_shrink & (violation > model_tol)
-        unresolved |= point.problems.rescaled & (noise > tol / 4 * np.abs(point.scale))
-        status = np.where(unresolved, Status.NO_MARGIN, Status.CONVERGED)
-        if clock.stopped:
-            status[unresolved | (violation > solver_tol)] = _cause(clock)
-        else:
-            status[violation > solver_tol] = Status.STALLED
+        status = np.zeros(len(p), np.int64)
+        if p.unit_may_shrink:
+            unresolved = violation > tol * point.unit
+            unresolved |= p.rescaled & (noise > tol / 4 * np.abs(point.scale))
+            status[unresolved] = _cause(clock) if clock.stopped else Status.NO_MARGIN
+        status[violation > solver_tol] = _cause(clock) if clock.stopped else Status.STALLED
         status[progress.steps >= progress.limit] = Status.OUT_OF_STEPS
         return cls(point, findings, progress.steps, violation, status)
 

@@ -24,7 +24,8 @@ class Tasks(Runs):
     @property
     def are_pairs(self) -> bool:
         """Whether these are the class pairs of three or more classes."""
-        return self.partition.of_problem.shape[1] == 2 and bool(self.partition.of_problem.max() > 1)
+        classes = self.partition.of_problem
+        return classes.shape[1] == 2 and bool(classes.flat[classes.argmax()] > 1)
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Sum a value of each position over each task."""
@@ -85,10 +86,11 @@ def join(parts: Sequence[Tasks]) -> Tasks:
 
 def columns(targets: np.ndarray, weights: np.ndarray) -> Tasks:
     """A task for each row of `targets`, which is (tasks, data rows), over the weighted rows."""
-    rows, count, zeros = np.flatnonzero(weights), len(targets), np.zeros(len(weights), np.int64)
+    (rows,) = weights.nonzero()
+    count, zeros = len(targets), np.zeros(len(weights), np.int64)
     offsets, whole = np.arange(count + 1) * len(rows), Partition(zeros, np.zeros((count, 1), int))
-    targets, weights = targets[:, rows].ravel(), np.tile(weights[rows], count)
-    return Tasks(np.tile(rows, count), offsets, targets, weights, whole, zeros)
+    in_all = rows[None].repeat(count, axis=0).ravel()
+    return Tasks(in_all, offsets, targets[:, rows].ravel(), weights[in_all], whole, zeros)
 
 
 def one_vs_rest(labels: np.ndarray, classes: int, weights: np.ndarray) -> Tasks:
@@ -99,19 +101,21 @@ def one_vs_rest(labels: np.ndarray, classes: int, weights: np.ndarray) -> Tasks:
 
 def class_pairs(classes: int) -> np.ndarray:
     """(pairs, 2), in LIBSVM's order: (0, 1), (0, 2), ... (1, 2), ..."""
-    return np.argwhere(np.less.outer(np.arange(classes), np.arange(classes)))
+    numbers = np.arange(classes)
+    return np.array((numbers[:, None] < numbers).nonzero()).T.copy()
 
 
 def one_vs_one(labels: np.ndarray, classes: int, weights: np.ndarray) -> Tasks:
     """Each pair of classes. The first is positive, except in a lone pair, as in scikit-learn."""
     used = weights > 0
-    for absent in np.flatnonzero(np.bincount(labels, used, classes) == 0):
-        used[np.argmax(labels == absent)] = True  # A weightless row keeps its pairs non-empty.
-    members = np.flatnonzero(used)[grouped(labels[used])]
-    sizes, pairs = np.bincount(labels[members]), class_pairs(classes)
+    if not (sizes := np.bincount(labels[used], minlength=classes)).all():
+        for absent in np.flatnonzero(sizes == 0):  # A weightless row keeps its pairs non-empty.
+            used[np.argmax(labels == absent)] = sizes[absent] = 1
+    members, pairs = used.nonzero()[0][grouped(labels[used])], class_pairs(classes)
     halves = sizes[pairs.ravel()]
     rows = members[ranges(offsets_of(sizes)[pairs.ravel()], halves)]
-    signs = np.tile([1.0, -1.0] if classes > 2 else [-1.0, 1.0], len(pairs))
+    signs = np.empty(pairs.shape)
+    signs[:] = (1.0, -1.0) if classes > 2 else (-1.0, 1.0)
     offsets = offsets_of(halves)[::2].copy()
     partition = Partition(labels, pairs)
-    return Tasks(rows, offsets, np.repeat(signs, halves), weights[rows], partition, labels)
+    return Tasks(rows, offsets, signs.repeat(halves), weights[rows], partition, labels)

@@ -27,7 +27,7 @@ class WarmStart(NamedTuple):
     @classmethod
     def cold(cls, problems: Problems) -> "WarmStart":
         """No knowledge: zero coefficients give zero scores."""
-        zeros = np.broadcast_to(0.0, problems.rows.shape)  # These take no memory.
+        zeros = np.ndarray(problems.rows.shape, float, bytes(8), strides=(0,))  # all the same one
         return cls(zeros, zeros)
 
     @classmethod
