@@ -43,7 +43,7 @@ class Input:
     @classmethod
     def of(cls, X: Data) -> "Input":
         """Inspect X. A bare CUDA buffer becomes a CuPy array over the same memory."""
-        if type(X) is np.ndarray or (index := _gpu_of(X)) is None:
+        if (index := _gpu_of(X)) is None:
             return cls(X, None)
         gpu = cuda_backend(index)
         # CuPy waits for the stream that a buffer names. From any other GPU it would also copy it.

@@ -147,7 +147,7 @@ class BaseSVC(ClassifierMixin, BaseSVM, ClassifierParameters):
             return (decisions[0, :] >= 0).astype(np.int64)
         if (pairs := predictor.pairs) is not None:
             decisions = pairs.ranking(decisions) if self.break_ties else pairs.votes(decisions > 0)
-        return decisions.argmax(axis=0)
+        return predictor.backend.xp.argmax(decisions, axis=0)
 
     def _probabilities(self, predictor: Predictor, decisions: Array) -> Array:
         """`predict_proba` of a tile."""

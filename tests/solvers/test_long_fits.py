@@ -16,6 +16,7 @@ from sklearn.model_selection import GridSearchCV
 
 import gpusvm
 from gpusvm import SVC, SVR
+from gpusvm._backends.cpu import CpuBackend
 from gpusvm._solvers import clock
 from gpusvm._solvers.problem.warm_start import WarmStart
 from gpusvm._solvers.smo import state, sub_batches
@@ -60,7 +61,9 @@ def test_a_classifier_out_of_time_beats_chance(name, checks):
 
 @pytest.mark.parametrize("solver", ["smo", "pg"])
 @pytest.mark.parametrize("checks", [0, 1])
-def test_every_class_pair_gets_a_share_of_the_time(hardware, solver, checks):
+def test_every_class_pair_gets_a_share_of_the_time(hardware, monkeypatch, solver, checks):
+    # As one sub-batch, all pairs would be solved before the first look at the clock.
+    monkeypatch.setattr(CpuBackend, "tuning", CpuBackend.tuning._replace(sub_batch_bytes=3 << 20))
     X, y = make_blobs(3000, 20, centers=30, cluster_std=6, random_state=0)
     model = stopped(SVC(solver=solver, device=hardware), X, y, checks)
     assert model.n_iter_.min() > 0

@@ -40,13 +40,14 @@ class Pairs:
 
     def by_class(self, values: Array) -> Array:
         """(classes, rivals, samples): each pair's values, at both of its seats."""
-        return values.take(self.pair_of_seat, axis=0).reshape(self.classes, self.classes - 1, -1)
+        seated = self.xp.take(values, self.pair_of_seat, axis=0)
+        return seated.reshape((self.classes, self.classes - 1, -1))
 
     def votes(self, first_wins: Array) -> Array:
         """(classes, samples): the pairs that each class wins."""
         won = self.by_class(first_wins) == self.comes_first
         narrow = np.uint8 if self.classes <= 256 else np.int64  # Bytes add many times faster.
-        return won.view(np.uint8).sum(axis=1, dtype=narrow)
+        return self.xp.sum(won.view(np.uint8), axis=1, dtype=narrow)
 
     def ranking(self, decisions: Array) -> Array:
         """Votes, plus the summed decisions squeezed into (-1/3, 1/3) to break their ties."""
