@@ -35,7 +35,7 @@ SHAPES = {
         "dna": None,
         "spambase-standard": None,
     }.items()
-}
+} | {f"sector-{cut}": replace(WORKLOADS["sector-20"], cut=cut) for cut in (2, 3)}
 FACTORS = (0.5, 1, 2)
 
 

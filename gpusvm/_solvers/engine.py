@@ -23,6 +23,7 @@ from .problem.warm_start import WarmStart
 from .progress import Progress
 from .smo.batch import Batch
 from .smo.loop import Smo
+from .smo.pilot import pilot_loss
 from .smo.refinement import refine
 
 MOST_REFINEMENTS = 3
@@ -137,7 +138,7 @@ class Engine:
         return Progress(taken, settings.max_iter, support, settings.observer, settings.clock)
 
     def _plan(self, problems: Problems, settings: Settings, last: Plan | None) -> Plan:
-        return make_plan(self.data, problems, settings, last)
+        return make_plan(self.data, problems, settings, last, pilot_loss)
 
     def _prepare(self, problems: Problems, settings: Settings) -> tuple[Plan, Gram]:
         """A plan, and the kernel matrix that it asks for."""

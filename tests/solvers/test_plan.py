@@ -17,6 +17,7 @@ from gpusvm._solvers.plan.planner import Method, Settings, make_plan
 from gpusvm._solvers.problem.formulations import c_svc, epsilon_svr
 from gpusvm._solvers.problem.tasks import columns, one_vs_one
 from gpusvm._solvers.smo import state
+from gpusvm._solvers.smo.pilot import pilot_loss
 
 from ..support.oracle import assert_truthful, blobs, noisy_sign, noisy_wave
 
@@ -25,7 +26,7 @@ def plan(rows=3000, features=4, classes=2, C=1.0, kind=Rbf, cache_size=None, las
     X, y = blobs(rows, features, classes)
     data = FeatureSet(cpu_backend(), kind(1 / features), X, cache_size)
     problems = c_svc(one_vs_one(y, classes, np.ones(rows)), C)
-    return make_plan(data, problems, Settings(1e-3, **asked), last)
+    return make_plan(data, problems, Settings(1e-3, **asked), last, pilot_loss)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,7 @@ def test_a_regression_stores_its_matrix_if_most_rows_will_be_support(epsilon, st
     X = np.random.default_rng(0).standard_normal((6000, 200))
     data = FeatureSet(cpu_backend(), Rbf(1 / 200), X, None)
     problems = epsilon_svr(columns(X[None, :, 0], np.ones(6000)), 1.0, epsilon)
-    assert make_plan(data, problems, Settings(1e-3), None).storage is storage
+    assert make_plan(data, problems, Settings(1e-3), None, pilot_loss).storage is storage
 
 
 def test_stored_values_are_kept_only_in_their_own_precision():

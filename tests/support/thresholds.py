@@ -42,7 +42,10 @@ def turn_down(patch, choose, rows):
     patch.setattr(tiles, "ITEMS_PER_PROCESSOR", choose([0, 8]))  # 0: never split over sources
     patch.setattr(tiles, "WIDE", 0)
     patch.setattr(tiles, "LARGE", choose([32, 1024]))
-    patch.setattr(costs, "SWEEPS", choose([0, 0, 8]))  # 0: never the whole matrix
+    patch.setattr(costs, "SWEEPS", choose([0, 0, 8]))  # 0: blocks never call for the whole matrix
+    patch.setattr(
+        costs, "MUCH_SUPPORT", choose([np.inf, 0.95, costs.MUCH_SUPPORT])
+    )  # inf: no pilot
     patch.setattr(costs, "STIFF", choose([0, costs.STIFF]))
     patch.setattr(costs, "MANY_FREE", choose([-1, -1, costs.MANY_FREE]))
     patch.setattr(row_format, "SURVEY_ROWS", 32)

@@ -15,7 +15,7 @@ from ..._kernels.gram import Values
 # Precision and duplicates
 
 SMALL = 2048
-"""Up to this many rows, neither float32 nor merging duplicates repays its preparation.
+"""Up to this many rows, float32, merging duplicates and a pilot do not repay their preparation.
 In a search, which prepares once for many solves, float32 does so from half as many."""
 
 HOPELESS = 30.0
@@ -82,6 +82,10 @@ The host must plan every one of a cached fit's hundreds of steps."""
 STAY_OUTSIDE = 0.7
 """Of the rows outside a regression's tube at the start, the share that become support vectors."""
 
+MUCH_SUPPORT = 0.6
+"""The share of the rows whose kernel rows, a few at a time, cost more than the whole matrix.
+About half as many would do, if memory cost nothing to touch for the first time."""
+
 BYTES_PER_SLOT = 160
 """What a step on a whole problem reads and writes for each slot, besides kernel values."""
 
@@ -93,6 +97,17 @@ LONGEST_BURST = 1000
 
 MARGIN_STEPS, MARGIN_STEPS_PER_ROW = 100_000, 300
 """The pair updates that ν-SVC gets to resolve a thin margin, once it has met LIBSVM's rule."""
+
+# The pilot
+
+PILOT_PROBLEMS = 8
+"""The most problems that it samples."""
+
+PILOT_SEEN, PILOT_UNSEEN = 1 / 16, 1 / 32
+"""The shares of their positions that it trains on, and that it is judged on."""
+
+PILOT_TOL, PILOT_STEPS = 0.02, 2
+"""Its tolerance, and the most pair updates for each position."""
 
 # Time limits
 

@@ -8,7 +8,9 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import partial
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 
@@ -83,6 +85,10 @@ class Plan:
         return "\n".join(f"{what}: {choices[what]}, as {why}" for what, why in self.reasons.items())
 
 
+Pilot: TypeAlias = Callable[[Plan, Gram, Problems], float]
+"""`pilot_loss` of smo/pilot.py. It needs the solver, which is a layer above this one."""
+
+
 def rows_to_merge(data: TrainingSet) -> np.ndarray | None:
     """`FeatureSet.duplicates`, if enough rows repeat. Plans are made for the merged problems."""
     if not isinstance(data, FeatureSet) or data.size <= costs.SMALL:
@@ -95,7 +101,9 @@ def rows_to_merge(data: TrainingSet) -> np.ndarray | None:
     )
 
 
-def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | None) -> Plan:
+def make_plan(
+    data: TrainingSet, p: Problems, settings: Settings, last: Plan | None, pilot: Pilot
+) -> Plan:
     """Plan a batch. Kernel values that the `last` plan stored are kept, if they are of use."""
     why, tuning = {}, data.backend.tuning
     method, reason = _method(data, p, settings)
@@ -112,7 +120,8 @@ def make_plan(data: TrainingSet, p: Problems, settings: Settings, last: Plan | N
         storage, capacity, why["kernel values"] = Storage.NONE, 0, "the weights stand for them"
     else:
         size = costs.set_size(p, gram.values, tuning, block_bytes)  # if nothing were stored
-        storage, capacity, why["kernel values"] = _storage(data, p, dtype, size, settings)
+        loss = partial(pilot, Plan(dtype, method, {}, block_bytes=block_bytes), gram, p)
+        storage, capacity, why["kernel values"] = _storage(data, p, dtype, size, settings, loss)
     values = STORED_VALUES if storage is Storage.MATRIX else gram.values
     values = values._replace(by_row=False) if storage is Storage.CACHE else values
     size = costs.set_size(p, values, tuning, block_bytes)
@@ -205,7 +214,12 @@ def _method(data: TrainingSet, p: Problems, settings: Settings) -> tuple[Method,
 
 
 def _storage(
-    data: TrainingSet, p: Problems, dtype: DType, size: int, settings: Settings
+    data: TrainingSet,
+    p: Problems,
+    dtype: DType,
+    size: int,
+    settings: Settings,
+    pilot_loss: Callable[[], float],
 ) -> tuple[Storage, int, str]:
     """Values are stored if they cost more to compute than to read, and are needed again."""
     if not isinstance(data, FeatureSet):
@@ -227,15 +241,33 @@ def _storage(
     # However late it is, each problem gets a step. In many class pairs those outweigh the matrix.
     unavoidable = len(p.rows) / p.folds * min(size, costs.HURRIED_SET)
     affordable = unavoidable > data.size**2 / 2 or settings.clock.affords(data.size**2 * cost)
-    if worthwhile and affordable and data.budget(matrix_bytes) == matrix_bytes:
-        rival = "planning a cache" if planning else "computing values as they are needed"
-        return Storage.MATRIX, data.size**2, f"{rival} would cost more"
+    may_need_rows = many_steps and p.sides == 1 and data.size > costs.SMALL
+    if (worthwhile or may_need_rows) and affordable and data.budget(matrix_bytes) == matrix_bytes:
+        if worthwhile:
+            rival = "planning a cache" if planning else "computing values as they are needed"
+            return Storage.MATRIX, data.size**2, f"{rival} would cost more"
+        if _has_much_support(p, data.size, settings.max_iter, pilot_loss):
+            return Storage.MATRIX, data.size**2, "many rows will be support vectors"
     if not many_steps and settings.solves == 1:
         return Storage.NONE, 0, "each is needed once"
     capacity = CachedGram.capacity_within(data.budget(2 * matrix_bytes), p.partition, itemsize)
     if capacity <= 0:
         return Storage.NONE, 0, "there is no memory to spare"
     return Storage.CACHE, capacity, f"they are costly; up to {capacity * itemsize >> 20} MB"
+
+
+def _has_much_support(p: Problems, size: int, max_iter: int, loss: Callable[[], float]) -> bool:
+    """Whether many of the data's `size` rows will be support vectors.
+
+    The start shows their share in a ν model or a warm fit. Otherwise a pilot's `loss` is about it.
+    """
+    (movable,) = p.lower < p.upper  # Weightless rows and merged duplicates are in the matrix too.
+    distinct = int(np.count_nonzero(np.bincount(p.rows[movable])))
+    needed = costs.MUCH_SUPPORT * size / max(distinct, 1)  # as a share of the movable positions
+    if support := np.count_nonzero(p.start):
+        return bool(support > needed * np.count_nonzero(movable))
+    most = 1.0 if max_iter < 0 else min(2 * max_iter / p.longest, 1.0)
+    return bool(most > needed and loss() > needed)
 
 
 def _outside_the_tube(p: Problems) -> float:

@@ -84,19 +84,30 @@ class Problems(Runs):
         by_side: np.ndarray = operation.reduceat(values, self.offsets[:-1], axis=1)
         return by_side[0] if len(by_side) == 1 else operation(*by_side)
 
+    def take(self, positions: np.ndarray) -> Self:
+        """These positions, which are in order, and only the problems that have any."""
+        offsets = positions.searchsorted(self.offsets)
+        (kept,) = np.diff(offsets).nonzero()
+        return self._part(positions, np.append(offsets[kept], len(positions)), kept)
+
     def subrange(self, first: int, end: int) -> Self:
         """A run of the problems."""
         if (first, end) == (0, len(self)):
             return self
         span = self.span(first, end)
+        return self._part(span, self.offsets[first : end + 1] - span.start, slice(first, end))
+
+    def _part(
+        self, positions: slice | np.ndarray, offsets: np.ndarray, problems: slice | np.ndarray
+    ) -> Self:
         return replace(
             self,
-            rows=self.rows[span],
-            offsets=self.offsets[first : end + 1] - span.start,
-            linear=self.linear[:, span],
-            lower=self.lower[:, span],
-            upper=self.upper[:, span],
-            start=self.start[:, span],
-            partition=self.partition.of(slice(first, end)),
-            unit=self.unit[first:end],
+            rows=self.rows[positions],
+            offsets=offsets,
+            linear=self.linear[:, positions],
+            lower=self.lower[:, positions],
+            upper=self.upper[:, positions],
+            start=self.start[:, positions],
+            partition=self.partition.of(problems),
+            unit=self.unit[problems],
         )
