@@ -89,8 +89,7 @@ class Engine:
             can_refine &= not (found.fault or clock.stopped)
             if not (can_refine and precision.needs_refinement(point, found.error, tol).any()):
                 break
-            error = found.error
-            draft = refine(smo, plan, gram, data.gram(np.float64), draft, error, tol)
+            draft, error = refine(smo, plan, gram, data.gram(np.float64), draft, found.error, tol)
             point, found = audited(draft)
             # The rows that were not redone keep their error, though few of them are now sampled.
             left = np.where(point.partly_rounded, error, 0.0)

@@ -28,7 +28,7 @@ from .round_trips import assert_predicts
 MODELS = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"]
 FORMS = ["dense", "dense", "repeated", "sparse", "long rows", "far clusters", "float32"]
 FORMS += ["one-hot", "binary", "sparse binary", "quantised", "bytes"]
-FORMS += ["dated", "dated", "partly dated", "uneven"]
+FORMS += ["dated", "dated", "partly dated", "uneven", "mostly one row"]
 DECAYING = ("rbf", "laplacian", "chi2")
 
 
@@ -53,6 +53,8 @@ class Scenario:
         latent = random.standard_normal((rows, min(self.rank, self.features)))
         if self.form == "repeated":
             latent = latent[random.integers(rows // 2, size=rows)]
+        elif self.form == "mostly one row":
+            latent[random.random(rows) < 0.9] = random.choice([0, 0.5])
         mixing = random.standard_normal((latent.shape[1], self.features))
         X = latent @ mixing / latent.shape[1] ** 0.5
         signal = np.sin(latent[:, :2] @ random.standard_normal((2, self.outputs))) + latent[:, :1]

@@ -2,7 +2,8 @@
 
 A predictor chooses its own layout and centre, from the support vectors alone, so the audit of the
 fit says nothing about it. Rounding does most harm near a long support vector with a large
-coefficient. So the trial's rows are such vectors, some others, and rows close beside them all.
+coefficient, or near one that repeats. So the trial's rows are such vectors, some others, and rows
+close beside them all.
 """
 
 import numpy as np
@@ -13,11 +14,12 @@ from ..._kernels.expansion import FeatureExpansion
 from ..._kernels.formulas import Decaying, Formula, Kernel
 from ..._kernels.reference import MOST_CANCELLATION
 from ..._solvers.checks.audit import SLACK, largest_error
+from ..._solvers.checks.sampling import CANDIDATES, unlike
 from ..model import FittedModel, HostMatrix, dense
 from .predictor import Predictor
 
 RISKIEST, OTHERS = 8, 16
-"""The support vectors in a trial: those that round worst, and those that are evenly spaced."""
+"""The support vectors in a trial: those that round worst, and others that differ."""
 
 MOST_SUMS = 1 << 22
 """Rows times problems. Hundreds of classes get fewer rows."""
@@ -30,6 +32,10 @@ NUDGE = 0.013
 """How far the values of a row beside a vector are moved: a share of each, or of the kernel's reach.
 The row is then neither binary nor on levels, and so takes the most general loops."""
 
+STRIDE = 0.2
+"""The share of the way that some rows lie from a vector to another. Those first vectors are evenly
+spaced, so one that repeats gets many such rows, even if it is all zeros and cannot be nudged."""
+
 
 def _beside(rows: HostMatrix, kernel: Kernel) -> HostMatrix:
     nudged = rows.copy()
@@ -38,6 +44,14 @@ def _beside(rows: HostMatrix, kernel: Kernel) -> HostMatrix:
     shares = NUDGE * np.sin(np.arange(values.size)).reshape(values.shape)
     values += shares * np.minimum(np.abs(values), reach / 10)
     return nudged
+
+
+def _projections(rows: HostMatrix) -> np.ndarray:
+    """A number for each row, which only rows that are alike share."""
+    if isinstance(rows, np.ndarray):
+        return np.asarray(np.einsum("ij,j->i", rows, np.cos(np.arange(rows.shape[1]))))
+    entries = rows.tocoo()
+    return np.bincount(entries.row, entries.data * np.cos(entries.col), rows.shape[0])
 
 
 def _own_errors(model: FittedModel, predictor: Predictor, largest: np.ndarray) -> np.ndarray:
@@ -72,10 +86,13 @@ def passes(model: FittedModel, predictor: Predictor, textbook: Predictor, tol: f
     backend, vectors = predictor.backend, model.support_vectors
     sizes = np.abs(dense(model.dual_coef))
     own = _own_errors(model, predictor, sizes.max(axis=0))
-    spaced = np.linspace(0, count - 1, OTHERS).astype(np.int64)
-    chosen = np.concatenate([np.argsort(-own)[:RISKIEST], spaced])
+    spaced = np.linspace(0, count - 1, min(CANDIDATES * OTHERS, count)).astype(np.int64)
+    others = spaced[unlike(_projections(vectors[spaced]), OTHERS)]
+    chosen = np.concatenate([np.argsort(-own)[:RISKIEST], others])
     chosen = chosen[: max(MOST_SUMS // len(model.intercept), 2)]
-    tiles = [vectors[chosen], _beside(vectors[chosen], model.kernel)]
+    starts = np.linspace(0, count - 1, len(chosen) // 2).astype(np.int64)
+    between = (1 - STRIDE) * vectors[starts] + STRIDE * vectors[chosen[-len(starts) :]]
+    tiles = [vectors[chosen], _beside(vectors[chosen], model.kernel), between]
     try:
         expected = np.hstack([textbook.sums(tile) for tile in tiles])
     except ValueError:  # Even its own vectors overflow. So will the caller's rows, and say so.

@@ -14,6 +14,7 @@ from ..._kernels.textbook_sums import Terms, Wanted
 from ..._kernels.training import TrainingSet
 from ..problem.iterate import Iterate
 from ..problem.solution import Findings
+from .sampling import CANDIDATES, unlike
 
 OF_EACH_KIND, ONE_IN = 10, 5000
 """The rows to draw of each kind: this many, or one in so many of the data's if that is more."""
@@ -128,6 +129,12 @@ def _draws(count: int) -> np.ndarray:
     return np.random.default_rng(0).integers(1 << 62, size=count)
 
 
+def _ranks(size: int, count: int) -> np.ndarray:
+    """The candidates for a sample of `count` out of `size`."""
+    candidates = CANDIDATES * count
+    return np.arange(size) if size <= candidates else _draws(candidates) % size
+
+
 def _choose_rows(
     data: TrainingSet, point: Iterate, support: np.ndarray, earlier: Findings | None
 ) -> np.ndarray:
@@ -138,11 +145,10 @@ def _choose_rows(
     b = point.dual_coef[support]
     free = (p.lower[-1, support] < b) & (b < p.upper[0, support])
     count = max(OF_EACH_KIND, data.size // ONE_IN) * (1 if earlier is None else 16)
-    draws = _draws(count)
-    chosen = [kind[draws % len(kind)] for kind in (support[free], support[~free]) if len(kind)]
-    if others := len(p.rows) - len(support):  # They are too many to list.
-        ranks = draws % others
-        chosen.append(ranks + (support - np.arange(len(support))).searchsorted(ranks, "right"))
+    kinds = [kind[_ranks(len(kind), count)] for kind in (support[free], support[~free])]
+    ranks = _ranks(len(p.rows) - len(support), count)  # The other rows are too many to list.
+    kinds.append(ranks + (support - np.arange(len(support))).searchsorted(ranks, "right"))
+    chosen = [kind[unlike(scores[kind], count)] for kind in kinds]
     chosen += [p.offsets[:-1], np.array([-1, scores.argmin(), scores.argmax()])]
     if earlier is not None:
         chosen.append(earlier.positions)

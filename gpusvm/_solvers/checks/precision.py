@@ -71,9 +71,10 @@ def with_exact_norms(data: TrainingSet, point: Iterate, found: Findings, clock: 
         sums[is_filled] = np.add.reduceat(values, starts[:-1][is_filled], dtype=float)
         return sums
 
-    # Independent errors add like a random walk. A common one cancels unless b has a sum.
-    squares = b * b * point.rounded[support]
-    weight = (np.sqrt(total(squares)) + np.abs(total(b))) * point.partly_rounded / 2
+    # Independent errors add like a random walk. A common one cancels unless its rows' b has a sum.
+    exposed = b * point.rounded[support]
+    squares = exposed * exposed
+    weight = (np.sqrt(total(squares)) + np.abs(total(exposed))) / 2
     allowed = SIX_DIGITS * np.abs(point.squared_norm / 2 + point.linear_term)
     if not (weight * found.error / DEVIATIONS > allowed).any():
         return found
