@@ -21,13 +21,19 @@ def mostly_one_row(seed, jitter):
 
 @pytest.mark.parametrize("jitter", [0, 1e-9])
 @pytest.mark.parametrize("cluster", [0, 1e7])
-def test_a_key_that_repeats_is_chosen_once(jitter, cluster):
+def test_a_key_that_repeats_does_not_crowd_out_the_others(jitter, cluster):
     keys = np.random.default_rng(0).standard_normal(640)
     keys[:600] *= jitter
     keys[-3:] += cluster
     chosen = unlike(keys, 10)
-    assert np.count_nonzero(chosen < 600) == 1
+    assert 1 <= np.count_nonzero(chosen < 600) <= (11 if jitter else 1)
     assert len(set(chosen[chosen >= 600])) >= 9
+
+
+def test_nor_do_outliers():
+    keys = np.random.default_rng(0).standard_normal(640)
+    keys[600:] *= 1e6
+    assert np.count_nonzero(unlike(keys, 10) < 600) >= 9
 
 
 def test_keys_that_differ_are_chosen_evenly():

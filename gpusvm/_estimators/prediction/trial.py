@@ -86,8 +86,8 @@ def passes(model: FittedModel, predictor: Predictor, textbook: Predictor, tol: f
     backend, vectors = predictor.backend, model.support_vectors
     sizes = np.abs(dense(model.dual_coef))
     own = _own_errors(model, predictor, sizes.max(axis=0))
-    spaced = np.linspace(0, count - 1, min(CANDIDATES * OTHERS, count)).astype(np.int64)
-    others = spaced[unlike(_projections(vectors[spaced]), OTHERS)]
+    step = max(count // (CANDIDATES * OTHERS), 1)
+    others = step * unlike(_projections(vectors[::step]), OTHERS)
     chosen = np.concatenate([np.argsort(-own)[:RISKIEST], others])
     chosen = chosen[: max(MOST_SUMS // len(model.intercept), 2)]
     starts = np.linspace(0, count - 1, len(chosen) // 2).astype(np.int64)
