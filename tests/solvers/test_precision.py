@@ -12,6 +12,7 @@ from gpusvm import SVC, NuSVC
 from gpusvm._solvers.checks import precision
 
 from ..support.oracle import assert_optimal, assert_truthful, audit, noisy_sign
+from ..support.scenarios import Scenario
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
@@ -124,6 +125,13 @@ def test_the_objective_has_six_digits_cold_and_resumed(hardware):
     for _ in range(2):
         model.set_params(warm_start=True, device=hardware).fit(X, y)
         assert_truthful(model, X, y, objective_rtol=1e-6)
+
+
+def test_the_objective_has_six_digits_where_smooth_errors_would_add_up(hardware):
+    params = {"kernel": "sigmoid", "tol": 1e-4, "gamma": 0.025, "nu": 0.3}
+    X, y, _ = Scenario("NuSVC", "cold", params, 8009, 4, 50, 4, 1.5, "bytes", False, 936).data(1000)
+    X, y = X[:8009], y[:8009]
+    assert_truthful(NuSVC(**params, device=hardware).fit(X, y), X, y, objective_rtol=1e-6)
 
 
 def test_a_tolerance_finer_than_float64_is_not_claimed():

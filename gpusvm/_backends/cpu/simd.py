@@ -494,10 +494,13 @@ def exp2(_: Context, vector: Vector) -> Definition:
     Adding 1.5 * 2 ** mantissa rounds x to an integer and leaves it in the low bits, from where
     it is shifted into the exponent of a polynomial of the remainder. The floor on x
     keeps later products clear of subnormal numbers, which are slow.
+
+    The polynomial's own error is smooth, so it adds up over a sum where rounding would cancel.
+    Float32's degree puts it far under the rounding.
     """
     bits = vector.dtype.bitwidth
     mantissa = 23 if bits == 32 else 52
-    degree = 5 if bits == 32 else 11
+    degree = 6 if bits == 32 else 11
     floor = -80.0 if bits == 32 else -900.0
 
     def emit(builder: IRBuilder, x: Value) -> Value:

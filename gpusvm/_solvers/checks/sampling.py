@@ -16,7 +16,6 @@ FAR_CLUSTERS = 4
 """The gaps that may be wider still, as they are between clusters."""
 
 
-
 def _spaced(size: int, count: int) -> np.ndarray:
     """The middles of `count` equal parts of a range."""
     return np.arange(1, 2 * count, 2) * size // (2 * count)
